@@ -1,0 +1,44 @@
+"""Treadle: write the maths of an array computation, get a fast native kernel."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from treadle.errors import TreadleError
+
+if TYPE_CHECKING:
+    from treadle import arith, ir, nd, runtime, target, te, tir
+    from treadle.driver import build, lower
+    from treadle.ir import IRModule
+    from treadle.kernel import Kernel, compile, einsum
+    from treadle.runtime import cpu, cuda, device, get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
+    "get_num_threads", "ir", "lower", "nd", "runtime", "set_num_threads", "target", "te", "tir",
+]  # fmt: skip
+
+# Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
+_HOMES = {
+    **dict.fromkeys(("build", "lower"), "driver"),
+    **dict.fromkeys(("Kernel", "compile", "einsum"), "kernel"),
+    **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
+    "IRModule": "ir",
+}
+_PACKAGES = ("analysis", "arith", "driver", "errors", "ir", "nd", "reference", "runtime", "target", "te", "tir")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"treadle.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"treadle.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_PACKAGES})

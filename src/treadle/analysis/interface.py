@@ -1,0 +1,92 @@
+"""What a function takes from its caller: arrays, scalars, and the sizes that their shapes imply."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from treadle import ir
+from treadle.errors import TreadleError
+from treadle.ir.printer import brief
+from treadle.ir.traverse import Visit, Walker, pre_order, variables
+
+
+class Parameter(NamedTuple):
+    """An array, or a scalar if `shape` is None. `var` is its data pointer or its value."""
+
+    name: str
+    var: ir.Var
+    dtype: str
+    shape: tuple[ir.Expr, ...] | None
+    is_written: bool = False
+
+    def describe(self) -> str:
+        return f"{self.name}: {self.dtype}" + ("" if self.shape is None else f"[{', '.join(map(brief, self.shape))}]")
+
+
+class Interface(NamedTuple):
+    parameters: tuple[Parameter, ...]
+    #: The variables that are no parameter but the extent of one.
+    sizes: tuple[ir.Var, ...]
+    #: The positions of an output and an input that may be the very same array.
+    in_place: tuple[tuple[int, int], ...]
+
+
+class _FreeVariables(Walker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.free: dict[ir.Var, None] = {}
+        self.bound: set[ir.Var] = set()
+
+    def visit_Var(self, var: ir.Var) -> None:
+        if var not in self.bound:
+            self.free[var] = None
+
+    def visit_Node(self, item: Any) -> Visit[None]:
+        if type(item) is ir.Load or type(item) is ir.Store:
+            self.visit_Var(item.buffer_var)
+        defined = {getattr(item, name) for name in item.defines} - self.bound
+        self.bound |= defined
+        yield from self.each(item.children())
+        self.bound -= defined
+
+
+def free_variables(body: ir.Stmt) -> list[ir.Var]:
+    """The values and pointers that flat IR uses and does not define, in order of first use."""
+    walker = _FreeVariables()
+    walker(body)
+    return list(walker.free)
+
+
+def written_pointers(body: ir.Stmt) -> set[ir.Var]:
+    """The buffers that flat IR stores to, or hands to code that might."""
+    found = set()
+    for item in pre_order(body):
+        if type(item) is ir.Store:
+            found.add(item.buffer_var)
+        elif isinstance(item, ir.Var) and item.dtype == "handle":
+            found.add(item)
+        elif ir.is_call(item, "tir.address_of"):
+            found.add(item.args[0].buffer_var)
+    return found
+
+
+def interface_of(func: ir.PrimFunc) -> Interface:
+    """The interface of a flat function. Raises if it needs a value that no caller could give."""
+    written, parameters = written_pointers(func.body), []
+    outputs = {int(at) for at in func.attr("treadle.outputs", ())}
+    for at, param in enumerate(func.params):
+        if (buffer := func.buffer_map.get(param)) is not None:
+            is_written = buffer.data in written or at in outputs
+            parameters.append(Parameter(buffer.name, buffer.data, buffer.dtype, tuple(buffer.shape), is_written))
+        elif param.dtype == "handle":
+            raise TreadleError(f"the parameter {param.name} is a handle with no buffer; match a buffer to it")
+        else:
+            parameters.append(Parameter(param.name, param, param.dtype, None))
+    extents = [extent for parameter in parameters for extent in parameter.shape or ()]
+    given = {parameter.var for parameter in parameters}
+    sizes = dict.fromkeys(extent for extent in extents if isinstance(extent, ir.Var) and extent not in given)
+    for var in (*free_variables(func.body), *variables(*extents, *func.attr("treadle.workspace", ()))):
+        if var not in given and var not in sizes:
+            raise TreadleError(f"{var.name} is used but is neither an argument nor an extent of one; add it to the arguments")
+    pairs = tuple((int(output), int(source)) for output, source in func.attr("treadle.in_place", ()))
+    return Interface(tuple(parameters), tuple(sizes), pairs)

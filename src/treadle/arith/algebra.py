@@ -1,0 +1,186 @@
+"""The operations that are not linear: division, remainder, minimum and maximum of linear forms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from treadle import ir
+from treadle.arith.facts import Facts, primitive
+from treadle.arith.linear import Atom, Kind, Linear, compound, constant, factors, leaf, monomial
+from treadle.ir.traverse import substitute
+
+
+def _multiples(x: Linear, divisor: int) -> tuple[Linear, Linear]:
+    """(q, r) with x = q * divisor + r, where r has the terms that `divisor` does not divide."""
+    quotient = Linear({a: c // divisor for a, c in x.terms.items() if c % divisor == 0}, x.const // divisor)
+    return quotient, Linear({a: c for a, c in x.terms.items() if c % divisor}, x.const % divisor)
+
+
+def _symbolic_multiples(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
+    """As `_multiples`, for a divisor of one term."""
+    parts = []
+    if len(divisor.terms) == 1 and not divisor.const:
+        ((atom, size),) = divisor.terms.items()
+        for term, c in x.terms.items():
+            left = list(factors(term))
+            for factor in factors(atom):
+                at = next((i for i, part in enumerate(left) if part.key == factor.key), None)
+                if at is None or c % size:
+                    break
+                del left[at]
+            else:
+                parts.append((monomial(left), c // size))
+    quotient = Linear.total(parts)
+    return quotient, x - quotient * divisor
+
+
+def _digit(x: Linear) -> Atom | None:
+    return x.atom if x.atom is not None and x.atom.kind is Kind.DIGIT else None
+
+
+def _compound_count(x: Linear) -> int:
+    return sum(part.kind is not Kind.LEAF for atom in x.terms for f in factors(atom) for part in f.terms)
+
+
+class Algebra(Facts):
+    """Each operation returns the simplest form that the facts allow."""
+
+    def _window(self, x: Linear, width: int) -> int | None:
+        """`x // width`, if the bounds fix it."""
+        low, high = self.bounds(x)
+        if isinstance(high, float) or isinstance(low, float) or low // width != high // width:
+            return None
+        return low // width
+
+    def _carry_free(self, x: Linear, divisor: int = 0) -> Iterator[tuple[int, Linear, Linear]]:
+        """Ways to write x as g * high + low with 0 <= low < g, for g dividing `divisor`; large g first."""
+        common, seen = divisor, set()
+        for size in sorted(map(abs, x.terms.values()), reverse=True):
+            common = math.gcd(common, size)
+            if common > 1 and common not in seen:
+                seen.add(common)
+                high, low = _multiples(x, common)
+                if (carry := self._window(low, common)) is not None:
+                    yield common, high + carry, low - carry * common
+
+    def floordiv(self, x: Linear, by: Linear | int) -> Linear:
+        divisor = by if isinstance(by, int) else by.value
+        if divisor is None:
+            assert isinstance(by, Linear)
+            return self._symbolic_divide(Kind.DIV, x, by)
+        if divisor <= 1:
+            return x * divisor if divisor >= -1 else self.floordiv(-x, -divisor)
+        quotient, rest = _multiples(x, divisor)
+        if (fixed := self._window(rest, divisor)) is not None:
+            return quotient + fixed
+        for common, high, _ in self._carry_free(rest, divisor):
+            return quotient + self.floordiv(high, divisor // common)
+        inner = _digit(rest - rest.const)
+        if inner is not None and inner.upper is None:
+            return quotient + self.floordiv(inner.args[0] + rest.const * inner.lower, inner.lower * divisor)
+        if inner is not None and inner.upper and not rest.const and inner.upper % (inner.lower * divisor) == 0:
+            return quotient + compound(Kind.DIGIT, inner.args[0], lower=inner.lower * divisor, upper=inner.upper)
+        return quotient + compound(Kind.DIGIT, rest, lower=divisor)
+
+    def floormod(self, x: Linear, by: Linear | int) -> Linear:
+        divisor = by if isinstance(by, int) else by.value
+        if divisor is None:
+            assert isinstance(by, Linear)
+            return self._symbolic_divide(Kind.MOD, x, by)
+        if divisor <= 1:
+            return constant(0) if divisor >= -1 else -self.floormod(-x, -divisor)
+        rest = _multiples(x, divisor)[1]
+        if (fixed := self._window(rest, divisor)) is not None:
+            return rest - fixed * divisor
+        for common, high, low in self._carry_free(rest, divisor):
+            return self.floormod(high, divisor // common) * common + low
+        for atom, c in rest.terms.items():
+            if atom.upper and atom.lower == 1 and c * atom.upper % divisor == 0:
+                return self.floormod(rest + (atom.args[0] - Linear({atom: 1})) * c, divisor)
+        inner = _digit(rest)
+        if inner is not None and inner.lower > 1 and (inner.upper or 0) % (inner.lower * divisor) == 0:
+            return self.floordiv(self.floormod(inner.args[0], inner.lower * divisor), inner.lower)
+        return compound(Kind.DIGIT, rest, upper=divisor)
+
+    def _symbolic_divide(self, kind: Kind, x: Linear, divisor: Linear) -> Linear:
+        quotient, rest = constant(0), x
+        if self.proves(divisor - 1):
+            quotient, rest = _symbolic_multiples(x, divisor)
+            if self.proves(rest) and self.proves(divisor - 1 - rest):
+                return quotient if kind is Kind.DIV else rest
+        return compound(kind, rest, divisor) + (quotient if kind is Kind.DIV else 0)
+
+    def ceildiv(self, x: Linear, by: Linear | int) -> Linear:
+        return self.floordiv(x + by - 1, by)
+
+    def minimum(self, a: Linear, b: Linear) -> Linear:
+        return a if self.proves(b - a) else b if self.proves(a - b) else compound(Kind.MIN, a, b)
+
+    def maximum(self, a: Linear, b: Linear) -> Linear:
+        return a if self.proves(a - b) else b if self.proves(b - a) else compound(Kind.MAX, a, b)
+
+    def rejoin(self, x: Linear) -> Linear:
+        """Put adjacent digits back together: `f // 8 * 8 + f % 8` is `f`."""
+        while (count := _compound_count(x)) > 1:
+            better = next((y for y in self._rejoined(x) if _compound_count(y) < count), None)
+            if better is None:
+                break
+            x = better
+        return x
+
+    def _rejoined(self, x: Linear) -> Iterator[Linear]:
+        for term, c in x.terms.items():
+            for factor in factors(term):
+                atom = factor.atom
+                if atom is None or not (atom.upper or atom.kind is Kind.MOD):
+                    continue
+                scale = monomial(other for other in factors(term) if other is not factor) if term is not atom else constant(1)
+                for equal in self._remainder_forms(atom, x):
+                    yield x + (equal - factor) * scale * c
+
+    def _remainder_forms(self, atom: Atom, around: Linear) -> Iterator[Linear]:
+        """Other ways to write a remainder, in terms of the digits above it."""
+        base = atom.args[0]
+        if atom.upper is None:
+            if self.proves(atom.args[1] - 1):
+                yield base - self.floordiv(base, atom.args[1]) * atom.args[1]
+            return
+        uppers = {a.upper for a in around.terms if a.upper and a.upper > atom.upper and a.upper % atom.upper == 0}
+        for whole in (base, *(self.floormod(base, upper) for upper in sorted(uppers))):
+            yield self.floordiv(whole, atom.lower) - self.floordiv(whole, atom.upper) * (atom.upper // atom.lower)
+
+    def condition(self, x: Linear) -> Linear:
+        """A simpler form that is negative exactly where `x` is."""
+        while True:
+            x = primitive(x)
+            if coarse := next(self._carry_free(x), None):
+                x = coarse[1]
+                continue
+            if len(x.terms) != 1:
+                return x
+            ((atom, sign),) = x.terms.items()
+            if atom.kind is not Kind.DIGIT or atom.upper is not None:
+                return x
+            x = atom.args[0] * sign + x.const * atom.lower + (atom.lower - 1) * (sign < 0)
+
+    def rebuild(self, atom: Atom, args: list[Linear]) -> Linear:
+        """An atom's operation on other operands."""
+        if atom.kind is Kind.DIGIT:
+            return self.floordiv(self.floormod(args[0], atom.upper) if atom.upper else args[0], atom.lower)
+        if atom.kind is Kind.PRODUCT:
+            return math.prod(args, start=constant(1))
+        operation = {Kind.DIV: self.floordiv, Kind.MOD: self.floormod, Kind.MIN: self.minimum, Kind.MAX: self.maximum}
+        return operation[atom.kind](*args)  # type: ignore[operator]
+
+    def substitute(self, x: Linear, values: Mapping[ir.Var, Linear]) -> Linear:
+        def replaced(atom: Atom) -> Linear:
+            if atom.variables.isdisjoint(values):
+                return Linear({atom: 1})
+            if atom.kind is not Kind.LEAF:
+                return self.rebuild(atom, [self.substitute(arg, values) for arg in atom.args])
+            if isinstance(atom.expr, ir.Var):
+                return values[atom.expr]
+            return leaf(substitute(atom.expr, {v: values[v].to_expr(v.dtype) for v in atom.variables if v in values}))
+
+        return self.rejoin(Linear.total((replaced(atom), c) for atom, c in x.terms.items()) + x.const)

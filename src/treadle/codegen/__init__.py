@@ -1,0 +1,1 @@
+"""Back ends: lowered loop IR to source text."""

@@ -1,0 +1,86 @@
+"""Loads and stores as LLVM instructions: contiguous, masked, strided or gathered."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle import ir
+from treadle.codegen.llvm.builder import suffix_of, type_of
+from treadle.codegen.llvm.expressions import Expressions, lane_list
+from treadle.ir.dtype import info, with_lanes
+from treadle.ir.traverse import Visit
+
+
+def _leading_lanes(mask: Any) -> int | None:
+    """How many lanes a mask turns on, if that is a constant run from the first."""
+    is_run = type(mask) is ir.LT and type(mask.a) is ir.Ramp and ir.is_const(mask.a.base, 0) and ir.is_const(mask.a.stride, 1)
+    if is_run and type(mask.b) is ir.Broadcast and type(mask.b.value) is ir.IntImm and 0 < mask.b.value.value <= mask.a.lanes:
+        return mask.b.value.value
+    return None
+
+
+class Memory(Expressions):
+    def address(self, buffer: ir.Var, scalar: str, index: ir.Expr) -> Visit[str]:
+        """A pointer to an element, or a vector of them."""
+        element, offset = type_of("int8" if scalar == "bool" else scalar), 0
+        if type(index) in (ir.Add, ir.Sub) and index.dtype == "int64" and type(last := index.children()[1]) is ir.IntImm:
+            index, offset = index.children()[0], last.value * (1 if type(index) is ir.Add else -1)
+        wide = with_lanes("int64", info(index.dtype).lanes)
+        position = self.cast((yield index), index.dtype, wide)
+        pointer = self.b.pure(f"getelementptr {element}, ptr {self.values[buffer]}, {type_of(wide)} {position}")
+        return self.b.pure(f"getelementptr {element}, ptr {pointer}, i64 {offset}") if offset else pointer
+
+    def _lane_addresses(self, access: Any, scalar: str) -> Visit[list[str]]:
+        ramp = access.index
+        first = yield from self.address(access.buffer_var, scalar, ramp.base)
+        stride = self.cast((yield ramp.stride), ramp.stride.dtype, "int64")
+        steps = [self.op(f"mul i64 {stride}, {lane}", "int64", stride) for lane in range(ramp.lanes)]
+        return [self.b.pure(f"getelementptr {type_of(scalar)}, ptr {first}, i64 {step}") for step in steps]
+
+    def _masked(self, verb: str, access: Any, dtype: str, value: str) -> Visit[str]:
+        """The call of a masked intrinsic. `value` is what is stored, or what lanes that are off give."""
+        kind, index = info(dtype), access.index
+        mask_type = with_lanes("bool", kind.lanes)
+        mask = type_of(mask_type), (yield access.predicate.astype(mask_type))
+        if type(index) is ir.Ramp and ir.is_const(index.stride, 1):
+            name, pointer_type, index = f"{verb}.{suffix_of(dtype)}.p0", "ptr", index.base
+        else:
+            name = f"{'gather' if verb == 'load' else 'scatter'}.{suffix_of(dtype)}.v{kind.lanes}p0"
+            pointer_type = f"<{kind.lanes} x ptr>"
+        pointer = f"{pointer_type} align {kind.bytes}", (yield from self.address(access.buffer_var, kind.scalar, index))
+        if verb == "load":
+            return self.b.declared(type_of(dtype), f"llvm.masked.{name}", pointer, mask, (type_of(dtype), value))
+        return self.b.declared("void", f"llvm.masked.{name}", (type_of(dtype), value), pointer, mask)
+
+    def visit_Load(self, x: ir.Load) -> Visit[str]:
+        kind, index = info(x.dtype), x.index
+        if kind.kind == "bool":
+            return (yield ir.Cast(x.dtype, x.replace(dtype=with_lanes("int8", kind.lanes))))
+        if x.predicate is not ir.TRUE and kind.lanes == 1:
+            return (yield from self._branch(x.predicate, x.replace(predicate=ir.TRUE), ir.const(0, x.dtype)))
+        if x.predicate is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
+            return self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
+        if type(index) is ir.Ramp and not ir.is_const(index.stride, 1):
+            places = yield from self._lane_addresses(x, kind.scalar)
+            return self.from_lanes(x.dtype, lambda at: self.b.value(f"load {type_of(kind.scalar)}, ptr {places[at]}, align {kind.bytes}"))
+        pointer = yield from self.address(x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index)
+        return self.b.value(f"load {type_of(x.dtype)}, ptr {pointer}, align {kind.bytes}")
+
+    def store(self, x: ir.Store) -> Visit[None]:
+        dtype, index, mask = x.value.dtype, x.index, x.predicate
+        kind = info(dtype)
+        if kind.kind == "bool":
+            return (yield from self.store(x.replace(value=x.value.astype(with_lanes("int8", kind.lanes)))))
+        value, stored = (yield x.value), type_of(dtype)
+        is_contiguous = type(index) is ir.Ramp and ir.is_const(index.stride, 1)
+        if is_contiguous and (count := _leading_lanes(mask)):  # narrower stores beat a masked one
+            value = self.b.pure(f"shufflevector {stored} {value}, {stored} poison, {lane_list(range(count))}")
+            stored, mask = f"<{count} x {type_of(kind.scalar)}>", ir.TRUE
+        if mask is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
+            self.b.do((yield from self._masked("store", x, dtype, value)))
+        elif type(index) is ir.Ramp and not is_contiguous:
+            for at, place in enumerate((yield from self._lane_addresses(x, kind.scalar))):
+                self.b.do(f"store {type_of(kind.scalar)} {self.lane(value, dtype, at)}, ptr {place}, align {kind.bytes}")
+        else:
+            pointer = yield from self.address(x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index)
+            self.b.do(f"store {stored} {value}, ptr {pointer}, align {kind.bytes}")

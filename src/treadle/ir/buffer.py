@@ -1,0 +1,163 @@
+"""Buffers: typed, shaped views of memory, and regions of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from treadle.errors import ArgumentError
+from treadle.ir.dtype import canonical, info
+from treadle.ir.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    IntImm,
+    Load,
+    PointerType,
+    PrimType,
+    Ramp,
+    Range,
+    Var,
+    as_expr,
+    as_exprs,
+    as_shape,
+)
+from treadle.ir.node import Node, node
+
+DEFAULT_ALIGNMENT = 128
+
+
+@node
+class Buffer(Node):
+    """Made by `decl_buffer`. Empty `strides` mean compact and row-major."""
+
+    data: Var
+    dtype: str
+    shape: Sequence[Expr]
+    strides: Sequence[Expr]
+    elem_offset: Expr
+    name: str
+    data_alignment: int = DEFAULT_ALIGNMENT
+    offset_factor: int = 1
+    buffer_type: str = ""
+    defines = ("data", "shape", "strides", "elem_offset")
+    cosmetic = ("name", "offset_factor")
+
+    READ: ClassVar[int] = 1
+    WRITE: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        self.shape, self.strides = as_exprs(self.shape), as_exprs(self.strides)
+
+    def scope(self) -> str:
+        pointer = self.data.type_annotation
+        return pointer.storage_scope if isinstance(pointer, PointerType) else "global"
+
+    def actual_strides(self) -> Sequence[Expr]:
+        """`strides`, with the compact ones worked out."""
+        if self.strides or not self.shape:
+            return self.strides
+        strides: list[Expr] = [ONE]
+        for extent in reversed(self.shape[1:]):
+            strides.append(_wide_product(extent, strides[-1]))
+        return strides[::-1]
+
+    def size(self) -> Expr:
+        """The number of elements that the buffer spans, padding included."""
+        return _wide_product(self.shape[0], self.actual_strides()[0]) if self.shape else ONE
+
+    def offset_of(self, indices: Sequence[Any]) -> Expr:
+        """The flat position of an element, counted from `data`."""
+        wide = self.size().dtype == "int64"
+        flat: Expr = ZERO
+        for axis, index in enumerate(as_exprs(indices)):
+            if info(index.dtype).lanes == 1 and (wide or index.dtype != "int32"):
+                index = index.astype("int64")
+            flat = flat + index * self.strides[axis] if self.strides else flat * self.shape[axis] + index
+        return self.elem_offset + flat
+
+    def _flat_index(self, begin: Any, dtype: str) -> Expr:
+        offset = self.offset_of(begin if isinstance(begin, Sequence) else (begin,))
+        lanes = info(dtype).lanes
+        return offset if lanes == 1 else Ramp(offset * info(self.dtype).lanes, ONE, lanes)
+
+    def vload(self, begin: Any, dtype: str | None = None) -> Load:
+        dtype = dtype or self.dtype
+        return Load(dtype, self.data, self._flat_index(begin, dtype))
+
+    def vstore(self, begin: Any, value: Any) -> Node:
+        from treadle.ir.stmt import Store  # statements refer to buffers
+
+        value = as_expr(value)
+        return Store(self.data, value, self._flat_index(begin, value.dtype))
+
+
+def _wide_product(a: Expr, b: Expr) -> Expr:
+    """`a * b`, in 64 bits if both are constant and 32 would overflow."""
+    overflows = isinstance(a, IntImm) and isinstance(b, IntImm) and a.value * b.value >= 2**31
+    return a.astype("int64") * b if overflows else a * b
+
+
+def pointer_to(name: str, dtype: str, scope: str = "") -> Var:
+    return Var(name, PointerType(PrimType(canonical(dtype)), scope))
+
+
+def decl_buffer(
+    shape: Any,
+    dtype: str | None = None,
+    name: str = "buffer",
+    data: Var | None = None,
+    strides: Sequence[Any] | None = None,
+    elem_offset: Any = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+    buffer_type: str = "",
+) -> Buffer:
+    """Declare a buffer. A nonzero `offset_factor` with no `elem_offset` makes the offset a variable."""
+    extents, dtype = as_shape(shape), canonical(dtype or "float32")
+    if elem_offset is None:
+        elem_offset = Var(f"{name}_elem_offset", "int32") if offset_factor else ZERO
+    if buffer_type not in ("", "default", "auto_broadcast"):
+        raise ArgumentError(f"buffer_type is '' or 'auto_broadcast', got {buffer_type!r}")
+    if buffer_type == "auto_broadcast" and not strides:
+        strides = [Var("stride", "int32") for _ in extents]
+    if strides and len(strides) != len(extents):
+        raise ArgumentError(f"buffer {name} has {len(extents)} dimensions but {len(strides)} strides")
+    return Buffer(
+        pointer_to(name, dtype, scope) if data is None else data,
+        dtype,
+        extents,
+        strides or (),
+        as_expr(elem_offset),
+        name,
+        int(data_alignment) if data_alignment > 0 else DEFAULT_ALIGNMENT,
+        int(offset_factor) or 1,
+        "" if buffer_type == "default" else buffer_type,
+    )
+
+
+@node
+class BufferRegion(Node):
+    buffer: Buffer
+    region: Sequence[Range]
+
+    def __post_init__(self) -> None:
+        self.region = tuple(self.region)
+
+    @staticmethod
+    def whole(buffer: Buffer) -> BufferRegion:
+        return BufferRegion(buffer, [Range(extent) for extent in buffer.shape])
+
+    @staticmethod
+    def point(buffer: Buffer, indices: Sequence[Expr]) -> BufferRegion:
+        return BufferRegion(buffer, [Range.from_min_extent(index, 1) for index in indices])
+
+
+@node
+class MatchBufferRegion(Node):
+    """`buffer` is another name for the region `source`."""
+
+    buffer: Buffer
+    source: BufferRegion
+    defines = ("buffer",)

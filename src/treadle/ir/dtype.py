@@ -1,0 +1,94 @@
+"""Element types. The IR carries them as strings such as "float32" or "int32x8"."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.errors import ArgumentError
+
+_BITS = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64)}
+_FLOAT_FORMAT = {16: "e", 32: "f", 64: "d"}
+INDEX_TYPES = ("int32", "int64")
+
+
+class DType(NamedTuple):
+    """A parsed type. `kind` is "bool", "int", "uint", "float" or "handle"."""
+
+    kind: str
+    bits: int
+    lanes: int
+
+    @property
+    def scalar(self) -> str:
+        return self.kind if self.kind in ("bool", "handle") else f"{self.kind}{self.bits}"
+
+    @property
+    def bytes(self) -> int:
+        """The size of one lane in memory."""
+        return max(1, self.bits // 8)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+
+@functools.cache
+def info(dtype: str) -> DType:
+    """Parse a type name."""
+    found = re.fullmatch(r"(bool|handle|uint|int|float)(\d*)(?:x([1-9]\d*))?", dtype)
+    if found:
+        kind, bits, lanes = found[1], found[2], int(found[3] or 1)
+        if (kind, bits) in (("bool", ""), ("uint", "1")):
+            return DType("bool", 1, lanes)
+        if (kind, bits, lanes) == ("handle", "", 1):
+            return DType(kind, 64, 1)
+        if int(bits or 32) in _BITS.get(kind, ()):
+            return DType(kind, int(bits or 32), lanes)
+    raise ArgumentError(
+        f"unknown dtype {dtype!r}; use bool, int8 to int64, uint8 to uint64, float16, float32 or float64"
+    )
+
+
+@functools.cache
+def with_lanes(dtype: str, lanes: int) -> str:
+    scalar = info(dtype).scalar
+    return scalar if lanes == 1 else f"{scalar}x{lanes}"
+
+
+@functools.cache
+def canonical(dtype: Any) -> str:
+    """The one spelling of a type given by name or as a NumPy dtype."""
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return with_lanes(name, info(name).lanes)
+
+
+@functools.cache
+def integer_limits(dtype: str) -> tuple[int, int]:
+    """The least and greatest value of an integer or bool type."""
+    kind, bits, _ = info(dtype)
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if kind == "int" else (0, (1 << bits) - 1)
+
+
+def wrap(value: int, dtype: str) -> int:
+    """Reduce an integer into the type's range, as the hardware does."""
+    low, high = integer_limits(dtype)
+    return (value - low) % (high - low + 1) + low
+
+
+def round_float(value: float, dtype: str) -> float:
+    """The nearest value that a float type holds."""
+    code = "=" + _FLOAT_FORMAT[info(dtype).bits]
+    try:
+        return struct.unpack(code, struct.pack(code, value))[0]
+    except OverflowError:
+        return math.copysign(math.inf, value)

@@ -1,0 +1,102 @@
+"""The base of all IR nodes. A node class declares its fields once; traversal is derived from them."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+
+
+class Span(NamedTuple):
+    """A place in source text. Lines and columns count from 1."""
+
+    source_name: str
+    line: int
+    end_line: int
+    column: int
+    end_column: int
+
+
+class Node:
+    """Immutable by convention and compared by identity."""
+
+    __slots__ = ("span",)
+    span: Span | None
+
+    fields: ClassVar[tuple[str, ...]] = ()
+    #: The fields whose variables and buffers this node brings into scope.
+    defines: ClassVar[tuple[str, ...]] = ()
+    #: The fields that structural comparison passes over.
+    cosmetic: ClassVar[tuple[str, ...]] = ()
+    classes: ClassVar[dict[str, type[Node]]] = {}
+    _arguments: ClassVar[tuple[str, ...]] = ()
+    _child_fields: ClassVar[tuple[tuple[str, bool], ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("treadle."):
+            Node.classes[cls.__name__] = cls
+
+    @property
+    def identity(self) -> Hashable:
+        """A key for tables, which never calls an overloaded `==`."""
+        return id(self)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, Node) and self.identity == other.identity
+
+    def children(self) -> Sequence[Any]:
+        """The expressions, statements and ranges directly below. Buffers and defined names are not."""
+        found: list[Node] = []
+        for name, many in self._child_fields:
+            value = getattr(self, name)
+            if many:
+                found.extend(value)
+            elif value is not None:
+                found.append(value)
+        return found
+
+    def with_children(self, new: Sequence[Any]) -> Self:
+        """A copy with `new` in the place of `children()`."""
+        changes: dict[str, Any] = {}
+        at = 0
+        for name, many in self._child_fields:
+            old = getattr(self, name)
+            if many:
+                changes[name] = new[at : at + len(old)]
+                at += len(old)
+            elif old is not None:
+                changes[name] = new[at]
+                at += 1
+        return self.replace(**changes)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(*[changes[f] if f in changes else getattr(self, f) for f in self._arguments])
+
+    def __repr__(self) -> str:
+        from treadle.ir.printer import to_text
+
+        return to_text(self)
+
+
+N = TypeVar("N", bound=Node)
+
+_CHILD_TYPE = re.compile(r"\b(Expr|Stmt|Range|Block|BufferRegion|MatchBufferRegion|IterVar)\b")
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(dataclasses.field,))
+def node(cls: type[N]) -> type[N]:
+    """Turn annotated fields into slots and a constructor that ends with `span=None`."""
+    cls.__annotations__["span"] = "Span | None"
+    cls.span = None  # type: ignore[misc]
+    made: Any = dataclasses.dataclass(eq=False, repr=False, slots=True, match_args=False)(cls)
+    declared = [f for f in dataclasses.fields(made) if f.name != "span"]
+    made.fields = tuple(f.name for f in declared)
+    made._arguments = (*(f.name for f in declared if f.init), "span")
+    made._child_fields = tuple(
+        (f.name, str(f.type).startswith("Sequence"))
+        for f in declared
+        if _CHILD_TYPE.search(str(f.type)) and f.metadata.get("child", True)
+    )
+    return made

@@ -1,0 +1,142 @@
+"""Spells out the operations whose meaning no machine instruction has.
+
+Afterwards there is no floor division; `Div`, `Mod` and shifts cannot trap or be undefined; bools take part
+only in logic; and float16 reaches maths functions as float32. Products feeding sums become fused
+multiply-adds where the CPU has them, which is the one change of rounding that `build` allows itself.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle import ir
+from treadle.ir import intrinsics, op
+from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
+from treadle.ir.traverse import is_pure, post_order, rebuilt
+from treadle.lowering.options import Options
+from treadle.lowering.scoped import ScopedRewriter, function_context
+
+_MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH, *intrinsics.ROUNDING)}
+_AS_LOGIC = {ir.Add: "or", ir.Max: "or", ir.Mul: "and", ir.Min: "and", ir.Sub: "xor"}
+_DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
+
+
+def call(name: str, *args: ir.Expr) -> ir.Expr:
+    return ir.Call(args[0].dtype, f"tir.{name}", args)
+
+
+def like(x: ir.Expr, value: float) -> ir.Expr:
+    return ir.const(value, x.dtype)
+
+
+def retyped(x: ir.Expr, scalar: str) -> ir.Expr:
+    return x.astype(with_lanes(scalar, info(x.dtype).lanes))
+
+
+def reinterpreted(x: ir.Expr, scalar: str) -> ir.Expr:
+    return ir.Call(with_lanes(scalar, info(x.dtype).lanes), "tir.reinterpret", [x])
+
+
+def _uniform(x: ir.Expr) -> int | None:
+    value = x.value if isinstance(x, ir.Broadcast) else x
+    return value.value if isinstance(value, ir.IntImm) else None
+
+
+def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
+    """Integer division. `positive` says that a >= 0 and b >= 0 are proved."""
+    divisor, floors, wants_quotient = _uniform(b), kind in (ir.FloorDiv, ir.FloorMod), kind in (ir.Div, ir.FloorDiv)
+    positive = positive or info(a.dtype).kind == "uint"
+    if divisor is not None and divisor > 0 and divisor & (divisor - 1) == 0 and (floors or positive):
+        return call("shift_right", a, like(a, divisor.bit_length() - 1)) if wants_quotient else call("bitwise_and", a, like(a, divisor - 1))
+    zero, one, known = like(a, 0), like(a, 1), divisor is not None and divisor > 0
+    traps = ir.EQ(b, zero) if positive else ir.Or(ir.EQ(b, zero), ir.EQ(b, like(a, -1)))
+    safe = b if known else ir.Select(traps, one, b)
+    quotient: ir.Expr = ir.Div(a, safe)
+    remainder: ir.Expr = ir.Mod(a, safe)
+    if floors and not positive:
+        rounded_up = ir.LT(remainder, zero) if known else ir.And(ir.NE(remainder, zero), ir.LT(call("bitwise_xor", remainder, b), zero))
+        quotient = ir.Select(rounded_up, ir.Sub(quotient, one), quotient)
+        remainder = ir.Select(rounded_up, ir.Add(remainder, b), remainder)
+    if not wants_quotient:
+        return remainder
+    return quotient if known else ir.Select(traps, ir.Mul(a, b), quotient)  # a * 0 and a * -1 are the answers
+
+
+def _shift(x: ir.Call) -> ir.Expr:
+    (a, b), kind = x.args, info(x.dtype)
+    if 0 <= (amount if (amount := _uniform(b)) is not None else -1) < kind.bits:
+        return x
+    count = retyped(b, f"uint{kind.bits}")
+    shifted = x.with_children([a, ir.Min(count, like(count, kind.bits - 1)).astype(x.dtype)])
+    keeps_sign = x.op.name == "tir.shift_right" and kind.kind == "int"
+    return shifted if keeps_sign else ir.Select(ir.LT(count, like(count, kind.bits)), shifted, like(a, 0))
+
+
+def _to_half(x: ir.Expr) -> ir.Expr:
+    """float64 to float16 with one rounding: the step through float32 rounds to odd."""
+    near = retyped(x, "float32")
+    back, bits = retyped(near, "float64"), reinterpreted(near, "uint32")
+    toward_zero = ir.Select(ir.GT(call("fabs", back), call("fabs", x)), ir.Sub(bits, like(bits, 1)), bits)
+    odd = ir.Select(ir.EQ(back, x), bits, call("bitwise_or", toward_zero, like(bits, 1)))
+    return retyped(reinterpreted(odd, "float32"), "float16")
+
+
+def _math(x: ir.Call) -> ir.Expr:
+    name, first = x.op.name.removeprefix("tir."), x.args[0]
+    if info(x.dtype).bits == 16:
+        args = [retyped(arg, "float32") if info(arg.dtype).is_float else arg for arg in x.args]
+        return _math(ir.Call(args[0].dtype, x.op, args)).astype(x.dtype)
+    if name == "sigmoid":
+        return ir.Div(like(x, 1), ir.Add(like(x, 1), _math(ir.Call(x.dtype, "tir.exp", [-first]))))
+    if name == "rsqrt":
+        return ir.Div(like(x, 1), call("sqrt", first))
+    return call("pow", like(x, 10), first) if name == "exp10" else x
+
+
+class _Spell(ScopedRewriter):
+    def __init__(self, func: ir.PrimFunc, has_fma: bool) -> None:
+        super().__init__(function_context(func))
+        self.has_fma = has_fma
+
+    def visit_Expr(self, root: ir.Expr) -> ir.Expr:
+        done: dict[int, Any] = {}
+        for item in post_order(root):
+            done[id(item)] = self._step(rebuilt(item, [done[id(child)] for child in item.children()]), item)
+        return done[id(root)]
+
+    def _is_positive(self, x: ir.Expr) -> bool:
+        context = self.context
+        return x.dtype in INDEX_TYPES and is_pure(x) and context.proves(context.sealed(context.linear(x), x.dtype))
+
+    def _step(self, x: Any, original: Any) -> ir.Expr:
+        kind = type(x)
+        if kind is ir.Call:
+            if x.op.name in ("tir.shift_left", "tir.shift_right"):
+                return _shift(x) if x.dtype != "bool" else _shift(call(x.op.name[4:], *(a.astype("uint8") for a in x.args))).astype("bool")  # type: ignore[arg-type]
+            return _math(x) if x.op.name in _MATH else x
+        if kind is ir.Cast and info(x.dtype).scalar == "float16" and info(x.value.dtype).scalar == "float64":
+            return _to_half(x.value)
+        if not isinstance(x, ir.BinaryOp):
+            return x
+        element = info(x.a.dtype)
+        if element.kind == "bool" and kind in _AS_LOGIC:
+            return call(f"bitwise_{_AS_LOGIC[kind]}", x.a, x.b)
+        if element.kind == "bool" and kind in _DIVISIONS:
+            return _divide(kind, retyped(x.a, "uint8"), retyped(x.b, "uint8"), True).astype(x.dtype)
+        if element.is_integer and kind in _DIVISIONS:
+            return _divide(kind, x.a, x.b, self._is_positive(original.a) and self._is_positive(original.b))
+        if element.is_float and kind is ir.Mod:
+            return _math(ir.Call(x.dtype, "tir.fmod", [x.a, x.b]))
+        if element.is_float and kind in (ir.FloorDiv, ir.FloorMod):
+            whole = _math(ir.Call(x.dtype, "tir.floor", [ir.Div(x.a, x.b)]))
+            return whole if kind is ir.FloorDiv else ir.Sub(x.a, ir.Mul(whole, x.b))
+        if element.is_float and kind is ir.Add and self.has_fma and element.bits > 16:
+            for product, addend in ((x.b, x.a), (x.a, x.b)):
+                if type(product) is ir.Mul:
+                    return call("fma", product.a, product.b, addend)
+        return x
+
+
+def spell_out_arithmetic(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
+    assert options.machine is not None
+    return func.with_body(_Spell(func, options.machine.vector.has_fma)(func.body))

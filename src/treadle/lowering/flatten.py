@@ -1,0 +1,78 @@
+"""Erases blocks and flattens buffers.
+
+    with block: v = i; where(c); B = alloc_buffer((4, 8)); B[v, j] = x
+    ->  if c: B = allocate([32]); B[i * 8 + j] = x
+
+Expects blocks without `init` or aliases. Afterwards memory is reached only by `Load` and `Store`, and bool
+is held as int8. Every access goes to the address that it had, so no result changes.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from treadle import ir
+from treadle.errors import TreadleError
+from treadle.ir.dtype import info, with_lanes
+from treadle.ir.traverse import Visit, Walker
+from treadle.lowering.options import Options
+
+
+def stored_type(dtype: str) -> str:
+    return with_lanes("int8", info(dtype).lanes) if info(dtype).kind == "bool" else dtype
+
+
+class _Flattener(Walker):
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[ir.Var, ir.Expr] = {}
+        #: For a buffer of which only a part is realised: a buffer for that part, and where it starts.
+        self.parts: dict[ir.Buffer, tuple[ir.Buffer, list[ir.Expr]]] = {}
+
+    def visit_Var(self, var: ir.Var) -> ir.Expr:
+        return self.values.get(var, var)
+
+    def _address(self, buffer: ir.Buffer, indices: Any) -> Visit[ir.Expr]:
+        if buffer in self.parts:
+            buffer, origin = self.parts[buffer]
+            indices = [index - start for index, start in zip(indices, origin)]
+        offset, lanes = (yield buffer.offset_of(indices)), info(buffer.dtype).lanes
+        return offset if lanes == 1 else ir.Ramp(offset * lanes, ir.ONE, lanes)
+
+    def visit_BufferLoad(self, load: ir.BufferLoad) -> Visit[ir.Expr]:
+        index = yield from self._address(load.buffer, load.indices)
+        return ir.Load(stored_type(load.dtype), load.buffer.data, index).astype(load.dtype)
+
+    def visit_BufferStore(self, store: ir.BufferStore) -> Visit[ir.Stmt]:
+        buffer, index = store.buffer, (yield from self._address(store.buffer, store.indices))
+        dtype = with_lanes(buffer.dtype, info(index.dtype).lanes)
+        return ir.Store(buffer.data, (yield store.value).astype(dtype).astype(stored_type(dtype)), index)
+
+    def _allocated(self, buffer: ir.Buffer, body: ir.Stmt) -> Visit[ir.Stmt]:
+        return ir.Allocate(buffer.data, stored_type(buffer.dtype), [(yield buffer.size())], ir.TRUE, body)
+
+    def visit_BlockRealize(self, realize: ir.BlockRealize) -> Visit[ir.Stmt]:
+        block, predicate = realize.block, (yield realize.predicate)
+        values = yield from self.each(realize.iter_values)
+        self.values.update((axis.var, value.astype(axis.var.dtype)) for axis, value in zip(block.iter_vars, values))
+        with self.scope():
+            body = yield block.body
+            for buffer in reversed(block.alloc_buffers):
+                body = yield from self._allocated(buffer, body)
+        return ir.guarded(predicate, body)
+
+    def visit_BufferRealize(self, realize: ir.BufferRealize) -> Visit[ir.Stmt]:
+        part = realize.buffer.replace(shape=[dom.extent for dom in realize.bounds], strides=())
+        self.parts[realize.buffer] = part, [dom.min for dom in realize.bounds]
+        with self.scope():
+            return (yield from self._allocated(part, (yield realize.body)))
+
+    def visit_SeqStmt(self, block: ir.SeqStmt) -> Visit[ir.Stmt]:
+        return ir.sequence((yield from self.each(block.seq)))
+
+    def visit_ProducerLoad(self, load: ir.ProducerLoad) -> None:
+        raise TreadleError(f"the tensor {load.producer.name} is read where only buffers can be")
+
+
+def flatten_buffers(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
+    return func.with_body(_Flattener()(func.body))

@@ -1,0 +1,20 @@
+"""What a lowering pass may be told."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from treadle import ir
+from treadle.target.machine import Machine
+
+
+@dataclass(frozen=True)
+class Options:
+    #: The CPU to lower for. None gives the classic view, which leaves out the target's passes.
+    machine: Machine | None = None
+    #: In the classic view, keep each loop whole and its guards marked `likely`.
+    simple_mode: bool = False
+
+
+Pass = Callable[[ir.PrimFunc, Options], ir.PrimFunc]

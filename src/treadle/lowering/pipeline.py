@@ -1,0 +1,56 @@
+"""The one ordered list of passes from block IR to what a back end prints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from treadle import ir
+from treadle.lowering.arithmetic import spell_out_arithmetic
+from treadle.lowering.flatten import flatten_buffers
+from treadle.lowering.guards import drop_likely, hoist_guards
+from treadle.lowering.memory import lift_allocations, plan_memory
+from treadle.lowering.options import Options, Pass
+from treadle.lowering.simplify import simplify
+from treadle.lowering.tails import peel_tails
+from treadle.lowering.tighten import tighten_loops
+from treadle.lowering.unroll import mark_unrolled, unroll_loops
+from treadle.lowering.vectorize import vectorize_loops
+
+
+class Step(NamedTuple):
+    run: Pass
+    in_classic_view: bool = True
+    for_target: bool = True
+
+
+def _target_only(run: Pass) -> Step:
+    return Step(run, in_classic_view=False)
+
+
+LOWERING: tuple[Step, ...] = (
+    Step(flatten_buffers),  # first, because a fused loop is contiguous only in its flat index
+    Step(simplify),
+    Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
+    _target_only(tighten_loops),
+    Step(peel_tails),  # frees whole tiles of guards before they would become masks
+    Step(drop_likely),
+    Step(hoist_guards),
+    Step(vectorize_loops),
+    Step(unroll_loops),  # after vectorising, so that it copies vectors and not loops
+    Step(lift_allocations, for_target=False),
+    _target_only(plan_memory),
+    _target_only(spell_out_arithmetic),  # last: the simplifier must not undo it
+)
+
+
+def lower_function(
+    func: ir.PrimFunc, options: Options, watch: Callable[[str, ir.PrimFunc], object] | None = None
+) -> ir.PrimFunc:
+    """Run the passes. `watch` is shown the function after each."""
+    for step in LOWERING:
+        if step.in_classic_view if options.machine is None else step.for_target:
+            func = step.run(func, options)
+            if watch is not None:
+                watch(step.run.__name__, func)
+    return func

@@ -1,0 +1,7 @@
+"""Arrays for classic programs. Kernels take NumPy arrays and DLPack tensors just as well."""
+
+from treadle.runtime.ndarray import NDArray, array, cpu, cuda, device, empty, from_dlpack
+
+__all__ = [
+    "NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack",
+]  # fmt: skip

@@ -1,0 +1,55 @@
+"""A compiled function, callable from Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.errors import AllocationError, BoundsError, InternalError, TreadleError
+from treadle.runtime import native
+from treadle.runtime.signature import Signature
+
+
+def exports_of(name: str) -> tuple[str, str]:
+    return f"treadle.{name}.packed", f"treadle.{name}.workspace"
+
+
+class Function:
+    """Writes its outputs in place. Plain NumPy arrays that fit go straight to native code."""
+
+    def __init__(self, signature: Signature, library: Any, faults: Sequence[Sequence[str]]) -> None:
+        self.signature, self._library, self._faults = signature, library, faults
+        self._entry = native.entry_for(signature.table(*(library[name] for name in exports_of(signature.name))))
+        #: Gives None once the kernel has run; `finish` deals with anything else.
+        self.attempt: Callable[..., Any] = self._entry if signature.is_checked_natively else lambda *args: False
+
+    def __call__(self, *args: Any) -> None:
+        outcome = self.attempt(*args)
+        if outcome is not None:
+            self.finish(outcome, args)
+
+    def converted(self, args: Sequence[Any]) -> list[np.ndarray]:
+        self.signature.require_count(len(args))
+        return list(map(self.signature.convert, self.signature.arguments, args))
+
+    def finish(self, outcome: Any, args: Sequence[Any]) -> None:
+        """Complete an attempt: convert arguments that were refused and try again, or raise its fault."""
+        if outcome is False:
+            arrays = self.converted(args)
+            if (outcome := self.attempt(*arrays)) is False:
+                self.signature.check(arrays)
+                outcome = self._entry(*arrays)
+        if outcome is False:
+            raise InternalError(f"{self.signature.name}: native code refused arguments that pass every check")
+        if outcome is not None:
+            raise self._fault(*outcome)
+
+    def _fault(self, number: int, index: int, extent: int) -> TreadleError:
+        if number < 0:
+            return AllocationError(f"{self.signature.name} could not allocate {index} bytes of scratch memory")
+        kind, message = self._faults[number - 1]
+        if kind == "index":
+            return BoundsError(f"{message} is out of range: the index is {index}, and the extent is {extent}")
+        return TreadleError(f"{self.signature.name}: {message}")

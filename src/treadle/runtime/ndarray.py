@@ -1,0 +1,173 @@
+"""Devices, the classic array type, and views of other libraries' arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import operator
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from treadle.errors import ArgumentError, TreadleError
+from treadle.ir.dtype import canonical
+
+_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
+_OTHER_NAMES = {"llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl"}
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Device:
+    """A place where arrays live. `device_type` is DLPack's number for it."""
+
+    device_type: int
+    device_id: int = 0
+
+    @property
+    def exist(self) -> bool:
+        return self.device_type == _DEVICE_TYPES["cpu"]
+
+    def sync(self) -> None:
+        """Wait for the device's work. Kernels on the CPU have finished when they return."""
+
+    def __repr__(self) -> str:
+        name = next((name for name, number in _DEVICE_TYPES.items() if number == self.device_type), "device")
+        return f"{name}({self.device_id})"
+
+
+def device(dev_type: Any, dev_id: int = 0) -> Device:
+    """The device with this number or name, or the one that this target runs on."""
+    if isinstance(dev_type, int):
+        return Device(dev_type, dev_id)
+    name = (str(dev_type).split() or [""])[0]
+    if _OTHER_NAMES.get(name, name) not in _DEVICE_TYPES:
+        raise ArgumentError(f"unknown device {name!r}; choose from {', '.join(_DEVICE_TYPES)}")
+    return Device(_DEVICE_TYPES[_OTHER_NAMES.get(name, name)], dev_id)
+
+
+def cpu(dev_id: int = 0) -> Device:
+    return device("cpu", dev_id)
+
+
+def cuda(dev_id: int = 0) -> Device:
+    return device("cuda", dev_id)
+
+
+CPU = cpu()
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)
+
+
+class NDArray:
+    """An array that Treadle owns. Make one with `nd.array` or `nd.empty`."""
+
+    def __init__(self, data: np.ndarray, device: Device = CPU) -> None:
+        self._data, self.device = data, device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.shape
+
+    @property
+    def dtype(self) -> str:
+        return self._data.dtype.name
+
+    def numpy(self) -> np.ndarray:
+        """A copy, as a NumPy array."""
+        return self._data.copy()
+
+    asnumpy = numpy
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        source = source_array._data if isinstance(source_array, NDArray) else np.asarray(source_array)
+        if source.shape != self.shape:
+            raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
+        np.copyto(self._data, source, casting="unsafe")
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        return (empty(self.shape, self.dtype, target) if isinstance(target, Device) else target).copyfrom(self)
+
+    def __setitem__(self, where: Any, value: Any) -> None:
+        if not isinstance(where, slice) or where != slice(None):
+            raise ArgumentError("an NDArray can only be assigned as a whole: a[:] = value")
+        self.copyfrom(value)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        return f"<treadle.nd.NDArray shape={self.shape}, {self.device}>\n{self._data!r}"
+
+    def __str__(self) -> str:
+        return str(self._data)
+
+
+def empty(shape: Any, dtype: str = "float32", device: Device = CPU) -> NDArray:
+    """An array that holds nothing in particular yet."""
+    if not device.exist:
+        raise TreadleError(f"the device {device} is not available; use treadle.cpu()")
+    extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    return NDArray(aligned_empty(extents, canonical(dtype)), device)
+
+
+def array(arr: Any, device: Device = CPU) -> NDArray:
+    """A copy of `arr`, with its dtype."""
+    source = as_numpy(arr) if hasattr(arr, "__dlpack__") else np.asarray(arr)
+    return empty(source.shape, source.dtype.name, device).copyfrom(source)
+
+
+def from_dlpack(tensor: Any) -> NDArray:
+    """A view of another library's array."""
+    return NDArray(as_numpy(tensor))
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """A plain NumPy array over the same memory."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, NDArray):
+        return value._data
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"got {type(value).__name__}")
+    view = np.from_dlpack(value)
+    if view.flags.writeable or not view.flags.c_contiguous or not view.size or _knows_read_only(value):
+        return view
+    # DLPack before 1.0 has no read-only tensors, but NumPy marks all of that version's so.
+    memory: Any = (ctypes.c_byte * view.nbytes).from_address(view.ctypes.data)
+    memory.owner = view
+    return np.ndarray(view.shape, view.dtype, memory)
+
+
+def _knows_read_only(tensor: Any) -> bool:
+    try:
+        tensor.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        return False
+    return True
+
+
+def importer_like(value: Any) -> Callable[[np.ndarray], Any] | None:
+    """What turns a NumPy array into an array of `value`'s library; None for NumPy, or if it is not known."""
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "__dlpack__"):
+        return None
+    if isinstance(value, NDArray):
+        return NDArray
+    namespace = getattr(value, "__array_namespace__", None)
+    packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(value).__mro__)
+    libraries = [namespace()] if namespace else packages
+    return next((library.from_dlpack for library in libraries if hasattr(library, "from_dlpack")), None)

@@ -1,0 +1,5 @@
+"""Targets and the machines that they describe."""
+
+from treadle.target.target import Target, cuda
+
+__all__ = ["Target", "cuda"]

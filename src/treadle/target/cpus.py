@@ -1,0 +1,94 @@
+"""From a target's `-mtriple`, `-mcpu` and `-mattr` to a `Machine`."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from treadle.errors import ArgumentError
+from treadle.target.machine import AVX, AVX2, AVX512, NEON, SSE, Caches, Machine, VectorUnit, host_caches
+
+# LLVM ends the process on a CPU name that it does not know, so only these reach it.
+X86_CPUS: dict[str, VectorUnit] = {
+    **dict.fromkeys("x86-64 x86-64-v2 core2 penryn nehalem corei7 westmere silvermont goldmont tremont".split(), SSE),
+    **dict.fromkeys("sandybridge corei7-avx ivybridge core-avx-i btver2".split(), AVX),
+    **dict.fromkeys("x86-64-v3 haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake".split(), AVX2),
+    **dict.fromkeys("arrowlake lunarlake sierraforest znver1 znver2 znver3".split(), AVX2),
+    **dict.fromkeys("x86-64-v4 skylake-avx512 skx cascadelake cooperlake cannonlake icelake-client".split(), AVX512),
+    **dict.fromkeys("icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids".split(), AVX512),
+    **dict.fromkeys("znver4 znver5".split(), AVX512),
+}
+ARM_CPUS = (
+    *(f"cortex-a{number}" for number in (53, 55, 57, 72, 73, 75, 76, 77, 78, 510, 710, 720)),
+    *(f"neoverse-{name}" for name in ("n1", "n2", "v1", "v2")),
+    *(f"apple-m{number}" for number in (1, 2, 3, 4)),
+    *("cortex-x1", "cortex-x2", "ampere1", "a64fx", "carmel"),
+)
+#: The x86 units from the narrowest up, each with the features that it adds.
+_X86_LADDER = ((AVX, ("avx",)), (AVX2, ("avx2", "fma")), (AVX512, ("avx512f",)))
+
+
+@functools.cache
+def host() -> tuple[str, str, str]:
+    """This machine's triple, CPU name and feature list."""
+    import llvmlite.binding as llvm
+
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def architecture(triple: str) -> str:
+    name = triple.split("-")[0].replace("arm64", "aarch64")
+    if name not in ("x86_64", "aarch64") or not re.fullmatch(r"[\w.-]+", triple):
+        raise ArgumentError(f"unsupported triple {triple!r}; use x86_64-linux-gnu or aarch64-linux-gnu")
+    return name
+
+
+def x86_features(unit: VectorUnit) -> list[str]:
+    """The features that code for `unit` takes for granted."""
+    reached = [step for step, _ in _X86_LADDER].index(unit) + 1 if unit is not SSE else 0
+    return [name for _, names in _X86_LADDER[:reached] for name in names]
+
+
+def _x86_unit(cpu: str, features: list[str]) -> VectorUnit:
+    switches = dict.fromkeys(x86_features(X86_CPUS.get(cpu, SSE)), True)
+    switches.update((feature[1:], feature[0] == "+") for feature in features)
+    unit = SSE
+    for at, (step, names) in enumerate(_X86_LADDER):
+        if any(switches.get(name) is False for name in names):
+            break
+        above = [name for _, later in _X86_LADDER[at + 1 :] for name in later if name != "fma"]
+        if all(switches.get(name) for name in names) or any(switches.get(name) for name in above):
+            unit = step
+    return unit
+
+
+@functools.cache
+def describe(triple: str, cpu: str, attrs: tuple[str, ...]) -> Machine:
+    """With no triple and no CPU named, the machine is this one, changed by `attrs`."""
+    for feature in attrs:
+        if not re.fullmatch(r"[+-][\w.-]+", feature):
+            raise ArgumentError(f"-mattr lists features such as +avx2 or -avx512f, got {feature!r}")
+    host_triple, host_cpu, host_features = host()
+    triple = triple or host_triple
+    is_x86 = architecture(triple) == "x86_64"
+    is_native = architecture(triple) == architecture(host_triple) and cpu in ("", "native")
+    features = [*filter(None, host_features.split(",") if is_native else ()), *attrs]
+    known = X86_CPUS if is_x86 else ARM_CPUS
+    if is_native:
+        cpu = host_cpu
+    elif cpu in ("", "generic"):
+        cpu = "x86-64" if is_x86 else "generic"
+    elif cpu not in known:
+        raise ArgumentError(f"unknown -mcpu={cpu} for {triple}; choose from {', '.join(known)}")
+    unit = _x86_unit(cpu, features) if is_x86 else NEON
+    return Machine(triple, cpu, ",".join(features), unit, host_caches() if is_native else Caches())
+
+
+def missing_features(machine: Machine) -> list[str]:
+    """What code for `machine` needs and this computer lacks."""
+    here = describe("", "", ())
+    if architecture(machine.triple) != architecture(here.triple):
+        return [architecture(machine.triple)]
+    switches = dict.fromkeys(x86_features(machine.vector) if machine.vector is not NEON else (), True)
+    switches.update((feature[1:], feature[0] == "+") for feature in machine.features.split(",") if feature)
+    return [name for name, needed in switches.items() if needed and f"-{name}" in here.features.split(",")]

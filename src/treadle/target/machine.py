@@ -1,0 +1,84 @@
+"""What the compiler needs to know about a CPU: its vectors, registers and caches."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class VectorUnit:
+    """One family of instruction sets. Rates are per cycle and per core."""
+
+    name: str
+    bytes: int
+    registers: int
+    has_fma: bool
+    #: Whether a multiply can take one lane of a register, so that a scalar operand needs no broadcast.
+    has_lane_operand: bool = False
+    arithmetic_rate: int = 2
+    load_rate: int = 2
+    issue_rate: int = 4
+    latency: int = 4
+
+    def lanes(self, element_bytes: int) -> int:
+        return self.bytes // element_bytes
+
+
+SSE = VectorUnit("SSE", 16, 16, has_fma=False)
+AVX = VectorUnit("AVX", 32, 16, has_fma=False)
+AVX2 = VectorUnit("AVX2", 32, 16, has_fma=True)
+AVX512 = VectorUnit("AVX-512", 64, 32, has_fma=True)
+NEON = VectorUnit("NEON", 16, 32, has_fma=True, has_lane_operand=True)
+
+
+@dataclass(frozen=True)
+class Caches:
+    """Data cache sizes in bytes. The first two levels belong to one core."""
+
+    l1: int = 32 * KIB
+    l2: int = 512 * KIB
+    l3: int = 16 * KIB * KIB
+    line: int = 64
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A CPU, as LLVM names it and as the cost model sees it."""
+
+    triple: str
+    cpu: str
+    features: str
+    vector: VectorUnit
+    caches: Caches
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+@functools.cache
+def host_caches() -> Caches:
+    """From Linux's description of the first CPU; typical sizes where there is none."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = _read(folder / "level"), _read(folder / "size")
+        if level in ("1", "2", "3") and size.endswith("K") and _read(folder / "type") != "Instruction":
+            sizes[f"l{level}"] = int(size[:-1]) * KIB
+    return Caches(**sizes)
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use, by its affinity and its container's quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    root = Path("/sys/fs/cgroup")
+    quota = _read(root / "cpu.max").split() or [_read(root / f"cpu/cpu.cfs_{n}_us") for n in ("quota", "period")]
+    return min(count, math.ceil(int(quota[0]) / int(quota[1]))) if quota[0].isdigit() else count

@@ -1,0 +1,94 @@
+"""Reducers, and which of them may be applied in any order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.errors import ArgumentError, TreadleError
+from treadle.ir import op
+from treadle.ir.expr import as_exprs
+from treadle.ir.intrinsics import extreme
+from treadle.ir.traverse import substitute
+
+
+def _is_axis(axis: Any) -> bool:
+    return isinstance(axis, list | tuple) or (isinstance(axis, ir.IterVar) and axis.iter_type == axis.CommReduce)
+
+
+def _as_tuple(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _typed(name: str, what: str, values: Any, dtypes: Sequence[str]) -> list[ir.Expr]:
+    if len(_as_tuple(values)) != len(dtypes):
+        raise ArgumentError(f"{name} reduces {len(dtypes)} values, but its {what} has {len(_as_tuple(values))}")
+    return list(map(op.cast, dtypes, _as_tuple(values)))
+
+
+def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Callable[..., Any]:
+    """Make a reducer like `te.sum` from how it combines two values and from its identity for a dtype."""
+
+    def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None, *others: Any) -> Any:
+        if not _is_axis(axis):
+            operands = [x for x in (expr, axis, where, init, *others) if x is not None]
+            return functools.reduce(fcombine, operands[1:], operands[0] if isinstance(expr, float) else ir.as_expr(expr))
+        axes = _as_tuple(axis)
+        if not all(isinstance(a, ir.IterVar) and _is_axis(a) for a in axes) or len(set(map(id, axes))) < len(axes):
+            raise TreadleError(f"the axes of {name} must be distinct and come from te.reduce_axis, got {axis!r}")
+        many = isinstance(expr, list | tuple)
+        source = as_exprs(_as_tuple(expr))
+        dtypes = [part.dtype for part in source]
+        lhs, rhs = ([ir.Var(f"{side}_{at}" if many else side, t) for at, t in enumerate(dtypes)] for side in "xy")
+        result = _typed(name, "combiner", fcombine(lhs, rhs) if many else fcombine(lhs[0], rhs[0]), dtypes)
+        combiner = ir.CommReducer(lhs, rhs, result, _typed(name, "identity", fidentity(*dtypes), dtypes))
+        start = None if init is None else _typed(name, "init", init, dtypes)
+        condition = ir.as_expr(True if where is None else where)
+        if condition.dtype != "bool":
+            raise TreadleError(f"`where` of {name} must be a bool, got {condition.dtype}")
+        outputs = tuple(ir.Reduce(combiner, source, axes, condition, at, start) for at in range(len(source)))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    reducer.__name__ = name
+    reducer.__doc__ = f"`{name}(expr, axis, where=None, init=None)` reduces; `{name}(a, b)` combines two values."
+    return reducer
+
+
+sum = comm_reducer(op.add, lambda dtype: ir.const(0, dtype), "sum")
+min = comm_reducer(op.minimum, lambda dtype: extreme(dtype, 1), "min")
+max = comm_reducer(op.maximum, lambda dtype: extreme(dtype, -1), "max")
+
+
+def combine(combiner: ir.CommReducer, running: Sequence[ir.Expr], values: Sequence[ir.Expr]) -> list[ir.Expr]:
+    """The next running values."""
+    operands = dict(zip((*combiner.lhs, *combiner.rhs), (*running, *values)))
+    return [substitute(result, operands) for result in combiner.result]
+
+
+_ORDERLESS_CALLS = ("tir.bitwise_and", "tir.bitwise_or", "tir.bitwise_xor")
+
+
+def _operation(result: Any, x: ir.Var, y: ir.Var) -> Any:
+    """The class or operator name of `result`, if it is one operation on exactly `x` and `y`."""
+    if {id(child) for child in result.children()} != {id(x), id(y)} or len(result.children()) != 2:
+        return None
+    return result.op.name if type(result) is ir.Call else type(result)
+
+
+def allows_reordering(combiner: ir.CommReducer) -> bool:
+    """Whether each element is combined by one operation that is known to be associative and commutative."""
+    known = (ir.Add, ir.Mul, ir.Min, ir.Max, ir.And, ir.Or, *_ORDERLESS_CALLS)
+    return all(_operation(*parts) in known for parts in zip(combiner.result, combiner.lhs, combiner.rhs))
+
+
+def allows_factoring(combiner: ir.CommReducer) -> bool:
+    """Whether partial results may be combined: any order will do, and the identity can be applied often."""
+    if not allows_reordering(combiner):
+        return False
+    for result, x, y, identity in zip(combiner.result, combiner.lhs, combiner.rhs, combiner.identity_element):
+        neutral = {ir.Add: 0, ir.Mul: 1, "tir.bitwise_xor": 0}.get(_operation(result, x, y))
+        if neutral is not None and getattr(identity, "value", None) != neutral:
+            return False
+    return True

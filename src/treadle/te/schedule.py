@@ -1,0 +1,95 @@
+"""A stage schedule: one `Stage` for each operation, producers first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.te import dataflow
+from treadle.te.broadcast import from_axes
+from treadle.te.stage import Stage
+from treadle.te.tensor import Operation, Tensor, producers_first
+
+
+def _as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _operation(item: Any) -> Operation:
+    if not isinstance(item, Tensor | Operation):
+        raise ArgumentTypeError(f"expected a tensor or its op, got {item!r}")
+    return item.op if isinstance(item, Tensor) else item
+
+
+class Schedule:
+    """Made by `create_schedule`. `s[tensor]` is that tensor's stage."""
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = list(outputs)
+        self.stages = [Stage(op) for op in producers_first(outputs)]
+        self.stage_map = {stage.op: stage for stage in self.stages}
+        for op in outputs:
+            self.stage_map[op].is_output = True
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = _operation(key)
+        found = self.stage_map.get(op) or next((stage for stage in self.stages if stage.op is op), None)
+        if found is None:
+            names = ", ".join(stage.origin_op.name for stage in self.stages)
+            raise ArgumentError(f"{op.name} is not part of this schedule, whose stages are {names}")
+        return found
+
+    def _insert(self, op: Operation, beside: Stage, after: bool, scope: str = "") -> Any:
+        stage = self.stage_map[op] = Stage(op)
+        stage.scope = scope
+        self.stages.insert(self.stages.index(beside) + after, stage)
+        return op.output(0) if op.num_outputs == 1 else op.outputs()
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Add a copy of `tensor`, which `readers` read in its place."""
+        source = self[tensor]
+        tensor = source.origin_op.output(tensor.value_index)
+        base, taken = tensor.name, {stage.op.name for stage in self.stages}
+        while f"{base}.{scope}" in taken:
+            base += ".d"
+        copy = from_axes(f"{base}.{scope}", "", tensor.shape, lambda at: tensor(*at))
+        stages = [self[reader] for reader in _as_list(readers)]
+        for stage in stages:
+            if not any(tensor.same_as(read) for read in dataflow.compute_op(stage, "cache_read").input_tensors):
+                raise stage.refuse(f"it does not read {tensor.name}, so it cannot read a cache of it")
+        for stage in stages:
+            stage.op = dataflow.redirected(dataflow.compute_op(stage, "cache_read"), tensor, copy)
+        return self._insert(copy.op, source, after=True, scope=scope)
+
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
+        """Compute into a new tensor, and make the old stage a copy out of it."""
+        tensors = _as_list(tensor)
+        stage = self[tensors[0]]
+        if any(self[t] is not stage for t in tensors) or len(tensors) != stage.op.num_outputs:
+            raise stage.refuse(f"cache_write takes all its {stage.op.num_outputs} outputs together, as a list")
+        cache, copy = dataflow.write_cache(stage, scope)
+        stage.redefine(copy)
+        made = self._insert(cache, stage, after=False, scope=scope)
+        return made if isinstance(tensor, Tensor) else _as_list(made)
+
+    def rfactor(self, tensor: Tensor, axis: ir.IterVar, factor_axis: int = 0) -> Any:
+        """Add a tensor of partial results, one for each step of the reduction loop `axis`."""
+        stage = self[tensor]
+        partials, total = dataflow.factored(stage, axis, factor_axis)
+        stage.redefine(total)
+        return self._insert(partials, stage, after=False)
+
+    def inline_reduction(self, tensor: Tensor, reader: Tensor) -> None:
+        """Move a reduction into the stage that reads it, which then applies its own body as it stores.
+
+        The reader gets the reduction's axes and starts again from plain loops.
+        """
+        stage = self[reader]
+        stage.redefine(dataflow.with_reduction_inlined(self[tensor], stage))
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """A schedule that computes these operations, each stage with its plain loops."""
+    return Schedule([_operation(op) for op in _as_list(ops)])

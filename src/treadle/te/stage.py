@@ -1,0 +1,290 @@
+"""A stage: the record of how one operation's loops are to be arranged."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle import ir
+from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from treadle.ir import IterVar
+from treadle.te.reducer import allows_factoring, allows_reordering
+from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
+from treadle.te.tensor import ComputeOp, Operation, Tensor
+
+TAIL_POLICIES = ("peel", "guard")
+
+
+class Attach(enum.IntEnum):
+    ROOT = 1
+    INLINE = 2
+    AT_AXIS = 4
+
+
+@dataclass(eq=False)
+class IterVarAttr:
+    iter_type: int = IterVar.DataPar
+    bind_thread: IterVar | None = None
+    pragma_keys: list[ir.StringImm] = field(default_factory=list)
+    pragma_values: list[ir.Expr] = field(default_factory=list)
+    dim_align: tuple[int, int] | None = None
+    tail: str = "peel"
+
+
+@dataclass(eq=False)
+class Accumulator:
+    across: IterVar
+    partial: tuple[IterVar, ...]
+
+
+@dataclass(eq=False)
+class Pack:
+    tensor: Tensor
+    at: IterVar | None
+    layout: tuple[IterVar, ...] | None
+    read: int | None
+
+
+class Stage:
+    """Found as `schedule[tensor]`. Its methods only take notes; `lower` and `build` act on them."""
+
+    def __init__(self, op: Operation) -> None:
+        self.origin_op = op
+        self.attach_type = Attach.ROOT
+        self.attach_stage: Stage | None = None
+        self.attach_ivar: IterVar | None = None
+        self.scope = ""
+        self.is_output = False
+        self.redefine(op)
+
+    def redefine(self, op: Operation) -> None:
+        """Compute `op` from now on, starting again from its plain loops."""
+        self.op = op
+        self.all_iter_vars: list[IterVar] = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
+        self.leaf_iter_vars = list(self.all_iter_vars)
+        self.relations: list[Relation] = []
+        self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
+        self.accumulator: Accumulator | None = None
+        self.packs: list[Pack] = []
+
+    def __repr__(self) -> str:
+        return f"stage({self.origin_op.name}: {self._loop_names()})"
+
+    def _loop_names(self) -> str:
+        return ", ".join(axis.var.name for axis in self.leaf_iter_vars)
+
+    def refuse(self, reason: str) -> ScheduleError:
+        return ScheduleError(f"stage {self.op.name}: {reason}")
+
+    def position(self, axis: Any) -> int:
+        """Where a loop stands, from the outermost in."""
+        if not isinstance(axis, IterVar):
+            raise ArgumentTypeError(f"stage {self.op.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}")
+        for at, leaf in enumerate(self.leaf_iter_vars):
+            if leaf is axis:
+                return at
+        if any(known is axis for known in self.all_iter_vars):
+            heirs = leaves_below(self.relations, [axis])
+            names = ", ".join(leaf.var.name for leaf in self.leaf_iter_vars if leaf in heirs)
+            raise self.refuse(f"axis {axis.var.name} has been split or fused; use {names}")
+        raise self.refuse(f"axis {axis.var.name} is not one of its loops, which are {self._loop_names() or 'none'}")
+
+    def depth_inside(self, axis: IterVar) -> int:
+        """How many loops enclose the body of `axis`, following it through later splits and fusions."""
+        for step in self.relations:
+            if isinstance(step, Split) and step.parent is axis:
+                axis = step.inner
+            elif isinstance(step, Fuse) and step.inner is axis:
+                axis = step.fused
+        return self.position(axis) + 1
+
+    def attr(self, axis: IterVar) -> IterVarAttr:
+        """What has been said of a loop, without adding an entry for it."""
+        return self.iter_var_attrs.get(axis) or IterVarAttr(axis.iter_type)
+
+    def _note(self, axis: IterVar) -> IterVarAttr:
+        self.position(axis)
+        return self.iter_var_attrs.setdefault(axis, self.attr(axis))
+
+    def _new_axis(self, name: str, iter_type: int, *like: IterVar) -> IterVar:
+        dtype = "int64" if any(axis.var.dtype == "int64" for axis in like) else "int32"
+        self.all_iter_vars.append(IterVar(None, ir.Var(name, dtype), iter_type))
+        return self.all_iter_vars[-1]
+
+    def _reducer(self) -> ir.CommReducer | None:
+        found = self.op.reduction if isinstance(self.op, ComputeOp) else None
+        return None if found is None else found.combiner
+
+    def require_factoring(self, request: str) -> None:
+        reducer = self._reducer()
+        if reducer is not None and not allows_factoring(reducer):
+            raise self.refuse(
+                f"{request} combines partial results, which could change the result of its reducer; "
+                "that is allowed for sums, products, min, max and bit operations with their usual identities"
+            )
+
+    def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
+        """Make two loops of one: the inner has `factor` steps, or the outer `nparts`. Neither need divide."""
+        if (factor is None) == (nparts is None):
+            raise ArgumentError(f"stage {self.op.name}: split takes either factor or nparts")
+        at, size = self.position(parent), ir.as_expr(nparts if factor is None else factor)
+        if size.dtype not in ("int32", "int64") or (isinstance(size, ir.IntImm) and size.value < 1):
+            raise self.refuse(f"axis {parent.var.name} can only be split by a positive integer, got {size!r}")
+        outer, inner = (self._new_axis(f"{parent.var.name}.{part}", parent.iter_type, parent) for part in ("outer", "inner"))
+        self.relations.append(Split(parent, outer, inner, *((None, size) if factor is None else (size, None))))
+        self.leaf_iter_vars[at : at + 1] = outer, inner
+        return outer, inner
+
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any) -> tuple[IterVar, ...]:
+        """Split two loops and put the two inner parts inside the two outer ones."""
+        before = list(self.all_iter_vars), list(self.leaf_iter_vars), list(self.relations)
+        try:
+            (xo, xi), (yo, yi) = self.split(x_parent, x_factor), self.split(y_parent, y_factor)
+            self.reorder(xo, yo, xi, yi)
+        except Exception:
+            self.all_iter_vars, self.leaf_iter_vars, self.relations = before
+            raise
+        return xo, yo, xi, yi
+
+    def fuse(self, *axes: IterVar) -> IterVar:
+        """Make one loop of adjacent ones."""
+        if not axes:
+            unit = self._new_axis("singleton", IterVar.DataPar)
+            self.relations.append(Singleton(unit))
+            self.leaf_iter_vars.insert(0, unit)
+            return unit
+        places = list(map(self.position, axes))
+        for count in range(2, len(axes) + 1):
+            if sorted(places[:count]) != list(range(min(places[:count]), min(places[:count]) + count)):
+                names = ", ".join(axis.var.name for axis in axes)
+                raise self.refuse(f"cannot fuse {names}, which are not adjacent in {self._loop_names()}; reorder first")
+        return functools.reduce(self._fuse_pair, axes)
+
+    def _fuse_pair(self, a: IterVar, b: IterVar) -> IterVar:
+        at = min(self.position(a), self.position(b))
+        outer, inner = self.leaf_iter_vars[at : at + 2]
+        fused = self._new_axis(f"{outer.var.name}.{inner.var.name}.fused", max(a.iter_type, b.iter_type), a, b)
+        self.relations.append(Fuse(outer, inner, fused))
+        self.leaf_iter_vars[at : at + 2] = [fused]
+        return fused
+
+    def reorder(self, *axes: IterVar) -> None:
+        """Put these loops in this order, in the places that they hold now."""
+        places = list(map(self.position, axes))
+        if len(set(places)) < len(places):
+            twice = next(axis for axis, at in zip(axes, places) if places.count(at) > 1)
+            raise self.refuse(f"axis {twice.var.name} is listed twice in reorder")
+        order = list(self.leaf_iter_vars)
+        for at, axis in zip(sorted(places), axes):
+            order[at] = axis
+        old, new = ([a for a in loops if a.iter_type == IterVar.CommReduce] for loops in (self.leaf_iter_vars, order))
+        moved, reducer = [a.var.name for a, b in zip(old, new) if a is not b], self._reducer()
+        if moved and reducer is not None and not allows_reordering(reducer):
+            raise self.refuse(f"reordering {', '.join(moved)} could change the result: its reducer is not known to commute")
+        self.leaf_iter_vars = order
+
+    def compute_at(self, parent: Stage, scope: IterVar) -> None:
+        """Compute, inside each iteration of `parent`'s loop `scope`, just the part that it reads."""
+        if not isinstance(parent, Stage):
+            raise ArgumentTypeError(f"compute_at takes a stage, as in s[T], got {parent!r}")
+        parent.position(scope)
+        self.attach_type, self.attach_stage, self.attach_ivar = Attach.AT_AXIS, parent, scope
+
+    def compute_inline(self) -> None:
+        """Store nothing: work each element out where it is read."""
+        self.attach_type, self.attach_stage, self.attach_ivar = Attach.INLINE, None, None
+
+    def compute_root(self) -> None:
+        """Compute all of it before its readers start."""
+        self.attach_type, self.attach_stage, self.attach_ivar = Attach.ROOT, None, None
+
+    def _require_independent(self, verb: str, axis: IterVar) -> None:
+        self.position(axis)
+        if axis.iter_type != IterVar.DataPar:
+            raise self.refuse(
+                f"cannot {verb} the reduction axis {axis.var.name}: its steps depend on one another. "
+                "Make it a spatial axis with rfactor first"
+            )
+
+    def vectorize(self, var: IterVar) -> None:
+        """Run the loop's steps as the lanes of a vector."""
+        if self.accumulator is None or not any(var is axis for axis in self.accumulator.partial):
+            self._require_independent("vectorize", var)
+        self._note(var).iter_type = IterVar.Vectorized
+
+    def unroll(self, var: IterVar) -> None:
+        """Write the loop's steps out one after another."""
+        self._note(var).iter_type = IterVar.Unrolled
+
+    def parallel(self, var: IterVar) -> None:
+        """Share the loop's steps among threads."""
+        self._require_independent("parallelize", var)
+        self._note(var).iter_type = IterVar.Parallelized
+
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        """Give the loop's steps to GPU threads."""
+        if getattr(thread_ivar, "iter_type", None) != IterVar.ThreadIndex:
+            raise self.refuse(f"bind needs a te.thread_axis, got {thread_ivar!r}")
+        self._note(ivar).bind_thread = thread_ivar
+
+    def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
+        """Attach a hint to a loop, such as `auto_unroll_max_step`."""
+        if pragma_type in ("unroll", "vectorize"):
+            getattr(self, pragma_type)(var)
+            return
+        value, note = ir.as_expr(1 if pragma_value is None else pragma_value), self._note(var)
+        note.pragma_keys.append(ir.StringImm(pragma_type))
+        note.pragma_values.append(value)
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """Pad the stage's buffer so that the stride of `axis` is `offset` modulo `factor`."""
+        if int(factor) < 1:
+            raise self.refuse(f"storage_align needs a positive factor, got {factor}")
+        self.iter_var_attrs.setdefault(axis, self.attr(axis)).dim_align = (int(factor), int(offset))
+
+    def set_scope(self, scope: str) -> None:
+        self.scope = scope
+
+    def set_tail(self, var: IterVar, policy: str) -> None:
+        """Say how a vectorised or unrolled loop deals with a last, partial tile.
+
+        `"peel"` (the default) makes a copy of the code for it, so that whole tiles run with no test.
+        `"guard"` keeps one copy, always masked: smaller, and slower.
+        """
+        if policy not in TAIL_POLICIES:
+            raise ArgumentError(f"a tail policy is one of {TAIL_POLICIES}, got {policy!r}")
+        self._note(var).tail = policy
+
+    def accumulate(self, across: IterVar, partial: Sequence[IterVar] = ()) -> None:
+        """Keep the running results in a small local array during the loop `across`, and store them after it.
+
+        The array has one dimension for each spatial loop inside. It lives in registers if those loops are
+        unrolled or vectorised. Each step of the reduction loops in `partial` gets a running result of its
+        own, which allows them to be vectorised; they are combined at the end.
+        """
+        if self._reducer() is None:
+            raise self.refuse("accumulate needs a reduction, and this stage has none")
+        for axis in partial:
+            if self.position(axis) < self.position(across) or axis.iter_type != IterVar.CommReduce:
+                raise self.refuse(f"{axis.var.name} is not a reduction loop inside {across.var.name}")
+        if partial or any(axis.iter_type == IterVar.CommReduce for axis in self.leaf_iter_vars[: self.position(across)]):
+            self.require_factoring(f"accumulating across {across.var.name}")
+        self.accumulator = Accumulator(across, tuple(partial))
+
+    def pack(
+        self, tensor: Tensor, at: IterVar | None = None, layout: Sequence[IterVar] | None = None, read: int | None = None
+    ) -> None:
+        """Copy what the loops inside `at` read of `tensor` into a dense panel, and read that instead.
+
+        The panel has one dimension for each of those loops that the read depends on, in loop order or as
+        `layout` lists them. Past a tail it holds zeros, so that reading it needs no mask. If the stage reads
+        the tensor at several indices, `read` picks one of them by position; by default each gets a panel.
+        """
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(f"pack takes a tensor, got {tensor!r}")
+        for axis in (*(() if at is None else (at,)), *(layout or ())):
+            self.position(axis)
+        self.packs.append(Pack(tensor, at, None if layout is None else tuple(layout), read))

@@ -1,0 +1,231 @@
+"""Tensors and the operations that define them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.analysis.region import guarded_loads
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir.expr import Expr, IterVar, Operand
+from treadle.ir.node import Node, node
+from treadle.ir.printer import brief
+from treadle.ir.traverse import find, pre_order
+
+
+class Operation(Node):
+    """What produces one or more tensors of one shape."""
+
+    __slots__ = ()
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+
+    @property
+    def num_outputs(self) -> int:
+        return 1
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return []
+
+    def output_shape(self, index: int) -> Sequence[Expr]:
+        raise NotImplementedError
+
+    def output_dtype(self, index: int) -> str:
+        raise NotImplementedError
+
+    def output(self, index: int) -> Tensor:
+        if not 0 <= index < self.num_outputs:
+            raise ArgumentError(f"{self.name} has {self.num_outputs} outputs, so there is no output {index}")
+        return Tensor(self, index)
+
+    def outputs(self) -> list[Tensor]:
+        return [Tensor(self, index) for index in range(self.num_outputs)]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
+
+
+@node
+class PlaceholderOp(Operation):
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    shape: Sequence[Expr]
+    dtype: str
+
+    def output_shape(self, index: int) -> Sequence[Expr]:
+        return self.shape
+
+    def output_dtype(self, index: int) -> str:
+        return self.dtype
+
+
+@node
+class ComputeOp(Operation):
+    """Each element is `body` at the point `axis`. All `Reduce` nodes in the body are one reduction."""
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[IterVar]
+    body: Sequence[Expr]
+
+    def __post_init__(self) -> None:
+        self.axis, self.body = tuple(self.axis), tuple(self.body)
+
+    @property
+    def reduction(self) -> ir.Reduce | None:
+        return next((part for part in pre_order(self.body[0]) if type(part) is ir.Reduce), None)
+
+    @property
+    def reduce_axis(self) -> Sequence[IterVar]:
+        found = self.reduction
+        return () if found is None else found.axis
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.body)
+
+    def loads(self) -> list[tuple[Any, tuple[Expr, ...]]]:
+        """Every read, with the conditions under which it happens."""
+        shared = type(self.body[0]) is ir.Reduce
+        return [found for body in (self.body[:1] if shared else self.body) for found in guarded_loads(body)]
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        found: dict[Hashable, Any] = {}
+        for body in self.body:
+            found.update((part.producer.identity, part.producer) for part in find(body, ir.ProducerLoad))
+        return list(found.values())
+
+    def map_body(self, change: Callable[[Expr], Expr]) -> list[Expr]:
+        """`change` applied to the body. The elements of a tuple reduction stay one reduction."""
+        if type(self.body[0]) is not ir.Reduce:
+            return list(map(change, self.body))
+        first = change(self.body[0])
+        return [first.replace(value_index=part.value_index) for part in self.body]  # type: ignore[attr-defined]
+
+    def output_shape(self, index: int) -> Sequence[Expr]:
+        return tuple(axis.range.extent for axis in self.axis)
+
+    def output_dtype(self, index: int) -> str:
+        return self.body[index].dtype
+
+
+def _broadcasting(name: str, combine: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        from treadle.te.broadcast import elementwise  # which declares new tensors
+
+        return elementwise(f"T_{name}", combine, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+@node
+class Tensor(ir.Producer):
+    """One output of an operation. Index it to read an element; arithmetic on it broadcasts."""
+
+    op: Operation
+    value_index: int
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _broadcasting("add", operator.add), _broadcasting("add", operator.add, True)
+    __sub__, __rsub__ = _broadcasting("subtract", operator.sub), _broadcasting("subtract", operator.sub, True)
+    __mul__, __rmul__ = _broadcasting("multiply", operator.mul), _broadcasting("multiply", operator.mul, True)
+    __truediv__ = _broadcasting("divide", operator.truediv)
+    __rtruediv__ = _broadcasting("divide", operator.truediv, True)
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
+
+    @property
+    def dtype(self) -> str:
+        return self.op.output_dtype(self.value_index)
+
+    @property
+    def shape(self) -> Sequence[Expr]:
+        return self.op.output_shape(self.value_index)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def identity(self) -> Hashable:
+        return id(self.op), self.value_index
+
+    def astype(self, dtype: str) -> Tensor:
+        from treadle.te.broadcast import elementwise
+
+        return elementwise("T_cast", lambda value: value.astype(dtype), self)
+
+    def __neg__(self) -> Tensor:
+        return self * ir.const(-1).astype(self.dtype)
+
+    def __call__(self, *indices: Any) -> ir.ProducerLoad:
+        return ir.ProducerLoad(self, indices)
+
+    def __getitem__(self, indices: Any) -> TensorSlice:
+        return TensorSlice(self, ())[indices]
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(f"tensor {self.name} cannot be iterated; to pass it as a list, write [{self.name}]")
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __eq__(self, other: object) -> Any:
+        if not isinstance(other, Tensor):
+            return ir.as_expr(self) == other if isinstance(other, Operand) and not self.ndim else False
+        if self.ndim == other.ndim == 0 and not self.same_as(other):
+            raise ArgumentError(f"`==` on the scalars {self.name} and {other.name} is ambiguous; use same_as or equal")
+        return self.same_as(other)
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape=[{', '.join(map(brief, self.shape))}], op.name={self.op.name})"
+
+
+class TensorSlice(Operand):
+    """`T[i]`, which may still get more indices."""
+
+    __slots__ = ("tensor", "indices")
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self.tensor, self.indices = tensor, indices
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.dtype
+
+    def __getitem__(self, indices: Any) -> TensorSlice:
+        return TensorSlice(self.tensor, (*self.indices, *(indices if isinstance(indices, tuple | list) else (indices,))))
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(f"an element of {self.tensor.name} cannot be iterated")
+
+    def asobject(self) -> Expr:
+        return self.tensor(*self.indices)
+
+    def __repr__(self) -> str:
+        return f"{self.tensor.name}[{', '.join(map(repr, self.indices))}]"
+
+
+def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
+    """All operations that the outputs need: a depth-first post-order, inputs in order of first use."""
+    order: list[Operation] = []
+    seen: set[Operation] = set()
+    todo = [(op, False) for op in reversed(list(outputs))]
+    while todo:
+        op, finished = todo.pop()
+        if finished:
+            order.append(op)
+        elif op not in seen:
+            seen.add(op)
+            todo.append((op, True))
+            todo.extend((tensor.op, False) for tensor in reversed(op.input_tensors))
+    return order

@@ -1,0 +1,140 @@
+"""A reduction through a local accumulator.
+
+    for k0:                              for k0:
+      for k1:                              acc[i, j] = 0
+        for i, j:                  ->      for k1:
+          C[i, j] += A[..] * B[..]           for i, j: acc[i, j] += A[..] * B[..]
+                                           C[i, j] = acc[i, j] if k0 == 0 else C[i, j] + acc[i, j]
+
+The last store applies the epilogue, if a reduction has been inlined into the stage. Lanes of the
+accumulator past a tail are computed from zeros and never stored, so updating it needs no mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.arith.linear import Linear
+from treadle.ir import ForKind, op
+from treadle.ir.traverse import find, pre_order, replace_nodes, substitute, variables
+from treadle.te.reducer import combine
+from treadle.te.translate.nest import Nest, Place
+from treadle.te.translate.plan import Loop
+
+
+def _masked(value: ir.Expr, nest: Nest, lane: Loop, masks: Sequence[Linear]) -> ir.Expr:
+    """`value`, with each part that could read memory for a lane past the tail giving zero there."""
+
+    def is_risky(part: Any) -> bool:
+        return type(part) in (ir.ProducerLoad, ir.And, ir.Or) or op.is_choice(part) or ir.is_call(part, "tir.checked_index")
+
+    parts = [p for p in pre_order(value, lambda p: not is_risky(p)) if is_risky(p) and lane.var in variables(p)]
+    wanted = nest.condition(masks)
+    return replace_nodes(value, {id(part): op.if_then_else(wanted, part, ir.const(0, part.dtype)) for part in parts})
+
+
+class _Accumulator:
+    def __init__(self, nest: Nest, reduction: ir.Reduce) -> None:
+        self.nest, self.plan, self.reduction = nest, nest.plan, reduction
+        plan, stage = self.plan, nest.stage
+        self.depth = plan.accumulator_depth or 0
+        partial = plan.leaves_of(stage.accumulator.partial if stage.accumulator else ())
+        inner = [loop for loop in plan.loops[self.depth :] if not loop.is_unit]
+        self.outer = [loop for loop in plan.loops[: self.depth] if loop.reduces and not loop.is_unit]
+        self.spatial = [loop for loop in inner if not loop.reduces]
+        self.partial = [loop for loop in inner if loop.reduces and loop.axis in partial]
+        self.dims = [loop for loop in inner if not loop.reduces or loop.axis in partial]
+        self._check(inner)
+        shape = [loop.extent.to_expr(loop.var.dtype) for loop in self.dims]
+        names = [f"{nest.name}.acc" + f".v{at}" * (len(reduction.source) > 1) for at in range(len(reduction.source))]
+        self.buffers = [ir.decl_buffer(shape, part.dtype, name, scope="local") for part, name in zip(reduction.source, names)]
+        self.places: list[Place] = [(buffer, [loop.var for loop in self.dims]) for buffer in self.buffers]
+        #: Whether a declared initial value joins at the end, because the accumulator starts more than once.
+        self.restarts = bool(self.outer or self.partial)
+
+    def _check(self, inner: Sequence[Loop]) -> None:
+        plan, stage = self.plan, self.nest.stage
+        if plan.mixes_axes:
+            raise stage.refuse("an accumulator cannot be used once a spatial and a reduction axis are fused")
+        if self.outer or self.partial:
+            stage.require_factoring("this accumulator")
+        own = {loop.var for loop in plan.loops}
+        for loop in plan.loops:
+            if loop.reduces and self.nest.kind(loop) == ForKind.VECTORIZED and not loop.is_unit and loop not in self.partial:
+                raise stage.refuse(f"the vectorised reduction loop {loop.var.name} must be a partial loop of the accumulator")
+        for loop in (*self.partial, *self.outer):
+            if loop.extent.is_data or loop.extent.variables & own or (loop in self.partial and not loop.extent.value):
+                raise stage.refuse(f"the accumulator needs a fixed extent for {loop.var.name}; split it by a constant")
+        if self.outer and plan.has_epilogue and [part.dtype for part in self.reduction.source] != [plan.op.body[0].dtype]:
+            raise stage.refuse(
+                f"its buffer cannot hold the running results between steps of {self.outer[0].var.name}; "
+                "accumulate across the outermost reduction loop"
+            )
+
+    def _fill(self) -> list[ir.Stmt]:
+        nest, reduction, guards = self.nest, self.reduction, self.plan.guards
+        lanes = [loop for loop in self.spatial if nest.kind(loop) == ForKind.VECTORIZED]
+        lane = lanes[-1] if lanes and not reduction.init and ir.is_const(reduction.condition, 1) else None
+        whole, masks = nest.by_first_lane((guard for guard in guards if not guard.reduces), lane)
+        start = reduction.init if reduction.init and not self.restarts else reduction.combiner.identity_element
+        clear = nest.block(f"{nest.name}.init", whole, self.places, [nest.resolved(x) for x in start])
+        source = [nest.resolved(nest.unpacked(part)) for part in reduction.source]
+        if lane is not None and masks:
+            source = [_masked(part, nest, lane, masks) for part in source]
+        update = nest.update(reduction, self.places, source, [*whole, *(guard.form for guard in guards if guard.reduces)])
+        return [nest.side_nest(self.dims, clear, "init"), nest.main_nest(self.depth, len(self.plan.loops), update)]
+
+    def _fold_partials(self) -> list[ir.Stmt]:
+        """Combine the upper half of a partial dimension into its lower half until one entry is left."""
+        nest, steps = self.nest, []
+        remaining = list(self.dims)
+        folded: dict[ir.Var, Any] = {}
+        for loop in self.partial:
+            count = loop.extent.const
+            while count > 1:
+                half = (count + 1) // 2
+                low = [(buffer, [folded.get(var, var) for var in at]) for buffer, at in self.places]  # type: ignore[call-overload]
+                running = [ir.BufferLoad(*place) for place in low]
+                upper = [substitute(load, {loop.var: loop.var + half}) for load in running]
+                body = nest.block(f"{nest.name}.fold", nest.spatial_guards(), low, combine(self.reduction.combiner, running, upper))
+                full, loop.extent = loop.extent, Linear(None, count - half)
+                body = substitute(body, {loop.var: ir.const(0, loop.var.dtype)}) if loop.is_unit else body
+                steps.append(nest.side_nest(remaining, body, "fold"))
+                loop.extent, count = full, half
+            remaining.remove(loop)
+            folded[loop.var] = ir.ZERO
+        return steps
+
+    def _store(self, first: bool, last: bool) -> ir.Stmt:
+        nest, reduction, bodies = self.nest, self.reduction, self.plan.op.body
+        at = [ir.ZERO if loop in self.partial else loop.var for loop in self.dims]
+        values: list[ir.Expr] = [ir.BufferLoad(buffer, at) for buffer in self.buffers]
+        if not first:
+            values = combine(reduction.combiner, [ir.BufferLoad(*place) for place in nest.outputs], values)
+        elif reduction.init and self.restarts:
+            values = combine(reduction.combiner, [nest.resolved(x) for x in reduction.init], values)
+        if last:
+            results = [{id(part): values[part.value_index] for part in find(body, ir.Reduce)} for body in bodies]
+            values = [nest.resolved(replace_nodes(body, found)) for body, found in zip(bodies, results)]
+        store = nest.block(f"{nest.name}.store", nest.spatial_guards(), nest.outputs, values)
+        return nest.side_nest(self.spatial, store, "store")
+
+    def _store_when_due(self) -> ir.Stmt:
+        if not self.outer:
+            return self._store(first=True, last=True)
+        is_first = op.conjunction(loop.var < 1 for loop in self.outer)
+        is_last = op.conjunction(loop.var >= (loop.extent - 1).to_expr(loop.var.dtype) for loop in self.outer)
+        early = ir.IfThenElse(is_first, self._store(True, False), self._store(False, False))
+        if not self.plan.has_epilogue:
+            return early
+        return ir.IfThenElse(is_last, ir.IfThenElse(is_first, self._store(True, True), self._store(False, True)), early)
+
+    def statement(self) -> ir.Stmt:
+        body = ir.sequence([*self._fill(), *self._fold_partials(), self._store_when_due()])
+        return self.nest.main_nest(0, self.depth, ir.scope_block(f"{self.nest.name}.tile", body, self.buffers))
+
+
+def accumulated(nest: Nest, reduction: ir.Reduce) -> ir.Stmt:
+    return _Accumulator(nest, reduction).statement()

@@ -1,0 +1,129 @@
+"""Proves the reads of each definition in range, before any loop is scheduled.
+
+No schedule computes a point outside a stage's domain, so this one proof covers them all. An index that
+cannot be decided may be checked at run time. Checks that need only the inputs run before anything is
+written, and leave the scheduled loops free of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.analysis.bounds import Loop, checked, is_in_range, refuse_if_outside
+from treadle.analysis.region import guarded_loads
+from treadle.ir.op import conjunction, if_then_else
+from treadle.ir.printer import brief
+from treadle.ir.traverse import Visit, Walker, contains, find, substitute, variables
+from treadle.te.stage import Stage
+from treadle.te.tensor import ComputeOp, PlaceholderOp
+from treadle.te.translate.graph import Graph
+
+#: A read, the conditions and the number of loops that it is under, and the dimension in doubt.
+Doubt = tuple[Any, tuple[ir.Expr, ...], int, int]
+
+
+def _describe(op: ComputeOp, load: Any, dimension: int) -> str:
+    return f"in {op.name}, the read {brief(load)} on axis {dimension} of {load.producer.name}"
+
+
+def _loops(graph: Graph, stage: Stage, op: ComputeOp) -> list[Loop]:
+    loops: list[Loop] = [(axis.var, *extent) for axis, extent in zip(op.axis, graph.domain[stage])]
+    for axis in op.reduce_axis:
+        low = graph.context.linear(axis.range.min)
+        loops.append((axis.var, low, low + graph.context.linear(axis.range.extent) - 1))
+    return loops
+
+
+def _reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
+    """Each read with its conditions and the number of loops around it."""
+    reduction, rank = op.reduction, len(op.axis)
+    parts: list[tuple[Any, int]] = [(body, rank) for body in op.body]
+    if reduction is not None:
+        parts = [(part, rank) for part in (op.body[0], *reduction.init)]
+        parts += [(axis.range, rank + at) for at, axis in enumerate(reduction.axis)]
+        where = reduction.condition
+        steps = (where, *(if_then_else(where, part, ir.const(0, part.dtype)) for part in reduction.source))
+        parts += [(part, rank + len(reduction.axis)) for part in steps]
+    return ((load, conditions, depth) for part, depth in parts for load, conditions in guarded_loads(part, into_reductions=False))
+
+
+def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop]) -> list[Doubt]:
+    context = graph.context
+    by_depth: dict[int, list[Any]] = {}
+    for load, conditions, depth in _reads(op):
+        by_depth.setdefault(depth, []).append((load, conditions))
+    doubts: list[Doubt] = []
+    for depth, reads in by_depth.items():
+        if any(context.proves(low - high - 1) for _, low, high in loops[:depth]):
+            continue
+        first = len(doubts)
+        with context.scope():
+            for loop in loops[:depth]:
+                context.confine(*loop)
+            for load, conditions in reads:
+                with context.given(conjunction(conditions)):
+                    pairs = enumerate(zip(load.indices, load.producer.shape))
+                    doubts += [(load, conditions, depth, at) for at, pair in pairs if not is_in_range(context, *pair)]
+        for load, conditions, _, at in doubts[first:]:
+            what = _describe(op, load, at)
+            refuse_if_outside(context, what, load.indices[at], load.producer.shape[at], loops[:depth], conditions)
+    return doubts
+
+
+class _Checker(Walker):
+    """Wraps each index in doubt in a run-time check."""
+
+    def __init__(self, op: ComputeOp, doubts: Sequence[Doubt]) -> None:
+        super().__init__()
+        self.op, self.doubted = op, {(id(load), at) for load, _, _, at in doubts}
+
+    def visit_ProducerLoad(self, load: ir.ProducerLoad) -> Visit[ir.Expr]:
+        indices = yield from self.each(load.indices)
+        for at, extent in enumerate(load.producer.shape):
+            if (id(load), at) in self.doubted:
+                indices[at] = checked(indices[at], extent, _describe(self.op, load, at))
+        return load.with_children(indices)
+
+
+def _early_check(loops: Sequence[Loop], condition: ir.Expr, check: ir.Expr) -> ir.Stmt:
+    """The check at every value of the axes that it depends on."""
+    body = ir.guarded(condition, ir.Evaluate(check))
+    for var, low, high in reversed(loops):
+        extent = (high - low + 1).to_expr(var.dtype)
+        if var in variables(body):
+            own = var.fresh()
+            body = ir.For(own, low.to_expr(var.dtype), extent, ir.ForKind.SERIAL, substitute(body, {var: own}))
+        else:
+            body = ir.guarded(extent > 0, body)
+    return body
+
+
+def check_reads(graph: Graph, at_run_time: bool) -> list[ir.Stmt]:
+    """Refuse reads that are surely out of range, and return the checks to run first.
+
+    Checks that need computed values are put into `graph.ops`.
+    """
+    early: list[ir.Stmt] = []
+    for stage, op in graph.ops.items():
+        if not isinstance(op, ComputeOp):
+            continue
+        loops = _loops(graph, stage, op)
+        doubts = _doubts(graph, op, loops)
+        if not doubts or not at_run_time:
+            continue
+        wrap = _Checker(op, doubts)
+        guarded = op.replace(body=op.map_body(wrap))
+        loops = _loops(graph, stage, guarded)
+        checks = [
+            _early_check(loops[:depth], wrap(conjunction(conditions)), wrap(load).indices[at])
+            for load, conditions, depth, at in doubts
+        ]
+        loads: list[Any] = [load for check in checks for load in find(check, ir.ProducerLoad)]
+        needs_result = any(contains(check, ir.Reduce) for check in checks)
+        if not needs_result and all(isinstance(load.producer.op, PlaceholderOp) for load in loads):
+            early += checks
+        else:
+            graph.ops[stage] = guarded
+    return early

@@ -1,0 +1,139 @@
+"""Puts the stages' nests together into one function."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.analysis.region import guarded_loads
+from treadle.arith.linear import constant
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir.traverse import rewrite, statements
+from treadle.te.schedule import Schedule
+from treadle.te.tensor import PlaceholderOp, Tensor
+from treadle.te.translate.accumulate import accumulated
+from treadle.te.translate.checks import check_reads
+from treadle.te.translate.graph import Graph
+from treadle.te.translate.nest import Nest
+from treadle.te.translate.pack import add_panel
+from treadle.te.translate.plan import Plan, plan_stages
+
+#: A tensor's buffer, and the index of the tensor that the buffer starts at.
+Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
+
+
+def _aligned_strides(plan: Plan, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
+    wishes = [plan.stage.attr(axis).dim_align for axis in plan.op.axis]
+    strides: list[ir.Expr] = []
+    stride: ir.Expr = ir.ONE
+    for extent, wish in zip(reversed(shape), reversed(wishes)) if any(wishes) else ():
+        strides.insert(0, stride if wish is None else stride + (wish[1] - stride) % wish[0])
+        stride = strides[0] * extent
+    return strides
+
+
+def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
+    sizes = [plan.context.maximum(extent.size, constant(0)) for extent in plan.box]
+    shape = [size.to_expr(axis.var.dtype) for size, axis in zip(sizes, plan.op.axis)]
+    buffer = ir.decl_buffer(shape, tensor.dtype, tensor.name, strides=_aligned_strides(plan, shape), scope=plan.stage.scope)
+    return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
+
+
+def _statement(nest: Nest) -> ir.Stmt:
+    plan = nest.plan
+    for panel in plan.panels:
+        add_panel(nest, panel)
+    if plan.reduction is None:
+        return nest.opened(0, nest.elementwise())
+    in_place = plan.accumulator_depth is None
+    return nest.opened(0, nest.reduction_in_place(plan.reduction) if in_place else accumulated(nest, plan.reduction))
+
+
+def _in_place_pairs(plans: Sequence[Plan], params: Sequence[Any]) -> list[tuple[int, int]]:
+    """The (output, input) arguments that may be one array: each element is last read as it is written."""
+    position = {param.identity: at for at, param in enumerate(params) if isinstance(param, Tensor)}
+    last_reader: dict[Hashable, Plan | None] = {}
+    for plan in plans:
+        inputs = [load for load, _ in plan.reads() if isinstance(load.producer.op, PlaceholderOp)]
+        last_reader.update((load.producer.identity, plan) for load in inputs)
+        for load in inputs:
+            own_element = len(load.indices) == len(plan.op.axis) and all(
+                index is axis.var or (ir.is_const(index, 0) and ir.is_const(axis.range.extent, 1))
+                for index, axis in zip(load.indices, plan.op.axis)
+            )
+            if not own_element or plan.reduction is not None or plan.op.num_outputs > 1:
+                last_reader[load.producer.identity] = None
+    pairs = []
+    for key, reader in last_reader.items():
+        output = None if reader is None else position.get(reader.stage.origin_op.output(0).identity)
+        # A reader attached inside the output's loops may run after some of the output is written.
+        nested = any(plan.path and any(load.producer.identity == key for load, _ in plan.reads()) for plan in plans)
+        if output is not None and not nested:
+            pairs.append((output, position[key]))
+    return pairs
+
+
+def _with_buffers(body: ir.Stmt, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
+    """Turn reads of tensors into reads of buffers, and note each block's reads."""
+
+    def step(item: Any) -> Any:
+        if type(item) is ir.ProducerLoad:
+            buffer, origin = storage[item.producer.identity]
+            return ir.BufferLoad(buffer, [index - start for index, start in zip(item.indices, origin)])
+        if type(item) is ir.Block and item.writes:
+            values = [stmt.value for stmt in statements(item.body) if isinstance(stmt, ir.BufferStore | ir.LetStmt)]
+            loads = {id(load): load for value in values for load, _ in guarded_loads(value)}
+            return item.replace(reads=[ir.BufferRegion.point(load.buffer, load.indices) for load in loads.values()])
+        return item
+
+    return rewrite(body, step)
+
+
+def parameters(args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None) -> tuple[list[Any], dict[Hashable, Storage]]:
+    """The function's parameters, and the storage of the tensors among them."""
+    bound = {tensor.identity: buffer for tensor, buffer in (binds or {}).items()}
+    storage: dict[Hashable, Storage] = {key: (buffer, [ir.ZERO] * len(buffer.shape)) for key, buffer in bound.items()}
+    params, seen = [], set()
+    for arg in args:
+        if not isinstance(arg, Tensor | ir.Buffer | ir.Var):
+            raise ArgumentTypeError(f"an argument is a tensor, a buffer or a variable, got {arg!r}")
+        if arg.identity in seen:
+            raise ArgumentError(f"{arg.name} is listed twice among the arguments")
+        seen.add(arg.identity)
+        if isinstance(arg, Tensor):
+            own = ir.decl_buffer(arg.shape, arg.dtype, arg.name)
+            arg = storage.setdefault(arg.identity, (own, [ir.ZERO] * arg.ndim))[0]
+        params.append(arg)
+    return params, storage
+
+
+def schedule_to_function(
+    schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
+) -> ir.PrimFunc:
+    """The block IR of a schedule, as a function of `args`."""
+    params, storage = parameters(args, binds)
+    graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
+    body = check_reads(graph, check_bounds)
+    plans = list(reversed(plan_stages(graph).values()))
+    nests, fresh = {}, {}
+    for plan in plans:
+        tensors = plan.stage.origin_op.outputs()
+        own = {tensor.identity: _own_storage(plan, tensor) for tensor in tensors if tensor.identity not in storage}
+        storage.update(own)
+        fresh[plan] = [buffer for buffer, _ in own.values()]
+        nests[plan.stage] = Nest(plan, [storage[tensor.identity][0] for tensor in tensors])
+    allocated: list[ir.Buffer] = []
+    for plan in plans:
+        statement = _statement(nests[plan.stage])
+        if plan.path and plan.stage.attach_stage is not None:
+            host = nests[plan.stage.attach_stage]
+            depth = len(plan.path) - len(host.plan.path)
+            host.before.setdefault(depth, []).append(statement)
+            host.allocated.setdefault(depth, []).extend(fresh[plan])
+        else:
+            body.append(statement)
+            allocated += fresh[plan]
+    root = ir.scope_block("root", _with_buffers(ir.sequence(body), storage), allocated)
+    outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
+    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": _in_place_pairs(plans, args)})

@@ -1,0 +1,270 @@
+"""Bound inference: each stage's loops, and the box that it computes at the place where it is attached."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from treadle import ir
+from treadle.analysis.region import Extent, guarded_loads, sweep
+from treadle.arith.interval import Interval, hull, span_of
+from treadle.arith.linear import Linear, constant, leaf
+from treadle.arith.simplify import Simplifier
+from treadle.ir import IterVar
+from treadle.ir.structural import expr_deep_equal
+from treadle.te.relations import extents_down, leaves_below, overrun, values_up, whole_axes
+from treadle.te.stage import Attach, Pack, Stage
+from treadle.te.tensor import ComputeOp, PlaceholderOp
+from treadle.te.translate.graph import Graph
+
+
+@dataclass(eq=False)
+class Loop:
+    """One leaf of a stage. It runs from 0; a loop of one step is left out of the IR."""
+
+    axis: IterVar
+    var: ir.Var
+    extent: Linear
+
+    @property
+    def is_unit(self) -> bool:
+        return self.extent.value == 1
+
+    @property
+    def value(self) -> Linear:
+        return constant(0) if self.is_unit else leaf(self.var)
+
+    @property
+    def reduces(self) -> bool:
+        return self.axis.iter_type == IterVar.CommReduce
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(constant(0), None if self.extent.is_data else self.extent - 1)
+
+
+class Guard(NamedTuple):
+    """A point is computed only where `form >= 0`. `leaves` are the loops of the axis that it protects."""
+
+    form: Linear
+    leaves: set[IterVar]
+    reduces: bool
+
+
+class Read(NamedTuple):
+    """A read by `reader`, in terms of its axes, which happens inside `depth` of its own loops."""
+
+    reader: Plan
+    indices: Sequence[ir.Expr]
+    depth: int
+
+
+class Panel(NamedTuple):
+    """Loads at one index that are to be packed inside `depth` of the stage's loops."""
+
+    pack: Pack
+    loads: list[Any]
+    depth: int
+
+
+class Plan:
+    """The loops of one stage. `path` lists the loops of other stages around them."""
+
+    def __init__(self, graph: Graph, stage: Stage, path: list[Loop], box: Sequence[Extent]) -> None:
+        self.graph, self.stage, self.path, self.box = graph, stage, path, box
+        self.context = context = graph.context
+        packed = {pack.tensor.identity for pack in stage.packs}
+        op: ComputeOp = graph.ops[stage]
+        self.op = op = op.replace(body=op.map_body(lambda body: graph.inlined(body, packed)))
+        self.reduction = op.reduction
+        #: The axes as the stage knows them, and the ranges that inlining has left the reduction's with.
+        self.roots = stage.all_iter_vars[: len(op.axis) + len(op.reduce_axis)]
+        self.reduce_roots = self.roots[len(op.axis) :]
+        ranges = [graph.inlined(axis.range) for axis in op.reduce_axis]
+        self.starts = dict(zip(self.roots, [*(e.low for e in box), *(context.linear(r.min) for r in ranges)]))
+        sizes = [*(e.size for e in box), *(context.linear(r.extent) for r in ranges)]
+        self.extents = extents_down(context, stage.relations, dict(zip(self.roots, sizes)))
+        self.loops = [self._loop(axis) for axis in stage.leaf_iter_vars]
+        self.accumulator_depth = self._accumulator_depth()
+        forced = self._keep_outer_reduction_loops_running()
+        with context.scope():
+            enter(context, self.loops)
+            offsets = values_up(context, stage.relations, self.extents, {loop.axis: loop.value for loop in self.loops})
+        self.values = self._axis_values(offsets)
+        for loop in self.loops:
+            loop.extent = context.substitute(loop.extent, self.values)
+        limits = [(axis, self.extents[axis] - 1 - offsets[axis]) for axis in (*overrun(context, stage.relations, self.extents), *forced)]
+        for axis, own, (low, high) in zip(op.axis, box, graph.domain[stage]):
+            if own.low.key != low.key or own.high.key != high.key:
+                limits += [(axis, self.values[axis.var] - low), (axis, high - self.values[axis.var])]
+        self.guards = self._guards(limits)
+        self.panels = [panel for pack in stage.packs for panel in self._panels(pack)]
+
+    def _loop(self, axis: IterVar) -> Loop:
+        extent = self.extents[axis]
+        dtype = "int64" if extent.const >= 2**31 else axis.var.dtype
+        return Loop(axis, ir.Var(axis.var.name, dtype), extent)
+
+    @property
+    def first_reduction_depth(self) -> int:
+        return next((at for at, loop in enumerate(self.loops) if loop.reduces), len(self.loops))
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.reduction is not None and type(self.op.body[0]) is not ir.Reduce
+
+    def _accumulator_depth(self) -> int | None:
+        """How many loops stand outside the accumulator. An epilogue needs one, asked for or not."""
+        if self.stage.accumulator is None:
+            return self.first_reduction_depth if self.has_epilogue else None
+        below = leaves_below(self.stage.relations, [self.stage.accumulator.across])
+        return min(at for at, loop in enumerate(self.loops) if loop.axis in below)
+
+    def _keep_outer_reduction_loops_running(self) -> list[IterVar]:
+        """Results are stored inside these loops, so even an empty reduction must enter them once."""
+        outer = [loop for loop in self.loops[: self.accumulator_depth or 0] if loop.reduces]
+        empty = [loop for loop in outer if not self.context.proves(loop.extent - 1)]
+        for loop in empty:
+            loop.extent = self.context.maximum(loop.extent, constant(1))
+        return [root for root in self.reduce_roots if any(loop.axis in self.leaves_of([root]) for loop in empty)]
+
+    def leaves_of(self, axes: Iterable[IterVar]) -> set[IterVar]:
+        return leaves_below(self.stage.relations, list(axes))
+
+    def _axis_values(self, offsets: dict[IterVar, Linear]) -> dict[ir.Var, Linear]:
+        values: dict[ir.Var, Linear] = {}
+        for axis in self.roots:  # a reduction's range may use the axes before it
+            values[axis.var] = self.context.substitute(self.starts[axis] + offsets[axis], values)
+        return values
+
+    def _guards(self, limits: Sequence[tuple[IterVar, Linear]]) -> list[Guard]:
+        guards: dict[Any, Guard] = {}
+        context = self.context
+        for axis, limit in sorted(limits, key=lambda pair: pair[0].iter_type):
+            form, leaves = context.substitute(limit, self.values), self.leaves_of([axis])
+            with context.scope():
+                # Only its own loops: the guard is also used where the others may be empty.
+                enter(context, [loop for loop in self.loops if loop.axis in leaves])
+                if not context.proves(form):
+                    guards.setdefault((form.key, axis.iter_type), Guard(form, leaves, axis.iter_type == IterVar.CommReduce))
+        return list(guards.values())
+
+    def _panels(self, pack: Pack) -> list[Panel]:
+        reduction, name = self.reduction, pack.tensor.name
+        depth = 0 if pack.at is None else self.stage.depth_inside(pack.at)
+        panels: list[Panel] = []
+        conditional = set()
+        for part in self.op.body if reduction is None else reduction.source:
+            for load, conditions in guarded_loads(part):
+                if load.producer.same_as(pack.tensor):
+                    at = next((at for at, p in enumerate(panels) if expr_deep_equal(p.loads[0].indices, load.indices)), len(panels))
+                    panels += [Panel(pack, [], depth)] * (at == len(panels))
+                    panels[at].loads.append(load)
+                    if conditions or (reduction is not None and not ir.is_const(reduction.condition, 1)):
+                        conditional.add(at)
+        chosen = range(len(panels)) if pack.read is None else [pack.read]
+        if not panels or not all(0 <= at < len(panels) for at in chosen):
+            raise self.stage.refuse(f"cannot pack {name} as asked: the stage reads it at {len(panels)} distinct indices")
+        if conditional.intersection(chosen):
+            raise self.stage.refuse(
+                f"cannot pack {name}, which is read under a condition; put the condition in a stage of its own, "
+                "inline that, and pack it"
+            )
+        return [panels[at] for at in chosen]
+
+    def reads(self) -> Iterable[tuple[Any, int]]:
+        """Every load, once all inlining is done, with the number of the stage's loops around it."""
+        inner, reduction = len(self.loops), self.reduction
+        parts: list[tuple[Any, int]] = [(body, inner) for body in self.op.body]
+        if reduction is not None:
+            outer = self.first_reduction_depth if self.accumulator_depth is None else self.accumulator_depth
+            outer = 0 if self.mixes_axes else outer
+            parts = [(part, outer) for part in (self.op.body[0], *reduction.init)]
+            parts += [(axis.range, min(outer, self.first_reduction_depth)) for axis in reduction.axis]
+            parts += [(part, inner) for part in (*reduction.source, reduction.condition)]
+        packed = {id(inside): panel.depth for panel in self.panels for load in panel.loads for inside, _ in guarded_loads(load)}
+        for part, depth in parts:
+            for load, _ in guarded_loads(part, into_reductions=False):
+                at = min(depth, packed.get(id(load), depth))
+                yield from ((inner_load, at) for inner_load, _ in guarded_loads(self.graph.inlined(load)))
+
+    @property
+    def mixes_axes(self) -> bool:
+        """Whether a spatial and a reduction axis have been fused."""
+        return not self.leaves_of(self.op.axis).isdisjoint(self.leaves_of(self.reduce_roots))
+
+    def touched(self, indices: Sequence[ir.Expr], fixed: int) -> list[Interval]:
+        """The values of `indices` while all loops around the stage's body run, but for the first `fixed`."""
+        context, relations = self.context, self.stage.relations
+        own_fixed = max(0, fixed - len(self.path))
+        ranges = {loop.var: loop.interval for loop in self.path[fixed:]}
+        whole = whole_axes(relations, [loop.axis for loop in self.loops[own_fixed:]])
+        # An axis that runs in full stands for its loops, which may overshoot it.
+        running = [Loop(axis, axis.var.fresh(), self.extents[axis]) for axis in whole]
+        running.sort(key=lambda loop: loop.reduces)
+        with context.scope():
+            enter(context, [*self.path[fixed:], *self.loops[:own_fixed], *running])
+            known = {loop.axis: loop.value for loop in (*self.loops[:own_fixed], *running)}
+            values = self._axis_values(values_up(context, relations, self.extents, known))
+            for loop in running:
+                loop.extent = context.substitute(loop.extent, values)
+            ranges.update((loop.var, loop.interval) for loop in running)
+            return [sweep(context, context.substitute(context.linear(index), values), ranges) for index in indices]
+
+
+def enter(context: Simplifier, loops: Iterable[Loop]) -> None:
+    for loop in loops:
+        context.confine(loop.var, constant(0), loop.extent - 1)
+
+
+def _attachment_path(graph: Graph, stage: Stage, plans: dict[Stage, Plan], reads: Sequence[Read]) -> list[Loop]:
+    parent, axis = stage.attach_stage, stage.attach_ivar
+    assert parent is not None and axis is not None
+    where = f"it is computed at {parent.op.name}'s loop {axis.var.name}"
+    if parent not in plans:
+        raise stage.refuse(f"{where}, but {parent.op.name} is inlined, or is not computed from it")
+    path = plans[parent].path + plans[parent].loops[: parent.depth_inside(axis)]
+    for read in reads:
+        around = read.reader.path + read.reader.loops[: read.depth]
+        if around[: len(path)] != path:
+            shared = [a.var.name for a, b in zip(around, path) if a is b]
+            advice = f"attach it at {shared[-1]} or further out" if shared else "call compute_root"
+            raise stage.refuse(f"{where}, but {read.reader.op.name} reads it outside that loop; {advice}")
+    return path
+
+
+def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Read]) -> list[Extent]:
+    """What the readers need in one iteration of `path`. Its size is the same in every iteration."""
+    context, box = graph.context, []
+    outer = {loop.var: loop.interval for loop in path}
+    touched = [read.reader.touched(read.indices, len(path)) for read in reads]
+    for domain, intervals in zip(graph.domain[stage], zip(*touched)):
+        low, high = hull(context, intervals)
+        size = low and high and span_of(context, low, high, outer)
+        if low is None or size is None or size.is_data or context.proves(size - domain.size):
+            box.append(domain)
+        else:
+            box.append(Extent(low, low + size - 1))
+    return box
+
+
+def plan_stages(graph: Graph) -> dict[Stage, Plan]:
+    """Plan every computed stage that is not inlined, readers before producers."""
+    plans: dict[Stage, Plan] = {}
+    reads: dict[Stage, list[Read]] = {}
+    for stage in reversed(graph.stages):
+        placement = graph.placement(stage)
+        if placement == Attach.INLINE or not isinstance(stage.op, ComputeOp):
+            continue
+        if stage not in reads and stage not in graph.visible:  # read only in an index that inlining dropped
+            continue
+        path = _attachment_path(graph, stage, plans, reads[stage]) if placement == Attach.AT_AXIS else []
+        with graph.context.scope():
+            enter(graph.context, path)
+            box = _needed_box(graph, stage, path, reads[stage]) if path else graph.domain[stage]
+            plan = plans[stage] = Plan(graph, stage, path, box)
+        for load, depth in plan.reads():
+            if not isinstance(load.producer.op, PlaceholderOp):
+                reads.setdefault(graph.stage_of(load.producer), []).append(Read(plan, load.indices, depth))
+    return plans
