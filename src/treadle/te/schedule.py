@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,6 +42,17 @@ class Schedule:
             raise ArgumentError(f"{op.name} is not part of this schedule, whose stages are {names}")
         return found
 
+    def copy(self) -> Schedule:
+        """An independent schedule, in which the same tensors and axes are valid."""
+        twin, heirs = copy.copy(self), {stage: stage.copy() for stage in self.stages}
+        for stage in heirs.values():
+            stage.attach_stage = stage.attach_stage and heirs.get(stage.attach_stage, stage.attach_stage)
+        twin.stages = list(heirs.values())
+        twin.stage_map = {op: heirs[stage] for op, stage in self.stage_map.items()}
+        return twin
+
+    normalize = copy
+
     def _insert(self, op: Operation, beside: Stage, after: bool, scope: str = "") -> Any:
         stage = self.stage_map[op] = Stage(op)
         stage.scope = scope
@@ -54,14 +66,14 @@ class Schedule:
         base, taken = tensor.name, {stage.op.name for stage in self.stages}
         while f"{base}.{scope}" in taken:
             base += ".d"
-        copy = from_axes(f"{base}.{scope}", "", tensor.shape, lambda at: tensor(*at))
+        cache = from_axes(f"{base}.{scope}", "", tensor.shape, lambda at: tensor(*at))
         stages = [self[reader] for reader in _as_list(readers)]
         for stage in stages:
             if not any(tensor.same_as(read) for read in dataflow.compute_op(stage, "cache_read").input_tensors):
                 raise stage.refuse(f"it does not read {tensor.name}, so it cannot read a cache of it")
         for stage in stages:
-            stage.op = dataflow.redirected(dataflow.compute_op(stage, "cache_read"), tensor, copy)
-        return self._insert(copy.op, source, after=True, scope=scope)
+            stage.op = dataflow.redirected(dataflow.compute_op(stage, "cache_read"), tensor, cache)
+        return self._insert(cache.op, source, after=True, scope=scope)
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """Compute into a new tensor, and make the old stage a copy out of it."""
@@ -69,8 +81,8 @@ class Schedule:
         stage = self[tensors[0]]
         if any(self[t] is not stage for t in tensors) or len(tensors) != stage.op.num_outputs:
             raise stage.refuse(f"cache_write takes all its {stage.op.num_outputs} outputs together, as a list")
-        cache, copy = dataflow.write_cache(stage, scope)
-        stage.redefine(copy)
+        cache, copy_out = dataflow.write_cache(stage, scope)
+        stage.redefine(copy_out)
         made = self._insert(cache, stage, after=False, scope=scope)
         return made if isinstance(tensor, Tensor) else _as_list(made)
 

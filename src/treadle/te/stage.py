@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from treadle import ir
@@ -28,8 +29,8 @@ class Attach(enum.IntEnum):
 class IterVarAttr:
     iter_type: int = IterVar.DataPar
     bind_thread: IterVar | None = None
-    pragma_keys: list[ir.StringImm] = field(default_factory=list)
-    pragma_values: list[ir.Expr] = field(default_factory=list)
+    pragma_keys: tuple[ir.StringImm, ...] = ()
+    pragma_values: tuple[ir.Expr, ...] = ()
     dim_align: tuple[int, int] | None = None
     tail: str = "peel"
 
@@ -69,6 +70,13 @@ class Stage:
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
         self.accumulator: Accumulator | None = None
         self.packs: list[Pack] = []
+
+    def copy(self) -> Stage:
+        twin = copy.copy(self)
+        for name in ("all_iter_vars", "leaf_iter_vars", "relations", "packs"):
+            setattr(twin, name, list(getattr(self, name)))
+        twin.iter_var_attrs = {axis: copy.copy(attr) for axis, attr in self.iter_var_attrs.items()}
+        return twin
 
     def __repr__(self) -> str:
         return f"stage({self.origin_op.name}: {self._loop_names()})"
@@ -236,8 +244,8 @@ class Stage:
             getattr(self, pragma_type)(var)
             return
         value, note = ir.as_expr(1 if pragma_value is None else pragma_value), self._note(var)
-        note.pragma_keys.append(ir.StringImm(pragma_type))
-        note.pragma_values.append(value)
+        note.pragma_keys += (ir.StringImm(pragma_type),)
+        note.pragma_values += (value,)
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pad the stage's buffer so that the stride of `axis` is `offset` modulo `factor`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -89,28 +89,37 @@ class Graph:
                 raise stage.refuse("a reduction cannot be inlined; use compute_at or Schedule.inline_reduction")
 
     def placement(self, stage: Stage) -> Attach:
-        return Attach.ROOT if stage in self.visible or isinstance(stage.op, PlaceholderOp) else stage.attach_type
+        return placement(stage, self.visible)
 
     def inlined(self, root: Any, keep: Collection[Hashable] = ()) -> Any:
         """`root` with reads of inlined stages replaced by their bodies, but for the tensors in `keep`."""
-        return _Inliner(self, keep)(root)
+        return _Inliner(self.schedule, self.visible, self.ops, keep)(root)
+
+
+def placement(stage: Stage, visible: Collection[Stage]) -> Attach:
+    return Attach.ROOT if stage in visible or isinstance(stage.op, PlaceholderOp) else stage.attach_type
+
+
+def inline_reads(schedule: Schedule, visible: Collection[Stage], root: ir.Expr) -> ir.Expr:
+    """`root` with reads of inlined stages replaced by their bodies."""
+    return _Inliner(schedule, visible, {}, ())(root)
 
 
 class _Inliner(Walker):
-    def __init__(self, graph: Graph, keep: Collection[Hashable]) -> None:
+    def __init__(self, schedule: Schedule, visible: Collection[Stage], ops: Mapping[Stage, Any], keep: Collection[Hashable]) -> None:
         super().__init__()
-        self.graph, self.keep = graph, keep
+        self.schedule, self.visible, self.ops, self.keep = schedule, visible, ops, keep
         self.done: dict[Hashable, tuple[Any, ir.Expr]] = {}
 
     def visit_ProducerLoad(self, load: ir.ProducerLoad) -> Visit[ir.Expr]:
         indices = yield from self.each(load.indices)
-        stage = self.graph.stage_of(load.producer)
+        stage = self.schedule[load.producer]  # type: ignore[index]
         # Reads at one index share one node, or a chain of stages that each read twice would double each time.
         key = (load.producer.identity, *(index.value if type(index) is ir.IntImm else (id(index),) for index in indices))
         if key not in self.done:
             value: ir.Expr = rebuilt(load, indices)
-            if self.graph.placement(stage) == Attach.INLINE and load.producer.identity not in self.keep:
-                op = self.graph.ops[stage]
+            if placement(stage, self.visible) == Attach.INLINE and load.producer.identity not in self.keep:
+                op = self.ops.get(stage, stage.op)
                 value = yield substitute(op.body[0], {a.var: i.astype(a.var.dtype) for a, i in zip(op.axis, indices)})
             self.done[key] = (indices, value)
         return self.done[key][1]

@@ -1,0 +1,47 @@
+"""Says in words what was decided for each stage, and what the model expects of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
+from treadle.auto_scheduler.cpu.sketch import Setting, Sketch
+from treadle.auto_scheduler.cpu.space import Tiling
+from treadle.auto_scheduler.cpu.tiling import packed_operands
+from treadle.auto_scheduler.loop_state import Stage
+from treadle.auto_scheduler.replay import INLINED
+
+
+def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -> Iterator[str]:
+    roles, d, estimate = tiling
+
+    def name(axis: int) -> str:
+        return "·".join(stage.iters[at].name for at in problem.axes[axis].members)
+
+    yield "scalar: no axis suits vectors" if roles.vector is None else f"vectors of {roles.lanes} along {name(roles.vector)}"
+    width = d.columns * (roles.lanes if roles.vector == roles.column else 1)
+    sides = [(axis, size, count) for axis, size, count in ((roles.row, d.rows, d.row_tiles), (roles.column, width, d.column_tiles)) if axis is not None]
+    if problem.reduce:
+        tile = " × ".join(f"{size} of {name(axis)}" for axis, size, _ in sides) or "one result"
+        yield f"register tile {tile}: {d.rows * d.columns * d.partials} of {setting.machine.vector.registers} registers accumulate"
+    spans = [f"{min(size * count, problem.axes[axis].extent)} of {name(axis)}" for axis, size, count in sides]
+    spans += [f"{min(d.depth, problem.axes[axis].extent)} of {name(axis)}" for axis in problem.reduce[:1]]
+    if spans:
+        yield f"cache tile {' × '.join(spans)}"
+    reads = distinct_reads(stage.op)
+    for operands, wanted in zip(packed_operands(problem, roles), (d.pack_columns, d.pack_rows)):
+        yield from (f"{reads[at][0].producer.name} is packed once per cache tile" for at in operands if wanted)
+    yield f"tasks shared among {setting.threads} threads" if d.parallel else "one thread: sharing the work would not pay"
+    total = sum(estimate[:4]) or 1
+    yield "expected time: " + ", ".join(f"{cycles / total:.0%} {part}" for part, cycles in zip(estimate._fields[:4], estimate))
+
+
+def explain(sketch: Sketch, tilings: Sequence[Tiling], setting: Setting) -> str:
+    machine, stages = setting.machine, sketch.state.stages
+    caches = f"L1 {machine.caches.l1 >> 10} KiB, L2 {machine.caches.l2 >> 10} KiB"
+    lines = [f"Planned for {machine.cpu} ({machine.vector.name}, {caches}), {setting.threads} threads."]
+    if inlined := [stage.op.name for stage in stages if stage.compute_at == INLINED]:
+        lines.append(f"Fused into their readers, never stored: {', '.join(inlined)}.")
+    for (s, problem), tiling in zip(sketch.problems.items(), tilings):
+        lines += [f"{stages[s].op.name}:", *(f"  - {reason}" for reason in _reasons(stages[s], problem, tiling, setting))]
+    return "\n".join((*lines, "", str(sketch.filled(tilings))))

@@ -1,0 +1,182 @@
+"""One stage, reduced to the numbers that decide its speed: extents, strides and operation counts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from treadle import ir, te
+from treadle.analysis.region import guarded_loads
+from treadle.analysis.strides import DEFAULT_SIZE, IRREGULAR, typical_stride, typical_value
+from treadle.arith.simplify import Simplifier
+from treadle.ir import intrinsics
+from treadle.ir.dtype import info
+from treadle.ir.structural import expr_deep_equal
+from treadle.ir.traverse import is_pure, pre_order, variables
+from treadle.te.reducer import allows_factoring
+from treadle.te.translate.graph import inline_reads
+
+Hints = Mapping[ir.Var, int]
+
+_DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
+_MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH)}
+DIVISION_WORK, MATH_WORK = 8, 24
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Adjacent axes of the stage that every access steps through as one. `members` are their positions."""
+
+    members: tuple[int, ...]
+    extent: int
+    is_symbolic: bool
+    reduces: bool
+    #: Whether the range of a reduction depends on it or on data, so that it must stay a plain loop.
+    is_rigid: bool
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A read or a write: its stride in elements along each axis, 0 where it does not move."""
+
+    strides: tuple[int, ...]
+    item_bytes: int
+    total_bytes: int
+    #: The work of the inlined stages behind it, which packing does once.
+    work: float = 0
+    can_pack: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    axes: tuple[Axis, ...]
+    operands: tuple[Operand, ...]
+    output: Operand
+    #: Vector instructions for each point, and for each element stored.
+    work: float
+    epilogue_work: float
+    item_bytes: int
+    results: int
+    #: Whether partial results may be combined, and whether the output can hold them meanwhile.
+    can_factor: bool
+    can_resume: bool
+
+    @property
+    def spatial(self) -> list[int]:
+        return [at for at, axis in enumerate(self.axes) if not axis.reduces]
+
+    @property
+    def reduce(self) -> list[int]:
+        return [at for at, axis in enumerate(self.axes) if axis.reduces]
+
+    def points(self, axes: Sequence[int]) -> int:
+        return math.prod(self.axes[at].extent for at in axes)
+
+
+def work_of(*roots: ir.Expr) -> float:
+    """Roughly the vector instructions in some expressions, apart from loads and their indices."""
+    total = 0.0
+    together = ir.Shuffle(roots, [ir.ZERO]) if len(roots) > 1 else roots[0]
+    for part in pre_order(together, lambda x: type(x) not in (ir.ProducerLoad, ir.Reduce)):
+        if type(part) is ir.Call:
+            total += MATH_WORK if part.op.name in _MATH else 1
+        elif isinstance(part, ir.BinaryOp | ir.Select | ir.Cast):
+            fuses = type(part) is ir.Add and ir.Mul in (type(part.a), type(part.b))
+            total += DIVISION_WORK if isinstance(part, _DIVISIONS) else 0 if fuses else 1
+    return total
+
+
+def typical(context: Simplifier, extent: ir.Expr, hints: Hints) -> int:
+    value = typical_value(context, context.linear(extent), hints)
+    return max(1, DEFAULT_SIZE if value is None else value)
+
+
+def _continues(context: Simplifier, load: Any, outer: ir.IterVar, inner: ir.IterVar) -> bool:
+    """Whether the load's address depends on the two axes only through their fusion."""
+    at = [[n for n, index in enumerate(load.indices) if axis.var in variables(index)] for axis in (outer, inner)]
+    if not any(at):
+        return True
+    if len(at[0]) != 1 or len(at[1]) != 1 or not isinstance(load.producer.op, te.PlaceholderOp | te.ComputeOp):
+        return False
+    (first,), (second,) = at
+    between = load.producer.shape[first + 1 : second]
+    is_plain = first < second and load.indices[first] is outer.var and load.indices[second] is inner.var
+    is_whole = ir.is_const(inner.range.min, 0) and context.equal(inner.range.extent, load.producer.shape[second])
+    return is_plain and is_whole and all(ir.is_const(extent, 1) for extent in between)
+
+
+def _axes(context: Simplifier, op: te.ComputeOp, body: Sequence[ir.Expr], hints: Hints) -> list[Axis]:
+    own = [*op.axis, *op.reduce_axis]
+    loads = [load for part in body for load, _ in guarded_loads(part)]
+    in_ranges = variables(*(axis.range for axis in op.reduce_axis))
+    outside_loads = (p for part in body for p in pre_order(part, lambda x: type(x) is not ir.ProducerLoad and type(x) is not ir.IterVar))
+    as_values = {p for p in outside_loads if isinstance(p, ir.Var)}
+    axes: list[Axis] = []
+    for at, axis in enumerate(own):
+        extent, reduces = axis.range.extent, at >= len(op.axis)
+        is_rigid = axis.var in in_ranges or not is_pure(axis.range) or not variables(axis.range).isdisjoint(a.var for a in own)
+        new = Axis((at,), typical(context, extent, hints), not isinstance(extent, ir.IntImm), reduces, is_rigid)
+        if axes and axes[-1].reduces == reduces and not (is_rigid or axes[-1].is_rigid):
+            last = axes[-1]
+            wide = [own[n] for n in last.members if not ir.is_const(own[n].range.extent, 1)]
+            joins = not wide or ir.is_const(extent, 1) or (
+                as_values.isdisjoint((wide[-1].var, axis.var)) and all(_continues(context, load, wide[-1], axis) for load in loads)
+            )
+            if joins:
+                new = Axis((*axes.pop().members, at), last.extent * new.extent, last.is_symbolic or new.is_symbolic, reduces, False)
+        axes.append(new)
+    return axes
+
+
+def distinct_reads(op: te.ComputeOp) -> list[tuple[Any, int, bool]]:
+    """Each read in the innermost loop: its load, its number among the reads of its tensor, if it is guarded."""
+    reduction = op.reduction
+    always = reduction is None or ir.is_const(reduction.condition, 1)
+    found: dict[Any, list[list[Any]]] = {}
+    context, known = Simplifier(), {}
+    for part in op.body if reduction is None else reduction.source:
+        for load, conditions in guarded_loads(part):
+            siblings = found.setdefault(load.producer.identity, [])
+            alike = known.setdefault((load.producer.identity, *(context.linear(i).key for i in load.indices)), [])  # type: ignore[var-annotated]
+            entry = next((e for e in alike if expr_deep_equal(e[0].indices, load.indices)), None)
+            if entry is None:
+                siblings.append(entry := [load, len(siblings), not always])
+                alike.append(entry)
+            entry[2] |= bool(conditions)
+    return [(load, number, guarded) for siblings in found.values() for load, number, guarded in siblings]
+
+
+def describe_stage(schedule: te.Schedule, stage: te.Stage, visible: set[te.Stage], hints: Hints) -> Problem:
+    """The problem of a compute stage, given which of its producers have been inlined."""
+    op, context = stage.op, Simplifier()
+    assert isinstance(op, te.ComputeOp)
+    reduction, own = op.reduction, [*op.axis, *op.reduce_axis]
+    axes = _axes(context, op, [inline_reads(schedule, visible, body) for body in op.body], hints)
+    #: An axis moves as its innermost member of more than one step does.
+    movers = [own[max(axis.members, key=lambda n: (not ir.is_const(own[n].range.extent, 1), n))].var for axis in axes]
+    is_regular = not any(axis.is_rigid for axis in axes)
+
+    def operand(value: ir.Expr, can_pack: bool) -> Operand:
+        loads = [load for load, _ in guarded_loads(value)]
+        sizes = [math.prod(typical(context, e, hints) for e in load.producer.shape) * info(load.dtype).bytes for load in loads]
+        used, strides = variables(value), []
+        for var in movers:
+            moves = [abs(typical_stride(context, load, var, hints)) or IRREGULAR for load in loads if var in variables(load)]
+            strides.append(max(moves, default=int(var in used)))
+        return Operand(tuple(strides), info(value.dtype).bytes, sum(sizes), work_of(value), can_pack and is_regular)
+
+    operands = [operand(inline_reads(schedule, visible, load), not guarded) for load, _, guarded in distinct_reads(op)]
+    output = operand(stage.origin_op.output(0)(*op.axis), False)
+    if reduction is None:
+        values, work, epilogue = op.body, work_of(*op.body), 0.0
+    else:
+        fuses = type(reduction.combiner.result[0]) is ir.Add and type(reduction.source[0]) is ir.Mul
+        values, work = reduction.source, work_of(*reduction.source, *reduction.combiner.result) - fuses
+        epilogue = work_of(inline_reads(schedule, visible, op.body[0]))
+    can_factor = reduction is not None and allows_factoring(reduction.combiner) and is_regular
+    can_resume = can_factor and [value.dtype for value in values] == [body.dtype for body in op.body]
+    item_bytes = max(max(info(value.dtype).bytes, 4 * info(value.dtype).is_float) for value in values)
+    item_bytes = max([item_bytes, *(o.item_bytes for o in operands if o.item_bytes <= 4)])
+    return Problem(tuple(axes), tuple(operands), output, work, epilogue, item_bytes, len(values), can_factor, can_resume)

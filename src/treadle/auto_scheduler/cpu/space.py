@@ -1,0 +1,135 @@
+"""Lists the tilings of one stage and ranks them by the machine model."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model, ceil_div
+from treadle.auto_scheduler.cpu.problem import Problem
+from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.target.machine import Machine
+
+#: Of a stage's many axes, only this many from the innermost are tried in each role.
+MAX_AXES_TRIED = 4
+#: Only the most promising register tiles have their cache tiles listed.
+REGISTER_TILES_KEPT = 14
+#: More steps than this between stores would let rounding errors pile up.
+MAX_DEPTH = 2048
+_DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, MAX_DEPTH)
+_TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 256, 1024)
+DEFAULT_COSTS = Costs()
+
+
+class Tiling(NamedTuple):
+    roles: Roles
+    decisions: Decisions
+    estimate: Estimate
+
+
+def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
+    def usable(axes: list[int]) -> list[int]:
+        axes = [at for at in axes if not problem.axes[at].is_rigid and (problem.axes[at].extent > 1 or problem.axes[at].is_symbolic)]
+        return axes[-MAX_AXES_TRIED:]
+
+    def lanes(axis: int) -> int:
+        full = machine.vector.lanes(problem.item_bytes)
+        return full if problem.axes[axis].is_symbolic else min(full, 1 << (problem.axes[axis].extent - 1).bit_length())
+
+    spatial = usable(problem.spatial)
+    pairs = [(row, column) for column in spatial for row in spatial if row != column] or [(None, at) for at in spatial]
+    yield from (Roles(row, column, column, lanes(column)) for row, column in pairs)
+    for axis in usable(problem.reduce) if problem.can_factor else ():
+        ordered = [(row, column) for row, column in pairs if row is None or row < column]
+        yield from (Roles(row, column, axis, lanes(axis)) for row, column in ordered or [(None, None)])
+    if not spatial or problem.axes[spatial[-1]].extent < 4:
+        yield Roles(None, None, None, 1)
+
+
+def _batch(rows: list[tuple[int, ...]]) -> Decisions:
+    return Decisions(*np.array(rows, np.int64).reshape(-1, len(Decisions._fields)).T)
+
+
+def _extent(problem: Problem, axis: int | None) -> int:
+    return 1 if axis is None else problem.axes[axis].extent
+
+
+def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tuple[int, int, int]]:
+    registers, height = machine.vector.registers, _extent(problem, roles.row)
+    width = ceil_div(_extent(problem, roles.column), roles.lanes if roles.vector == roles.column else 1)
+    if not problem.reduce:
+        return [(rows, 1, 1) for rows in {1, roles.lanes if height > 1 else 1}]
+    groups = ceil_div(_extent(problem, roles.vector), roles.lanes) if roles.vector in problem.reduce else 1
+    tiles = itertools.product(range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups))
+    return [tile for tile in tiles if np.prod(tile) * problem.results < registers or np.prod(tile) == 1]
+
+
+def _even_sizes(total: int, wishes: Iterator[int] | tuple[int, ...], multiple_of: int = 1) -> list[int]:
+    """For each wish, the size near it that cuts `total` into equal parts."""
+    parts = {ceil_div(total, wish) for wish in wishes}
+    parts |= {ceil_div(count, multiple_of) * multiple_of for count in parts}
+    return sorted({ceil_div(total, count) for count in parts})
+
+
+def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int) -> Decisions:
+    rows, columns, partials = tile
+    down = ceil_div(_extent(problem, roles.row), rows)
+    across = ceil_div(_extent(problem, roles.column), columns * (roles.lanes if roles.vector == roles.column else 1))
+    row_tiles = _even_sizes(down, (1, 4, 8, 16, 32, 64, down, *(ceil_div(down, n) for n in (2, 4, threads))), threads)
+    column_tiles = _even_sizes(across, (*_TILE_COUNTS, across, ceil_div(across, threads)), threads)
+    depths = [1]
+    if problem.reduce:
+        unit = depth_unit(problem, roles, partials)
+        steps = ceil_div(problem.axes[problem.reduce[0]].extent, unit)
+        depths = [size * unit for size in (_even_sizes(steps, _DEPTHS) if problem.can_resume else [steps])]
+        if problem.can_resume and problem.axes[problem.reduce[0]].is_symbolic:
+            depths = [size * unit for size in _DEPTHS]
+    packs = [(0, 1) if operands else (0,) for operands in packed_operands(problem, roles)]
+    grid = np.meshgrid(rows, columns, partials, row_tiles, column_tiles, depths, 1, *packs, (0, 1) if threads > 1 else 0, indexing="ij")
+    return Decisions(*(axis.ravel() for axis in grid))
+
+
+def _tiling(roles: Roles, batch: Decisions, estimate: Estimate, at: int) -> Tiling:
+    parts = (float(np.broadcast_to(part, batch.rows.shape)[at]) for part in estimate)
+    return Tiling(roles, Decisions(*(int(field[at]) for field in batch)), Estimate(*parts))
+
+
+def _promising_tiles(problem: Problem, machine: Machine, threads: int, costs: Costs) -> dict[Roles, list[tuple[int, int, int]]]:
+    """Register tiles that fit, judged with one typical cache tile, packed and not."""
+    scored = []
+    for roles in role_choices(problem, machine):
+        tiles = _register_tiles(problem, roles, machine)
+        whole = _extent(problem, problem.reduce[0] if problem.reduce else None)
+        trials = list(itertools.product({256, 8} if problem.can_resume else {whole}, (0, 1), (0, 1)))
+        batch = _batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
+        model = Model(problem, roles, batch, machine, threads, costs)
+        fits = (model.registers() <= machine.vector.registers) | (batch.rows * batch.columns * batch.partials == 1) | (not problem.reduce)
+        cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1).min(axis=1)
+        scored += [(score, roles, tile) for score, tile in zip(cycles, tiles) if score < np.inf]
+    kept: dict[Roles, list[tuple[int, int, int]]] = {}
+    for rank, (_, roles, tile) in enumerate(sorted(scored, key=lambda entry: entry[0])):
+        if rank < REGISTER_TILES_KEPT or (roles not in kept and len(kept) < MAX_AXES_TRIED):
+            kept.setdefault(roles, []).append(tile)
+    return kept
+
+
+def candidates(problem: Problem, machine: Machine, threads: int, costs: Costs = DEFAULT_COSTS) -> Iterator[tuple[Roles, Decisions, Estimate]]:
+    """Batches of candidates, each with its estimates."""
+    for roles, tiles in _promising_tiles(problem, machine, threads, costs).items():
+        batch = Decisions(*map(np.concatenate, zip(*(_cache_tiles(problem, roles, tile, threads) for tile in tiles))))
+        yield roles, batch, Model(problem, roles, batch, machine, threads, costs).estimate()
+
+
+@functools.lru_cache(maxsize=512)
+def ranked_tilings(problem: Problem, machine: Machine, threads: int, count: int = 1) -> list[Tiling]:
+    """The `count` tilings that the model expects to be fastest, best first."""
+    found = [
+        _tiling(roles, batch, estimate, at)
+        for roles, batch, estimate in candidates(problem, machine, threads)
+        for at in np.argsort(estimate.elapsed, kind="stable")[:count]
+    ]
+    return sorted(found, key=lambda tiling: tiling.estimate.elapsed)[:count]

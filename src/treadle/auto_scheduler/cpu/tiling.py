@@ -1,0 +1,146 @@
+"""The tile structure of a stage, its decisions, and the steps that they stand for.
+
+    parallel  other axes, row.0, column.0      one task
+      for     k.0                              operands are packed here
+        for   row.1, column.1                  one register tile, accumulated across
+          for k.1 and the other reduce axes
+            unroll row.2, column.2; vectorize the lanes
+
+It is the multi-level structure SRSRS. The lanes are a part of the column axis, or else of a reduce axis,
+and then each lane keeps a partial result. A stage with no reduction has only the S levels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
+from treadle.auto_scheduler.loop_state import Iterator, State
+
+#: Inner reduce loops are unrolled while the body stays within this many vector operations.
+MAX_UNROLLED_WORK = 160
+
+
+class Roles(NamedTuple):
+    """Which of a problem's axes are tiled, and how. None is a role that no axis has."""
+
+    row: int | None
+    column: int | None
+    #: The axis of the lanes: the column axis, a reduce axis, or None for scalar code.
+    vector: int | None
+    lanes: int
+
+
+class Decisions(NamedTuple):
+    """Each field is an integer, or for a batch of candidates an array of them."""
+
+    #: The register tile: rows, columns (in vectors, if they have the lanes) and vectors of partial results.
+    rows: Any
+    columns: Any
+    partials: Any
+    #: Register tiles in a task, along each axis.
+    row_tiles: Any
+    column_tiles: Any
+    #: Steps of the first reduce axis between stores, and how many of them are unrolled.
+    depth: Any
+    depth_unroll: Any
+    #: Whether to pack what moves along the columns, and what moves only along the rows.
+    pack_columns: Any
+    pack_rows: Any
+    parallel: Any
+
+
+def packed_operands(problem: Problem, roles: Roles) -> tuple[list[int], list[int]]:
+    """The operands that `pack_columns` and `pack_rows` speak of: those that a task reads more than once."""
+
+    def moves(operand: Any, axis: int | None) -> bool:
+        return axis is not None and operand.strides[axis] != 0
+
+    by_column, by_row = [], []
+    for at, operand in enumerate(problem.operands) if problem.reduce else ():
+        if operand.can_pack and any(moves(operand, axis) for axis in problem.reduce):
+            if moves(operand, roles.column) and not moves(operand, roles.row):
+                by_column.append(at)
+            elif moves(operand, roles.row) and not moves(operand, roles.column):
+                by_row.append(at)
+    return by_column, by_row
+
+
+def depth_unit(problem: Problem, roles: Roles, partials: Any) -> Any:
+    """How far one step of the innermost loop moves along the first reduce axis."""
+    return roles.lanes * partials if problem.reduce and roles.vector == problem.reduce[0] else 1
+
+
+class _Tiler:
+    def __init__(self, state: State, stage_id: int, problem: Problem) -> None:
+        self.state, self.s, self.problem = state, stage_id, problem
+        iters = state.stages[stage_id].iters
+        groups = [[iters[at] for at in axis.members] for axis in problem.axes]
+        self.whole = [group[0] if len(group) == 1 else state.fuse(stage_id, group) for group in groups]
+
+    def split(self, axis: int, *lengths: int | None) -> Sequence[Iterator | None]:
+        """The outer loop, then one for each length. Lengths of 1 give None; a length of None takes the rest."""
+        cuts = [length for length in lengths if length is not None and length > 1]
+        made = list(self.state.split(self.s, self.whole[axis], cuts)) if cuts else [self.whole[axis]]
+        outer = None if None in lengths else made.pop(0)
+        return [outer, *(made.pop(0) if length is None or length > 1 else None for length in lengths)]
+
+    def tiles(self, axis: int | None, count: int, *inner: int) -> Sequence[Iterator | None]:
+        """The loops over tasks, over `count` register tiles, and inside one."""
+        if axis is None:
+            return [None] * (2 + len(inner))
+        size = count * inner[0] * (inner[1] if len(inner) > 1 else 1)
+        return self.split(axis, None if size >= self.problem.axes[axis].extent and not self.problem.axes[axis].is_symbolic else count, *inner)
+
+
+def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d: Decisions) -> None:
+    """Add the steps that give a stage, which still has its plain loops, these decisions."""
+    reads = distinct_reads(state.stages[stage_id].op)
+    tiler, s = _Tiler(state, stage_id, problem), stage_id
+    by_column, by_row = packed_operands(problem, roles)
+    row_0, row_1, row_2 = tiler.tiles(roles.row, d.row_tiles, d.rows)
+    if roles.row is not None and problem.axes[roles.row].is_symbolic and not d.pack_rows and problem.reduce:
+        # The hint asks for one task along the rows: keep to one at every size, so that nothing is packed twice.
+        if row_0 is not None and row_1 is not None and d.row_tiles * d.rows >= problem.axes[roles.row].extent:
+            row_0, row_1 = None, state.fuse(s, [row_0, row_1])
+    column_lanes = roles.lanes if roles.vector == roles.column else 1
+    column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, d.columns, column_lanes)
+    outer_reduce, inner_reduce, partial = None, [], []
+    unrolled, work = [row_2, column_2], d.rows * d.columns * d.partials * max(1, problem.work)
+    for at in problem.reduce:
+        axis, inside = problem.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
+        if at == problem.reduce[0]:
+            steps = d.depth // depth_unit(problem, roles, d.partials) // d.depth_unroll
+            is_whole = not problem.can_resume or (d.depth >= axis.extent and not axis.is_symbolic)
+            outer_reduce, *loops, group, lanes = tiler.split(at, None if is_whole else steps, d.depth_unroll, *inside)
+            unrolled.append(loops[-1])
+        else:
+            _, *loops, group, lanes = tiler.split(at, None, *inside)
+        inner_reduce += filter(None, loops)
+        if at == roles.vector:
+            partial, lane = [it for it in (group, lanes) if it is not None], lanes
+            unrolled.append(group)
+    for it in reversed(inner_reduce):
+        work *= it.extent or MAX_UNROLLED_WORK
+        if work > MAX_UNROLLED_WORK or (it.extent or 0) > 9:
+            break
+        unrolled += [it] * (it not in unrolled)
+    tiled = (roles.row, roles.column)
+    tasks = [*(tiler.whole[at] for at in problem.spatial if at not in tiled), *filter(None, (row_0, column_0))]
+    inside_tile = [*inner_reduce, *filter(None, (row_2, column_2)), *(partial or filter(None, [lane]))]
+    order = [*tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
+    if any(a.axis is not b.axis for a, b in zip(order, state.stages[s].iters)):
+        state.reorder(s, order)
+    if d.parallel and tasks:
+        tasks = [state.parallel(s, state.fuse(s, tasks) if len(tasks) > 1 else tasks[0])]
+    if inside_tile and problem.reduce:
+        state.accumulate(s, inside_tile[0], partial)
+    for at in (*(by_column if d.pack_columns else ()), *(by_row if d.pack_rows else ())):
+        load, number, _ = reads[at]
+        is_only = sum(other.producer.same_as(load.producer) for other, _, _ in reads) == 1
+        state.pack(s, load.producer, outer_reduce or (tasks[-1] if tasks else None), read=None if is_only else number)
+    for it in filter(None, unrolled):
+        state.unroll(s, it)
+    if lane is not None:
+        state.vectorize(s, lane)

@@ -1,0 +1,111 @@
+"""A compiled computation."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle import ir
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.runtime.function import Function
+from treadle.runtime.module import Module
+from treadle.runtime.ndarray import aligned_empty, importer_like
+from treadle.runtime.signature import evaluate_extent
+
+#: Results from this size on are given whole cache lines; for smaller ones that costs more than it gains.
+ALIGNED_FROM_BYTES = 1 << 16
+
+
+def _packed(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+class Kernel:
+    """What `compile` returns.
+
+    `kernel(*inputs)` returns the results, as arrays of the inputs' library: one alone, or several as a
+    tuple. `kernel(*inputs, *outputs)` writes into the given arrays, and returns those.
+    """
+
+    def __init__(self, module: Module, constants: Sequence[np.ndarray], explanation: str) -> None:
+        self.module, self._constants, self._explanation = module, tuple(constants), explanation
+        (self._signature,) = module.signatures
+        #: The function takes the constants, then the inputs, then the outputs.
+        self._parameters = self._signature.arguments[len(constants) :]
+        self._outputs = [parameter for parameter in self._parameters if parameter.is_written]
+        self._input_count = len(self._parameters) - len(self._outputs)
+        self._returned = -1 if len(self._outputs) == 1 else slice(self._input_count, None)
+        shapes: list[Any] = [output.shape for output in self._outputs]
+        is_fixed = all(isinstance(extent, ir.IntImm) for shape in shapes for extent in shape)
+        self._fixed_results = self._result_types({}) if is_fixed else None
+        self._attempt: Any = self._first_attempt
+
+    @property
+    def _function(self) -> Function:
+        return self.module.entry_func
+
+    def _first_attempt(self, *args: Any) -> Any:
+        """Code is linked at the first call, so that a kernel for another CPU can still be read."""
+        attempt = self._function.attempt
+        self._attempt = functools.partial(attempt, *self._constants) if self._constants else attempt
+        return self._attempt(*args)
+
+    def __call__(self, *args: Any) -> Any:
+        outcome = self._attempt(*args)
+        if outcome is None:
+            return args[self._returned]
+        if len(args) == self._input_count:
+            return self._allocating(args)
+        if len(args) != len(self._parameters):
+            raise ArgumentTypeError(
+                f"the kernel takes {self._input_count} inputs ({self._listed(False)}), optionally followed by "
+                f"{len(self._outputs)} outputs ({self._listed(True)}); got {len(args)} arguments"
+            )
+        outputs = args[self._input_count :]
+        self._function.finish(outcome, (*self._constants, *self._prepared(args[: self._input_count]), *outputs))
+        return args[self._returned]
+
+    def _prepared(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        return [_packed(self._signature.convert(parameter, value)) for parameter, value in zip(self._parameters, inputs)]
+
+    def _result_types(self, sizes: Mapping[Any, Any]) -> list[tuple[Any, tuple[int, ...], np.dtype]]:
+        """For each result: what allocates it, its shape and its dtype."""
+        types = []
+        for output in self._outputs:
+            shape, dtype = tuple(evaluate_extent(extent, dict(sizes)) for extent in output.shape or ()), np.dtype(output.dtype)
+            if min(shape, default=0) < 0:
+                raise ArgumentError(f"the inputs are too small: they would give {output.name} the shape {shape}")
+            is_large = dtype.itemsize * math.prod(shape) >= ALIGNED_FROM_BYTES
+            types.append((aligned_empty if is_large else np.empty, shape, dtype))
+        return types
+
+    def _allocating(self, inputs: Sequence[Any]) -> Any:
+        types = self._fixed_results
+        if types is None:
+            arrays = [*self._constants, *map(self._signature.convert, self._parameters, inputs)]
+            types = self._result_types(self._signature.bind_sizes(list(zip(self._signature.arguments, arrays))))
+        results = [allocate(shape, dtype) for allocate, shape, dtype in types]
+        outcome = self._attempt(*inputs, *results)
+        if outcome is not None:
+            self._function.finish(outcome, (*self._constants, *self._prepared(inputs), *results))
+            if importer := next(filter(None, map(importer_like, inputs)), None):
+                results = list(map(importer, results))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def explain(self) -> str:
+        """The loop nest, and why it was chosen."""
+        return self._explanation
+
+    def get_source(self, fmt: str = "") -> str:
+        """The LLVM IR, or with `"asm"` the assembly."""
+        return self.module.get_source(fmt)
+
+    def _listed(self, written: bool) -> str:
+        return ", ".join(parameter.describe() for parameter in self._parameters if parameter.is_written == written)
+
+    def __repr__(self) -> str:
+        return f"<Kernel ({self._listed(False)}) -> ({self._listed(True)})>"
