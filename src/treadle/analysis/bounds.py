@@ -25,7 +25,12 @@ def is_in_range(context: Simplifier, index: ir.Expr, extent: ir.Expr) -> bool:
 
 
 def refuse_if_outside(
-    context: Simplifier, what: str, index: ir.Expr, extent: ir.Expr, loops: Sequence[Loop], conditions: Sequence[ir.Expr]
+    context: Simplifier,
+    what: str,
+    index: ir.Expr,
+    extent: ir.Expr,
+    loops: Sequence[Loop],
+    conditions: Sequence[ir.Expr],
 ) -> None:
     """Raise if, at some corner of the loops, the conditions hold and `index` is out of range.
 

@@ -65,7 +65,7 @@ def written_pointers(body: ir.Stmt) -> set[ir.Var]:
             found.add(item.buffer_var)
         elif isinstance(item, ir.Var) and item.dtype == "handle":
             found.add(item)
-        elif ir.is_call(item, "tir.address_of"):
+        elif ir.is_call(item, "tir.address_of") and isinstance(item.args[0], ir.Load):
             found.add(item.args[0].buffer_var)
     return found
 
@@ -87,6 +87,8 @@ def interface_of(func: ir.PrimFunc) -> Interface:
     sizes = dict.fromkeys(extent for extent in extents if isinstance(extent, ir.Var) and extent not in given)
     for var in (*free_variables(func.body), *variables(*extents, *func.attr("treadle.workspace", ()))):
         if var not in given and var not in sizes:
-            raise TreadleError(f"{var.name} is used but is neither an argument nor an extent of one; add it to the arguments")
+            raise TreadleError(
+                f"{var.name} is used but is neither an argument nor an extent of one; add it to the arguments"
+            )
     pairs = tuple((int(output), int(source)) for output, source in func.attr("treadle.in_place", ()))
     return Interface(tuple(parameters), tuple(sizes), pairs)

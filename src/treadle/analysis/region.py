@@ -47,7 +47,9 @@ def guarded_loads(root: Any, into_reductions: bool = True) -> Iterator[tuple[Any
         seen[id(item), path] = conditions
         if isinstance(item, LOADS):
             yield item, conditions
-        for child, condition in reversed(guarded_children(item)) if into_reductions or type(item) is not ir.Reduce else ():
+        for child, condition in (
+            reversed(guarded_children(item)) if into_reductions or type(item) is not ir.Reduce else ()
+        ):
             todo.append((child, conditions if condition is None else (*conditions, condition)))
 
 

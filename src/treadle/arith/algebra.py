@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from treadle import ir
 from treadle.arith.facts import Facts, primitive
@@ -45,6 +45,11 @@ def _compound_count(x: Linear) -> int:
 
 class Algebra(Facts):
     """Each operation returns the simplest form that the facts allow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Symbolic divisions that would not simplify. Failed proofs are dear, so they are not tried again.
+        self._stubborn: set[Hashable] = set()
 
     def _window(self, x: Linear, width: int) -> int | None:
         """`x // width`, if the bounds fix it."""
@@ -105,10 +110,12 @@ class Algebra(Facts):
 
     def _symbolic_divide(self, kind: Kind, x: Linear, divisor: Linear) -> Linear:
         quotient, rest = constant(0), x
-        if self.proves(divisor - 1):
+        if (key := (x.key, divisor.key)) not in self._stubborn and self.proves(divisor - 1):
             quotient, rest = _symbolic_multiples(x, divisor)
             if self.proves(rest) and self.proves(divisor - 1 - rest):
                 return quotient if kind is Kind.DIV else rest
+        if rest.key == x.key:
+            self._stubborn.add(key)
         return compound(kind, rest, divisor) + (quotient if kind is Kind.DIV else 0)
 
     def ceildiv(self, x: Linear, by: Linear | int) -> Linear:
@@ -135,7 +142,11 @@ class Algebra(Facts):
                 atom = factor.atom
                 if atom is None or not (atom.upper or atom.kind is Kind.MOD):
                     continue
-                scale = monomial(other for other in factors(term) if other is not factor) if term is not atom else constant(1)
+                scale = (
+                    monomial(other for other in factors(term) if other is not factor)
+                    if term is not atom
+                    else constant(1)
+                )
                 for equal in self._remainder_forms(atom, x):
                     yield x + (equal - factor) * scale * c
 
@@ -171,7 +182,7 @@ class Algebra(Facts):
         if atom.kind is Kind.PRODUCT:
             return math.prod(args, start=constant(1))
         operation = {Kind.DIV: self.floordiv, Kind.MOD: self.floormod, Kind.MIN: self.minimum, Kind.MAX: self.maximum}
-        return operation[atom.kind](*args)  # type: ignore[operator]
+        return operation[atom.kind](*args)
 
     def substitute(self, x: Linear, values: Mapping[ir.Var, Linear]) -> Linear:
         def replaced(atom: Atom) -> Linear:

@@ -14,7 +14,7 @@ from typing import Any
 from treadle import ir
 from treadle.arith.linear import UNBOUNDED, Atom, Bounds, Kind, Linear, leaf, monomial
 
-PROOF_STEPS = 80
+PROOF_STEPS = 48
 _MISSING = object()
 
 
@@ -43,33 +43,33 @@ class Facts:
         self._pins: dict[Any, tuple[Linear, int]] = {}
         self._level: dict[ir.Var, int] = {}
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
-        self._cache: dict[Atom, Bounds] = {}
+        #: The bounds of atoms and the outcomes of proofs, under the present facts.
+        self._cache: dict[Any, Any] = {}
         self._steps = 0
 
     def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
-        self._changed()
+        self._changed(table)
 
-    def _changed(self) -> None:
-        """Drop what was worked out from the facts as they were."""
+    def _changed(self, table: dict[Any, Any]) -> None:
+        """Drop what was worked out from the table as it was."""
         self._cache = {}
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """Forget, on the way out, what is learned inside."""
-        mark = len(self._undo)
+        mark, cache = len(self._undo), self._cache
         try:
             yield
         finally:
-            if len(self._undo) > mark:
-                for table, key, old in reversed(self._undo[mark:]):
-                    if old is _MISSING:
-                        del table[key]
-                    else:
-                        table[key] = old
-                del self._undo[mark:]
-                self._changed()
+            while len(self._undo) > mark:
+                table, key, old = self._undo.pop()
+                if old is _MISSING:
+                    del table[key]
+                else:
+                    table[key] = old
+            self._cache = cache
 
     def assume(self, fact: Linear) -> None:
         """Learn that `fact >= 0`. Facts about memory that a store could change are not kept."""
@@ -178,8 +178,11 @@ class Facts:
             return low >= 0
         if all(atom.kind is Kind.LEAF and atom not in self._relations for atom in goal.terms):
             return False
-        self._steps = PROOF_STEPS
-        return self._eliminate(goal, frozenset())
+        key = goal.key
+        if key not in self._cache:
+            self._steps = PROOF_STEPS
+            self._cache[key] = self._eliminate(goal, frozenset())
+        return self._cache[key]
 
     def _rank(self, atom: Atom) -> tuple[int, int]:
         return max((self._level.get(var, 0) for var in atom.variables), default=0), atom.depth
@@ -225,7 +228,10 @@ class Facts:
 
     def _quotient_limits(self, quotient: Linear, dividend: Linear, divisor: Linear) -> Iterator[Linear]:
         """`f // n < m`, where a fact says that `f < m * n`."""
-        own = [part.key for part in (divisor.atom.args if divisor.atom and divisor.atom.kind is Kind.PRODUCT else (divisor,))]
+        own = [
+            part.key
+            for part in (divisor.atom.args if divisor.atom and divisor.atom.kind is Kind.PRODUCT else (divisor,))
+        ]
         for fact in (f for atom in dividend.terms for f in self._relations.get(atom, ())):
             limit = fact + dividend + 1
             if limit.atom is not None and limit.atom.kind is Kind.PRODUCT:

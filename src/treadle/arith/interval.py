@@ -80,7 +80,8 @@ def _atom_extreme(algebra: Algebra, atom: Atom, var: ir.Var, span: Interval, upp
     if modulus is not None:
         one_period = low and high and (algebra.floordiv(high, modulus) - algebra.floordiv(low, modulus)).value == 0
         if not one_period:
-            return algebra.floordiv(modulus - 1, atom.lower) if upper else constant(0)
+            greatest = algebra.maximum(modulus - 1, constant(0))  # a zero modulus gives zero
+            return algebra.floordiv(greatest, atom.lower) if upper else constant(0)
     return end and algebra.rebuild(atom, [end, *divisor])
 
 

@@ -184,7 +184,9 @@ class Linear:
         """The product, multiplied out."""
         if isinstance(other, int):
             return Linear({atom: c * other for atom, c in self.terms.items() if other}, self.const * other)
-        crossed = [(monomial(factors(a) + factors(b)), c * d) for a, c in self.terms.items() for b, d in other.terms.items()]
+        crossed = [
+            (monomial(factors(a) + factors(b)), c * d) for a, c in self.terms.items() for b, d in other.terms.items()
+        ]
         return Linear.total([*crossed, (self, other.const), (Linear(other.terms), self.const)])
 
     def to_expr(self, dtype: str = "int32") -> ir.Expr:

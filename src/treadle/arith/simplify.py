@@ -40,8 +40,10 @@ class Simplifier(Algebra):
         self.values: dict[ir.Var, Linear | ir.Expr] = {}
         self._walker = _Reader(self)
 
-    def _changed(self) -> None:
-        self._cache, self._walker.memo = {}, {}
+    def _changed(self, table: dict[Any, Any]) -> None:
+        self._walker.memo = {}
+        if table is not self.values:
+            super()._changed(table)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -116,7 +118,12 @@ class Simplifier(Algebra):
     def sealed(self, x: Linear, dtype: str) -> Linear:
         """`x` as a value of `dtype`, which a division or comparison may look at."""
         too_deep = any(atom.depth >= MAX_ATOM_DEPTH for atom in x.terms)
-        if x.atom is not None and not too_deep and (dtype == "int64" or not x.atom.is_wide) and x.atom.kind is not Kind.PRODUCT:
+        if (
+            x.atom is not None
+            and not too_deep
+            and (dtype == "int64" or not x.atom.is_wide)
+            and x.atom.kind is not Kind.PRODUCT
+        ):
             return x
         if not too_deep and not self.may_wrap(x, dtype):
             return x
@@ -126,7 +133,7 @@ class Simplifier(Algebra):
     def inequality(self, condition: ir.Expr) -> Linear | None:
         """A form that is negative exactly where `condition` fails, if it is one comparison of indices."""
         while ir.is_call(condition, "tir.likely"):
-            condition = condition.args[0]  # type: ignore[attr-defined]
+            condition = condition.args[0]
         if not isinstance(condition, ir.LT | ir.LE | ir.GT | ir.GE) or condition.a.dtype not in INDEX_TYPES:
             return None
         a, b = (self.sealed(self.linear(side), side.dtype) for side in condition.children())
@@ -192,15 +199,13 @@ class _Reader(Walker):
     def _operand(self, x: ir.Expr) -> Visit[Linear]:
         return self.context.sealed(_as_linear((yield x)), x.dtype)
 
-    def _plain(self, x: Any) -> Visit[Any]:
+    def visit_Node(self, x: Any) -> Visit[Any]:
         children = []
         for child in x.children():
             children.append(_as_expr((yield child), child))
         if isinstance(x, ir.BinaryOp) and (folded := fold_binary(type(x), *children)) is not None:
             return folded
         return rebuilt(x, children)
-
-    visit_Node = _plain
 
     def visit_IntImm(self, x: ir.IntImm) -> Linear | ir.Expr:
         return constant(x.value) if x.dtype in INDEX_TYPES else x
@@ -214,7 +219,7 @@ class _Reader(Walker):
 
     def visit_Add(self, x: ir.BinaryOp) -> Visit[Any]:
         if x.dtype not in INDEX_TYPES:
-            return (yield from self._plain(x))
+            return (yield from self.visit_Node(x))
         parts: list[tuple[Any, int]] = []
         rest: Any = x
         while type(rest) is ir.Add or type(rest) is ir.Sub:
@@ -231,7 +236,7 @@ class _Reader(Walker):
 
     def visit_Mul(self, x: ir.Mul) -> Visit[Any]:
         if x.dtype not in INDEX_TYPES:
-            return (yield from self._plain(x))
+            return (yield from self.visit_Node(x))
         a, b = _as_linear((yield x.a)), _as_linear((yield x.b))
         if not a.terms or not b.terms:
             product = a * b.const if a.terms else b * a.const
@@ -244,7 +249,7 @@ class _Reader(Walker):
 
     def _nonlinear(self, x: ir.BinaryOp) -> Visit[Any]:
         if x.dtype not in INDEX_TYPES:
-            return (yield from self._plain(x))
+            return (yield from self.visit_Node(x))
         context, kind = self.context, type(x)
         a, b = (yield from self._operand(x.a)), (yield from self._operand(x.b))
         if kind is ir.Min or kind is ir.Max:
@@ -270,7 +275,7 @@ class _Reader(Walker):
 
     def visit_Compare(self, x: ir.Compare) -> Visit[Any]:
         if x.a.dtype not in INDEX_TYPES:
-            return (yield from self._plain(x))
+            return (yield from self.visit_Node(x))
         context, kind, dtype = self.context, type(x), x.a.dtype
         a, b = (yield from self._operand(x.a)), (yield from self._operand(x.b))
         if kind in (ir.GT, ir.GE):
@@ -324,7 +329,7 @@ class _Reader(Walker):
         if x.op.name == "tir.checked_index":
             positions, _ = yield from self._indices(x.args[:2])
             return rebuilt(x, [*positions, x.args[2], (yield x.args[3])])
-        result = yield from self._plain(x)
+        result = yield from self.visit_Node(x)
         return op.likely(result.args[0]) if x.op.name == "tir.likely" else result
 
     def visit_Let(self, x: ir.Let) -> Visit[Any]:

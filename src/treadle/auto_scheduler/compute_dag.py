@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import te
+from treadle.auto_scheduler.flops import count_operations
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.replay import Listener, Replay
 from treadle.auto_scheduler.steps import Step
@@ -38,3 +39,8 @@ class ComputeDAG:
     def apply_steps_from_state(self, state: Any, layout_rewrite: int = 0) -> tuple[te.Schedule, list[te.Tensor]]:
         """The schedule that a state stands for, and the arguments to build it with."""
         return self.replayed(state.transform_steps).schedule, list(self.tensors)
+
+    @property
+    def flop_ct(self) -> float:
+        """The arithmetic operations in the computation, or -1 if an extent is symbolic."""
+        return count_operations(self.ops, {})

@@ -29,7 +29,9 @@ def describe(replay: Replay) -> str:
         for i, it in enumerate(stage.iters):
             if it.extent != 1:
                 span = "None" if it.range is None else f"{brief(it.range.min)},{brief(it.range.extent)}"
-                lines.append(f"{'  ' * depth}{ANNOTATIONS[it.annotation] if it.annotation else 'for'} {it.name} ({span})")
+                lines.append(
+                    f"{'  ' * depth}{ANNOTATIONS[it.annotation] if it.annotation else 'for'} {it.name} ({span})"
+                )
                 depth += 1
             for guest in guests.get((s, i), ()):
                 nest(guest, depth)
@@ -68,7 +70,9 @@ class State:
 
     def __init__(self, state_object: StateObject | State, dag: Any) -> None:
         self.compute_dag = dag
-        self.replay: Replay = dag.replayed(state_object.transform_steps) if state_object.replay is None else state_object.replay.copy()
+        self.replay: Replay = (
+            dag.replayed(state_object.transform_steps) if state_object.replay is None else state_object.replay.copy()
+        )
 
     @property
     def state_object(self) -> StateObject:
@@ -125,10 +129,14 @@ class State:
         at = self._place(stage, iterator)
         return list(self.stages[self._step(kind, stage, at, *args)].iters[at : at + makes])
 
-    def split(self, stage: Any, iterator: Iterator, lengths: Sequence[Any], inner_to_outer: bool = True) -> list[Iterator]:
+    def split(
+        self, stage: Any, iterator: Iterator, lengths: Sequence[Any], inner_to_outer: bool = True
+    ) -> list[Iterator]:
         """Split into `len(lengths) + 1` loops, given all extents but the outermost (or innermost)."""
         known = tuple(None if length is None else int(length) for length in lengths)
-        return self._loop_step("SP", stage, iterator, iterator.extent or 0, known, int(inner_to_outer), makes=len(known) + 1)
+        return self._loop_step(
+            "SP", stage, iterator, iterator.extent or 0, known, int(inner_to_outer), makes=len(known) + 1
+        )
 
     def follow_split(self, stage: Any, iterator: Iterator, src_step_id: int, n_split: int) -> list[Iterator]:
         """Split as an earlier step did, with its inner levels merged."""
@@ -198,7 +206,12 @@ class State:
         self._loop_step("ACC", stage, across, self._places(stage, partial))
 
     def pack(
-        self, stage: Any, tensor: te.Tensor, at: Iterator | None = None, layout: Sequence[Iterator] = (), read: int | None = None
+        self,
+        stage: Any,
+        tensor: te.Tensor,
+        at: Iterator | None = None,
+        layout: Sequence[Iterator] = (),
+        read: int | None = None,
     ) -> None:
         """See `te.Stage.pack`."""
         where, order = -1 if at is None else self._place(stage, at), self._places(stage, layout)

@@ -132,7 +132,10 @@ class Replay:
             parts.append((inner if inner_first else outer, None if left is None else length))
         parts.append((rest, left))
         ordered = enumerate(reversed(parts) if inner_first else parts)
-        made = [Iterator(f"{old.name}.{n}", None if e is None else ir.Range(e), old.iter_kind, axis) for n, (axis, e) in ordered]
+        made = [
+            Iterator(f"{old.name}.{n}", None if e is None else ir.Range(e), old.iter_kind, axis)
+            for n, (axis, e) in ordered
+        ]
         self._splice(s, i, i + 1, made)
 
     def _lengths_of(self, step_id: int) -> Sequence[int | None]:
@@ -155,12 +158,14 @@ class Replay:
         stage, old = self._stage(s), [self._loop(s, i) for i in loops]
         if list(loops) != list(range(loops[0], loops[0] + len(loops)) if loops else ()):
             raise stage.refuse("only adjacent loops, listed from the outermost in, can be fused")
-        hosts = {self.attachment(other) for other, guest in enumerate(self.schedule.stages) if guest.attach_stage is stage}
+        hosts = {
+            self.attachment(other) for other, guest in enumerate(self.schedule.stages) if guest.attach_stage is stage
+        }
         if any((s, i) in hosts for i in loops[:-1]):
             raise stage.refuse("of the loops to fuse, only the last may have a stage attached")
         axis = self._call(stage, "fuse", *(it.axis for it in old))
         extents = [it.range.extent for it in old if it.range is not None]
-        size = ir.Range(math.prod(extents, start=ir.ONE.asobject())) if len(extents) == len(old) else None
+        size = ir.Range(math.prod(extents, start=ir.ONE)) if len(extents) == len(old) else None
         kinds = {it.iter_kind for it in old} or {SPATIAL}
         fused = Iterator("".join(f"{it.name}@" for it in old), size, kinds.pop() if len(kinds) == 1 else MIXED, axis)
         self._splice(s, *((loops[0], loops[-1] + 1) if loops else (0, len(self.stages[s].iters))), [fused])
@@ -174,7 +179,9 @@ class Replay:
     def _annotate(self, s: int, i: int, code: int) -> None:
         stage, old = self._stage(s), self._loop(s, i)
         if old.annotation or not 0 <= code < ANNOTATIONS.index("tensorize"):
-            raise stage.refuse(f"loop {old.name} is annotated already" if old.annotation else f"no annotation has the code {code}")
+            raise stage.refuse(
+                f"loop {old.name} is annotated already" if old.annotation else f"no annotation has the code {code}"
+            )
         if code >= ANNOTATIONS.index("vthread"):
             self._call(stage, "bind", old.axis, te.thread_axis(ANNOTATIONS[code]))
         elif code:
@@ -246,8 +253,14 @@ class Replay:
         self._call(self._stage(s), "accumulate", self._loop(s, i).axis, *([self._axes(s, partial)] if partial else []))
 
     def _pack(self, s: int, source: int, output: int, i: int, layout: Sequence[int], read: int) -> None:
-        options = {"at": None if i < 0 else self._loop(s, i).axis, "layout": self._axes(s, layout) or None, "read": None if read < 0 else read}
-        self._call(self._stage(s), "pack", self._tensor(source, output), **{k: v for k, v in options.items() if v is not None})
+        options = {
+            "at": None if i < 0 else self._loop(s, i).axis,
+            "layout": self._axes(s, layout) or None,
+            "read": None if read < 0 else read,
+        }
+        self._call(
+            self._stage(s), "pack", self._tensor(source, output), **{k: v for k, v in options.items() if v is not None}
+        )
 
     def _set_tail(self, s: int, i: int, policy: str) -> None:
         self._call(self._stage(s), "set_tail", self._loop(s, i).axis, policy)

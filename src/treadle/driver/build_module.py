@@ -22,16 +22,24 @@ Binds = Mapping[te.Tensor, ir.Buffer] | None
 
 
 def schedule_to_module(
-    sch: te.Schedule, args: Sequence[Any] | None = None, name: str = "main", binds: Binds = None, check_bounds: bool = False
+    sch: te.Schedule,
+    args: Sequence[Any] | None = None,
+    name: str = "main",
+    binds: Binds = None,
+    check_bounds: bool = False,
 ) -> ir.IRModule:
     """A stage schedule as block IR, before any lowering."""
     if not isinstance(args, list | tuple):
         raise ArgumentError(f"a schedule needs `args`, the list of the function's tensors; got {args!r}")
     func = schedule_to_function(sch, args, binds, check_bounds)
-    return ir.IRModule({name: func.with_attr({"from_legacy_te_schedule": True, "global_symbol": name, "tir.noalias": True})})
+    return ir.IRModule(
+        {name: func.with_attr({"from_legacy_te_schedule": True, "global_symbol": name, "tir.noalias": True})}
+    )
 
 
-def _as_module(inp: Any, args: Sequence[Any] | None, name: str, binds: Binds, check_bounds: bool = False) -> ir.IRModule:
+def _as_module(
+    inp: Any, args: Sequence[Any] | None, name: str, binds: Binds, check_bounds: bool = False
+) -> ir.IRModule:
     if isinstance(inp, te.Schedule):
         return schedule_to_module(inp, args, name, binds, check_bounds)
     if isinstance(inp, ir.PrimFunc):
@@ -50,7 +58,9 @@ def lower(
     inp: Any, args: Sequence[Any] | None = None, name: str = "main", binds: Binds = None, simple_mode: bool = False
 ) -> ir.IRModule:
     """Plain loops over flat buffers, for reading or for `build`."""
-    return ir.IRModule({key: _classic(func, simple_mode) for key, func in _as_module(inp, args, name, binds).by_name.items()})
+    return ir.IRModule(
+        {key: _classic(func, simple_mode) for key, func in _as_module(inp, args, name, binds).by_name.items()}
+    )
 
 
 def _exported(modules: Sequence[ir.IRModule]) -> dict[str, ir.PrimFunc]:
@@ -98,5 +108,7 @@ def build(
     if chosen.kind.name != "llvm":
         raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm'")
     parts = inputs if isinstance(inputs, list | tuple) else [inputs]
-    modules = [_as_module(part, args, name if isinstance(part, te.Schedule) else "main", binds, check_bounds) for part in parts]
+    modules = [
+        _as_module(part, args, name if isinstance(part, te.Schedule) else "main", binds, check_bounds) for part in parts
+    ]
     return _build_llvm(_exported(modules), chosen)

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
@@ -294,7 +294,10 @@ class StringImm(Expr):
         return not self == other
 
 
-TRUE, FALSE, ZERO, ONE = IntImm("bool", 1), IntImm("bool", 0), IntImm("int32", 0), IntImm("int32", 1)
+TRUE: Expr = IntImm("bool", 1)
+FALSE: Expr = IntImm("bool", 0)
+ZERO: Expr = IntImm("int32", 0)
+ONE: Expr = IntImm("int32", 1)
 
 
 def as_predicate(value: Any) -> Expr:
@@ -507,7 +510,7 @@ class Call(Expr):
         self.dtype, self.op, self.args, self.span = canonical(dtype), op, as_exprs(args), span
 
 
-def is_call(e: object, name: str) -> bool:
+def is_call(e: object, name: str) -> TypeGuard[Call]:
     return type(e) is Call and e.op.name == name
 
 

@@ -72,7 +72,8 @@ class _Names(PythonText):
                 self.live.setdefault(var.data, f"{self.live[var]}.data")
         return self.live[var]
 
-    buffer_name = var_name
+    def buffer_name(self, buffer: Buffer) -> str:
+        return self.var_name(buffer)
 
 
 class _ScriptPrinter(Walker):
@@ -263,7 +264,9 @@ class _ScriptPrinter(Walker):
                 continue
             dom = axes[at].range
             extent = self.text(dom.extent) if e.is_const(dom.min, 0) else f"({self.bounds(dom)})"
-            self.emit(f"{names[at]} = {self.T}.axis.{AXIS_NAMES[axes[at].iter_type]}({extent}, {self.value(values[at])})")
+            self.emit(
+                f"{names[at]} = {self.T}.axis.{AXIS_NAMES[axes[at].iter_type]}({extent}, {self.value(values[at])})"
+            )
             at += 1
 
     def visit_Block(self, block: s.Block, realize: s.BlockRealize | None = None) -> Visit[None]:

@@ -31,7 +31,7 @@ class Difference(NamedTuple):
 
 
 @functools.cache
-def _compared_fields(kind: type[Node]) -> list[tuple[str, bool]]:
+def _compared_fields(kind: Any) -> list[tuple[str, bool]]:
     """Each significant field with whether it defines variables; definitions come before their uses."""
     defines = {*kind.defines, *(("thread_binding",) if kind is For else ("node",) if kind is AttrStmt else ())}
     names = sorted((f for f in kind.fields if f not in kind.cosmetic), key=lambda f: (f not in defines, f == "dtype"))
@@ -41,7 +41,8 @@ def _compared_fields(kind: type[Node]) -> list[tuple[str, bool]]:
 def _parts(item: Any) -> list[tuple[str, Any, bool]] | None:
     """The labelled parts of a node or container, or None for a plain value."""
     if isinstance(item, Node):
-        return [(f".{name}", getattr(item, name), defines) for name, defines in _compared_fields(type(item))]
+        kind: Any = type(item)
+        return [(f".{name}", getattr(item, name), defines) for name, defines in _compared_fields(kind)]
     if isinstance(item, tuple | list):
         return [(f"[{at}]", part, False) for at, part in enumerate(item)]
     if isinstance(item, Mapping):
@@ -86,7 +87,7 @@ def first_difference(lhs: Any, rhs: Any, map_free_vars: bool = False, rename: bo
             known = a in forward or b in backward
             if known and forward.get(a) is b and backward.get(b) is a:
                 continue
-            if isinstance(a, Var) and not (rename and (binds or map_free_vars)):
+            if not rename or (isinstance(a, Var) and not (binds or map_free_vars)):
                 if a is b and not known:
                     continue
                 same = False
@@ -123,13 +124,7 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
 
 def expr_deep_equal(lhs: Any, rhs: Any) -> bool:
     """Whether two expressions have the same form over the very same variables and buffers."""
-    from treadle.ir.expr import BufferLoad
-    from treadle.ir.traverse import find
-
-    if first_difference(lhs, rhs, rename=False) is not None:
-        return False
-    loads = (find(convert(side), BufferLoad) for side in (lhs, rhs))
-    return len({frozenset(load.buffer for load in side) for side in loads}) == 1
+    return first_difference(lhs, rhs, rename=False) is None
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:

@@ -62,7 +62,7 @@ def statements(root: Stmt, descend: Callable[[Any], bool] = lambda _: True) -> I
             todo.extend(child for child in reversed(item.children()) if isinstance(child, Stmt))
 
 
-def find(root: Node, kind: type[T] | tuple[type, ...]) -> list[T]:
+def find(root: Node, kind: type | tuple[type, ...]) -> list[Any]:
     return [item for item in post_order(root) if isinstance(item, kind)]
 
 

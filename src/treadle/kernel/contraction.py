@@ -38,7 +38,9 @@ class _Term(NamedTuple):
     labels: Labels
 
     def read(self, axes: Mapping[str, Any]) -> ir.Expr:
-        return self.tensor(*(0 if extent == 1 else axes[label] for label, extent in zip(self.labels, self.tensor.shape)))
+        return self.tensor(
+            *(0 if extent == 1 else axes[label] for label, extent in zip(self.labels, self.tensor.shape))
+        )
 
 
 def _tensor(name: str, labels: Labels, sizes: Mapping[str, int], element: Callable[[dict[str, Any]], ir.Expr]) -> _Term:
@@ -48,7 +50,11 @@ def _tensor(name: str, labels: Labels, sizes: Mapping[str, int], element: Callab
 
 def _cast(term: _Term, dtype: str, name: str) -> _Term:
     source = term.tensor
-    return term if source.dtype == dtype else term._replace(tensor=te.compute(source.shape, lambda *at: source(*at).astype(dtype), name))
+    return (
+        term
+        if source.dtype == dtype
+        else term._replace(tensor=te.compute(source.shape, lambda *at: source(*at).astype(dtype), name))
+    )
 
 
 def _contract(terms: Sequence[_Term], labels: Labels, sizes: Mapping[str, int], name: str) -> _Term:
@@ -76,7 +82,9 @@ def _cheapest_order(inputs: Sequence[Labels], output: Labels, sizes: Mapping[str
 
     trees: dict[frozenset[int], Any] = {frozenset([at]): at for at in range(len(inputs))}
     while len(trees) > EXHAUSTIVE_OPERANDS:
-        a, b = min(itertools.combinations(trees, 2), key=lambda pair: (kept(pair[0]).isdisjoint(kept(pair[1])), work(*pair)))
+        a, b = min(
+            itertools.combinations(trees, 2), key=lambda pair: (kept(pair[0]).isdisjoint(kept(pair[1])), work(*pair))
+        )
         trees[a | b] = trees.pop(a), trees.pop(b)
 
     @functools.cache
@@ -85,7 +93,9 @@ def _cheapest_order(inputs: Sequence[Labels], output: Labels, sizes: Mapping[str
         for picks in range(1, 2 ** (len(groups) - 1)):
             sides = [tuple(g for at, g in enumerate(groups) if (picks >> at & 1) == side) for side in (1, 0)]
             (left_work, left), (right_work, right) = map(best, sides)
-            options.append((left_work + right_work + work(*(frozenset().union(*side) for side in sides)), (left, right)))
+            options.append(
+                (left_work + right_work + work(*(frozenset().union(*side) for side in sides)), (left, right))
+            )
         return min(options, key=lambda option: option[0])
 
     return best(tuple(trees))[1]
@@ -108,7 +118,9 @@ def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) ->
         else:
             terms = [evaluate(side, needed | labels_in(other)) for side, other in (tree, tree[::-1])]
         own = tuple(dict.fromkeys(label for term in terms for label in term.labels if label in needed))
-        return _contract(terms, own if labels is None else labels, sizes, f"partial{next(numbers)}" if labels is None else "result")
+        return _contract(
+            terms, own if labels is None else labels, sizes, f"partial{next(numbers)}" if labels is None else "result"
+        )
 
     def labels_in(tree: Any) -> set[str]:
         return set(inputs[tree]) if isinstance(tree, int) else labels_in(tree[0]) | labels_in(tree[1])
@@ -118,13 +130,21 @@ def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) ->
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(subscripts: str, operands: tuple[Operand, ...], out_dtype: str | None, threads: int) -> tuple[Kernel, tuple[int, ...]]:
-    shapes = [tuple(operand.shape[operand.order.index(axis)] for axis in range(len(operand.order))) for operand in operands]
+def _kernel(
+    subscripts: str, operands: tuple[Operand, ...], out_dtype: str | None, threads: int
+) -> tuple[Kernel, tuple[int, ...]]:
+    shapes = [
+        tuple(operand.shape[operand.order.index(axis)] for axis in range(len(operand.order))) for operand in operands
+    ]
     contraction = parse(subscripts, shapes)
     dtype = np.result_type(*(operand.dtype for operand in operands), *filter(None, [out_dtype]))
     if out_dtype is not None and dtype != out_dtype:
-        raise ArgumentTypeError(f"einsum: the result has dtype {dtype}, which `out` of dtype {out_dtype} cannot hold safely")
-    return compile(define(contraction, operands, dtype.name)), tuple(contraction.sizes[label] for label in contraction.output)
+        raise ArgumentTypeError(
+            f"einsum: the result has dtype {dtype}, which `out` of dtype {out_dtype} cannot hold safely"
+        )
+    return compile(define(contraction, operands, dtype.name)), tuple(
+        contraction.sizes[label] for label in contraction.output
+    )
 
 
 @functools.cache
@@ -150,14 +170,20 @@ def einsum(subscripts: str, *operands: Any, out: Any = None) -> Any:
     if out is not None and not hasattr(out, "__dlpack__"):
         raise ArgumentTypeError(f"einsum: `out` must be an array, got {type(out).__name__}")
     target = None if out is None else as_numpy(out)
-    kernel, shape = _kernel(subscripts, described, None if target is None else _dtype_name(target.dtype), get_num_threads())
+    kernel, shape = _kernel(
+        subscripts, described, None if target is None else _dtype_name(target.dtype), get_num_threads()
+    )
     if target is None:
         result, importer = kernel(*arrays), next(filter(None, map(importer_like, operands)), None)
         return importer(result) if importer else result if shape else result[()]
     if target.shape != shape or not target.flags.writeable:
         got = f"shape {target.shape}" if target.shape != shape else "a read-only array"
         raise ArgumentError(f"einsum: `out` must be a writable array of shape {shape}, got {got}")
-    if target.flags.carray and target.dtype.isnative and not any(np.may_share_memory(target, array) for array in arrays):
+    if (
+        target.flags.carray
+        and target.dtype.isnative
+        and not any(np.may_share_memory(target, array) for array in arrays)
+    ):
         kernel(*arrays, target)
     else:
         target[...] = kernel(*arrays)

@@ -70,13 +70,18 @@ class Kernel:
         return args[self._returned]
 
     def _prepared(self, inputs: Sequence[Any]) -> list[np.ndarray]:
-        return [_packed(self._signature.convert(parameter, value)) for parameter, value in zip(self._parameters, inputs)]
+        return [
+            _packed(self._signature.convert(parameter, value)) for parameter, value in zip(self._parameters, inputs)
+        ]
 
     def _result_types(self, sizes: Mapping[Any, Any]) -> list[tuple[Any, tuple[int, ...], np.dtype]]:
         """For each result: what allocates it, its shape and its dtype."""
         types = []
         for output in self._outputs:
-            shape, dtype = tuple(evaluate_extent(extent, dict(sizes)) for extent in output.shape or ()), np.dtype(output.dtype)
+            shape, dtype = (
+                tuple(evaluate_extent(extent, dict(sizes)) for extent in output.shape or ()),
+                np.dtype(output.dtype),
+            )
             if min(shape, default=0) < 0:
                 raise ArgumentError(f"the inputs are too small: they would give {output.name} the shape {shape}")
             is_large = dtype.itemsize * math.prod(shape) >= ALIGNED_FROM_BYTES

@@ -28,14 +28,18 @@ def _checked_tensors(tensors: Any) -> list[Any]:
         raise ArgumentError("there is nothing to compute: list the inputs, then at least one te.compute result")
     for before, item in zip(tensors, tensors[1:]):
         if _is_input(item) and not _is_input(before):
-            raise ArgumentError(f"the input {item.name} is listed after the result {before.name}; list the inputs first")
+            raise ArgumentError(
+                f"the input {item.name} is listed after the result {before.name}; list the inputs first"
+            )
     return list(tensors)
 
 
 def _snapshot(tensor: Tensor, value: Any) -> np.ndarray:
     """A private copy of a constant, so that later changes to the caller's array cannot reach the kernel."""
     array = as_numpy(value) if hasattr(value, "__dlpack__") else np.asarray(value)
-    fits = array.ndim == tensor.ndim and all(not isinstance(e, ir.IntImm) or e == n for e, n in zip(tensor.shape, array.shape))
+    fits = array.ndim == tensor.ndim and all(
+        not isinstance(e, ir.IntImm) or e == n for e, n in zip(tensor.shape, array.shape)
+    )
     if not fits or array.dtype != tensor.dtype:
         raise ArgumentError(
             f"the constant {tensor.name} must be {tensor.dtype} of shape {tuple(tensor.shape)}, "
@@ -62,7 +66,9 @@ def _checked_hints(hints: Mapping[Any, Any], tensors: Sequence[Any]) -> dict[ir.
 class Request:
     """What to compile, and for what. `arguments` are the constants, then the other inputs, then the results."""
 
-    def __init__(self, tensors: Any, target: Any, constants: Mapping[Tensor, Any] | None, hints: Mapping[ir.Var, int] | None) -> None:
+    def __init__(
+        self, tensors: Any, target: Any, constants: Mapping[Tensor, Any] | None, hints: Mapping[ir.Var, int] | None
+    ) -> None:
         listed, self.target = _checked_tensors(tensors), resolve(target)
         if self.target.kind.name != "llvm":
             raise ArgumentError(f"compile has no back end for the target {self.target.kind.name}; use 'llvm'")

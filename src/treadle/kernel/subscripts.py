@@ -32,7 +32,9 @@ def _term(text: str, subscripts: str) -> list[str]:
 def split_terms(subscripts: str) -> tuple[list[list[str]], list[str] | None]:
     """The terms of the operands, and that of the result if it is given."""
     if not isinstance(subscripts, str):
-        raise ArgumentTypeError(f"einsum takes its subscripts first, as a string like 'ik,kj->ij', got {type(subscripts).__name__}")
+        raise ArgumentTypeError(
+            f"einsum takes its subscripts first, as a string like 'ik,kj->ij', got {type(subscripts).__name__}"
+        )
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     return [_term(text, subscripts) for text in left.split(",")], _term(right, subscripts) if arrow else None
 
@@ -65,7 +67,9 @@ def parse(subscripts: str, shapes: Sequence[Sequence[int]]) -> Contraction:
             if sizes.get(label, 1) == 1:
                 sizes[label], seen_in[label] = extent, number
             elif extent not in (1, sizes[label]):
-                raise mistake(f"{name} has extent {sizes[label]} in operand {seen_in[label]} but {extent} in operand {number}")
+                raise mistake(
+                    f"{name} has extent {sizes[label]} in operand {seen_in[label]} but {extent} in operand {number}"
+                )
     if result is None:
         counts = Counter(label for term in terms for label in term if label != ELLIPSIS)
         result = [ELLIPSIS, *sorted(label for label, count in counts.items() if count == 1)]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
-from treadle.ir import intrinsics, op
+from treadle.ir import intrinsics
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
 from treadle.ir.traverse import is_pure, post_order, rebuilt
 from treadle.lowering.options import Options
@@ -47,14 +47,22 @@ def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
     divisor, floors, wants_quotient = _uniform(b), kind in (ir.FloorDiv, ir.FloorMod), kind in (ir.Div, ir.FloorDiv)
     positive = positive or info(a.dtype).kind == "uint"
     if divisor is not None and divisor > 0 and divisor & (divisor - 1) == 0 and (floors or positive):
-        return call("shift_right", a, like(a, divisor.bit_length() - 1)) if wants_quotient else call("bitwise_and", a, like(a, divisor - 1))
+        return (
+            call("shift_right", a, like(a, divisor.bit_length() - 1))
+            if wants_quotient
+            else call("bitwise_and", a, like(a, divisor - 1))
+        )
     zero, one, known = like(a, 0), like(a, 1), divisor is not None and divisor > 0
     traps = ir.EQ(b, zero) if positive else ir.Or(ir.EQ(b, zero), ir.EQ(b, like(a, -1)))
     safe = b if known else ir.Select(traps, one, b)
     quotient: ir.Expr = ir.Div(a, safe)
     remainder: ir.Expr = ir.Mod(a, safe)
     if floors and not positive:
-        rounded_up = ir.LT(remainder, zero) if known else ir.And(ir.NE(remainder, zero), ir.LT(call("bitwise_xor", remainder, b), zero))
+        rounded_up = (
+            ir.LT(remainder, zero)
+            if known
+            else ir.And(ir.NE(remainder, zero), ir.LT(call("bitwise_xor", remainder, b), zero))
+        )
         quotient = ir.Select(rounded_up, ir.Sub(quotient, one), quotient)
         remainder = ir.Select(rounded_up, ir.Add(remainder, b), remainder)
     if not wants_quotient:
@@ -64,6 +72,9 @@ def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
 
 def _shift(x: ir.Call) -> ir.Expr:
     (a, b), kind = x.args, info(x.dtype)
+    if kind.kind == "bool":
+        a, b = retyped(a, "uint8"), retyped(b, "uint8")
+        return _shift(ir.Call(a.dtype, x.op, [a, b])).astype(x.dtype)
     if 0 <= (amount if (amount := _uniform(b)) is not None else -1) < kind.bits:
         return x
     count = retyped(b, f"uint{kind.bits}")
@@ -112,7 +123,7 @@ class _Spell(ScopedRewriter):
         kind = type(x)
         if kind is ir.Call:
             if x.op.name in ("tir.shift_left", "tir.shift_right"):
-                return _shift(x) if x.dtype != "bool" else _shift(call(x.op.name[4:], *(a.astype("uint8") for a in x.args))).astype("bool")  # type: ignore[arg-type]
+                return _shift(x)
             return _math(x) if x.op.name in _MATH else x
         if kind is ir.Cast and info(x.dtype).scalar == "float16" and info(x.value.dtype).scalar == "float64":
             return _to_half(x.value)
@@ -139,4 +150,7 @@ class _Spell(ScopedRewriter):
 
 def spell_out_arithmetic(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     assert options.machine is not None
-    return func.with_body(_Spell(func, options.machine.vector.has_fma)(func.body))
+    spell = _Spell(func, options.machine.vector.has_fma)
+    return func.with_body(spell(func.body)).with_attr(
+        "treadle.workspace", list(map(spell, func.attr("treadle.workspace")))
+    )

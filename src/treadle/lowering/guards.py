@@ -28,7 +28,9 @@ class _Hoister(Walker):
         moves = [is_pure(part) and loop.loop_var not in variables(part) for part in parts]
         if not any(moves) or loop.kind == ir.ForKind.THREAD_BINDING:
             return rebuilt(loop, [loop.min, loop.extent, body])
-        outside, inside = (op.conjunction(p for p, moved in zip(parts, moves) if moved == side) for side in (True, False))
+        outside, inside = (
+            op.conjunction(p for p, moved in zip(parts, moves) if moved == side) for side in (True, False)
+        )
         return ir.guarded(outside, loop.replace(body=ir.guarded(inside, inner)))
 
 

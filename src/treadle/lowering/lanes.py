@@ -80,12 +80,18 @@ class Lanes(Walker):
         children = list(map(self.wide, children))
         if type(x) is ir.Cast:
             return ir.Cast(with_lanes(x.dtype, self.lanes), *children)
-        return ir.Call(with_lanes(x.dtype, self.lanes), x.op, children) if type(x) is ir.Call else x.with_children(children)
+        return (
+            ir.Call(with_lanes(x.dtype, self.lanes), x.op, children)
+            if type(x) is ir.Call
+            else x.with_children(children)
+        )
 
     visit_BinaryOp = visit_Not = visit_Cast = _lanewise
 
     def _uses_vectors(self, x: ir.Expr) -> bool:
-        return len(self.vectors) > 1 and any(var in self.vectors and var is not self.var for var in self.context.linear(x).variables)
+        return len(self.vectors) > 1 and any(
+            var in self.vectors and var is not self.var for var in self.context.linear(x).variables
+        )
 
     def visit_Compare(self, x: ir.Compare) -> Any:
         context, form = self.context, self.context.inequality(x)
@@ -122,7 +128,11 @@ class Lanes(Walker):
         condition = yield test
         if info(condition.dtype).lanes == 1:
             a, b = (yield a), (yield b)
-            return rebuilt(x, [condition, a, b]) if a.dtype == b.dtype == x.dtype else op.if_then_else(condition, self.wide(a), self.wide(b))
+            return (
+                rebuilt(x, [condition, a, b])
+                if a.dtype == b.dtype == x.dtype
+                else op.if_then_else(condition, self.wide(a), self.wide(b))
+            )
         a, b = (yield from self._guarded(condition, a)), (yield from self._guarded(ir.Not(condition), b))
         return ir.Select(condition, self.wide(a), self.wide(b))
 
@@ -134,7 +144,9 @@ class Lanes(Walker):
             index = yield from self._index(x.args[0])
             if info(index.dtype).lanes == 1 and self.mask is ir.TRUE:
                 return x.with_children([index, *x.args[1:]])
-            return ir.Call(with_lanes(x.dtype, self.lanes), x.op, [self.wide(index), *x.args[1:3], self.wide(self.mask)])
+            return ir.Call(
+                with_lanes(x.dtype, self.lanes), x.op, [self.wide(index), *x.args[1:3], self.wide(self.mask)]
+            )
         if name not in PURE:
             raise NotVectorizable
         return (yield from self._lanewise(x))
@@ -163,7 +175,11 @@ class Lanes(Walker):
         if info(index.dtype).lanes > 1:
             return ir.Load(with_lanes(load.dtype, self.lanes), load.buffer_var, index, mask)
         same = rebuilt(load, [index, load.predicate])
-        return same if mask is ir.TRUE else op.if_then_else(ir.Call("bool", "tir.any_lane", [mask]), same, ir.const(0, load.dtype))
+        return (
+            same
+            if mask is ir.TRUE
+            else op.if_then_else(ir.Call("bool", "tir.any_lane", [mask]), same, ir.const(0, load.dtype))
+        )
 
     def visit_Store(self, store: ir.Store) -> Visit[ir.Stmt]:
         with self.scope():
@@ -208,4 +224,4 @@ class Lanes(Walker):
         parts = [(yield from self._guarded(mask, branch.then_case))]
         if branch.else_case is not None:
             parts.append((yield from self._guarded(ir.Not(mask), branch.else_case)))
-        return ir.LetStmt(mask, condition, ir.sequence(parts)) if mask is not condition else ir.sequence(parts)  # type: ignore[arg-type]
+        return ir.LetStmt(mask, condition, ir.sequence(parts)) if mask is not condition else ir.sequence(parts)

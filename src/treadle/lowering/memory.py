@@ -69,7 +69,10 @@ class _Planner(Walker):
         count = relax(context, math.prod(map(context.linear, allocate.extents), start=constant(1)), self.ranges).high
         if count is None or count.is_data:
             raise TreadleError(f"the size of buffer {allocate.buffer_var.name} must not depend on data")
-        return context.ceildiv(context.maximum(count, constant(1)) * (element.bytes * element.lanes), ALIGNMENT) * ALIGNMENT
+        return (
+            context.ceildiv(context.maximum(count, constant(1)) * (element.bytes * element.lanes), ALIGNMENT)
+            * ALIGNMENT
+        )
 
     def _fits_stack(self, allocate: ir.Allocate, size: Linear) -> bool:
         if not all(isinstance(extent, ir.IntImm) for extent in allocate.extents) or size.const > MAX_STACK_BUFFER:
@@ -88,12 +91,19 @@ class _Planner(Walker):
         for at, stmt in enumerate(ir.stmt_list(chain[-1].body) if sizes else ()):
             for var in pointers_in(stmt).intersection(sizes):
                 lives.setdefault(var, []).append(at)
-        if any(isinstance(x, ir.LetStmt) and x.var.dtype == "handle" for x in pre_order(first, lambda x: isinstance(x, ir.Stmt))):
+        if any(
+            isinstance(x, ir.LetStmt) and x.var.dtype == "handle"
+            for x in pre_order(first, lambda x: isinstance(x, ir.Stmt))
+        ):
             lives = {var: [0, 1 << 62] for var in lives}  # a buffer may live on under another name
         slots: list[_Slot] = []
         offsets = {}
         for var in sorted((var for var in sizes if var in lives), key=lambda var: lives[var][0]):
-            free = (slot for slot in slots if slot.busy_until < lives[var][0] and self.context.proves(slot.size - sizes[var]))
+            free = (
+                slot
+                for slot in slots
+                if slot.busy_until < lives[var][0] and self.context.proves(slot.size - sizes[var])
+            )
             if (slot := next(free, None)) is None:
                 slots.append(slot := _Slot(self.used[part], sizes[var], 0))
                 self.used[part] += sizes[var]
@@ -104,7 +114,9 @@ class _Planner(Walker):
         for item in reversed(chain):
             var = item.buffer_var
             if var in offsets:
-                place = ir.Call("handle", "tir.workspace", [offsets[var].to_expr("int64"), bool(part)])
+                place = ir.Call(
+                    "handle", "tir.workspace", [offsets[var].to_expr("int64"), bool(part), sizes[var].to_expr("int64")]
+                )
                 body = ir.LetStmt(var, place, body)
             elif var not in sizes:
                 body = item.replace(body=body)
@@ -129,7 +141,10 @@ class _Lifter(Walker):
     def visit_Stmt(self, stmt: Any) -> Visit[tuple[ir.Stmt, list[ir.Allocate]]]:
         children, rising = [], []
         defined = {getattr(stmt, name) for name in stmt.defines}
-        is_barrier = isinstance(stmt, ir.AttrStmt) or getattr(stmt, "kind", None) in (ForKind.PARALLEL, ForKind.THREAD_BINDING)
+        is_barrier = isinstance(stmt, ir.AttrStmt) or getattr(stmt, "kind", None) in (
+            ForKind.PARALLEL,
+            ForKind.THREAD_BINDING,
+        )
         for child in stmt.children():
             if isinstance(child, ir.Stmt):
                 child, found = yield child

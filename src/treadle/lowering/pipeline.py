@@ -15,7 +15,7 @@ from treadle.lowering.simplify import simplify
 from treadle.lowering.tails import peel_tails
 from treadle.lowering.tighten import tighten_loops
 from treadle.lowering.unroll import mark_unrolled, unroll_loops
-from treadle.lowering.vectorize import vectorize_loops
+from treadle.lowering.vectorize import limit_lanes, vectorize_loops
 
 
 class Step(NamedTuple):
@@ -32,6 +32,7 @@ LOWERING: tuple[Step, ...] = (
     Step(flatten_buffers),  # first, because a fused loop is contiguous only in its flat index
     Step(simplify),
     Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
+    _target_only(limit_lanes),
     _target_only(tighten_loops),
     Step(peel_tails),  # frees whole tiles of guards before they would become masks
     Step(drop_likely),

@@ -76,7 +76,9 @@ class Simplify(ScopedRewriter):
 
     def visit_Store(self, store: ir.Store) -> ir.Stmt:
         context = self.context
-        return rebuilt(store, [context.simplify(store.value), context.index(store.index), context.simplify(store.predicate)])
+        return rebuilt(
+            store, [context.simplify(store.value), context.index(store.index), context.simplify(store.predicate)]
+        )
 
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[ir.Stmt]:
         body = yield allocate.body

@@ -87,13 +87,13 @@ class _Peeler(Simplify):
         context, edges = self.context, dict[Any, _Edge]()
         for form, inner in self._forms(body) if len(self.settled) < MAX_NESTED_TESTS else ():
             tile = form.where(lambda atom: not atom.variables.isdisjoint(inner))  # noqa: B023
-            loops = [inner.get(var) for var in tile.variables]
+            loops: list[Any] = [inner.get(var) for var in tile.variables]
             rest = form - tile
             if not (loops and rest.terms and all(type(loop) is ir.For and self.in_tile(loop) for loop in loops)):
                 continue
             starts = [(loop, context.linear(loop.min)) for loop in loops]
             ranges = {loop.loop_var: Interval(at, at + int(loop.extent) - 1) for loop, at in starts}
-            low, high = (end and end.value for end in relax(context, tile, ranges))
+            low, high = (None if end is None else end.value for end in relax(context, tile, ranges))
             if low is None or high is None or context.proves(rest + low) or context.proves(-rest - high - 1):
                 continue
             step = math.gcd(*rest.terms.values())
@@ -196,7 +196,11 @@ class _Peeler(Simplify):
 def _branch(test: ir.Expr, then: ir.Stmt, otherwise: ir.Stmt) -> ir.Stmt:
     if ir.is_const(test, 0):
         return otherwise
-    return ir.guarded(test, then) if ir.is_no_op(otherwise) or ir.is_const(test, 1) else ir.IfThenElse(test, then, otherwise)
+    return (
+        ir.guarded(test, then)
+        if ir.is_no_op(otherwise) or ir.is_const(test, 1)
+        else ir.IfThenElse(test, then, otherwise)
+    )
 
 
 class _ClassicPeeler(_Peeler):

@@ -65,12 +65,16 @@ class _Tightener(ScopedRewriter):
 
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[tuple[ir.Stmt, Effects]]:
         body, effects = yield allocate.body
-        return allocate.replace(body=body), {key: needs for key, needs in effects.items() if key is not allocate.buffer_var}
+        return allocate.replace(body=body), {
+            key: needs for key, needs in effects.items() if key is not allocate.buffer_var
+        }
 
     def visit_LetStmt(self, let: ir.LetStmt) -> Visit[tuple[ir.Stmt, Effects]]:
         body, effects = yield let.body
         outside = {key: _all_of(f for f in needs.values() if not f.uses(let.var)) for key, needs in effects.items()}
-        return let.replace(body=body), _merged([outside, _calls_out(let.value), {None: {}} if let.var.dtype == "handle" else {}])
+        return let.replace(body=body), _merged(
+            [outside, _calls_out(let.value), {None: {}} if let.var.dtype == "handle" else {}]
+        )
 
     def visit_IfThenElse(self, branch: ir.IfThenElse) -> Visit[Any]:
         then, effects = yield branch.then_case

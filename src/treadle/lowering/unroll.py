@@ -1,6 +1,6 @@
 """Writes unrolled loops out, simplifying each copy with its constant index.
 
-    for i in unroll(2): A[i * 4] = x    ->    A[0] = x; A[4] = x
+for i in unroll(2): A[i * 4] = x    ->    A[0] = x; A[4] = x
 """
 
 from __future__ import annotations
@@ -48,7 +48,10 @@ class _Sizer(Walker):
         loop = rebuilt(loop, [loop.min, loop.extent, body])
         steps = loop.extent.value if isinstance(loop.extent, ir.IntImm) else None
         if loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) and steps is None:
-            raise ScheduleError(f"loop {loop.loop_var.name} cannot be {loop.kind.name.lower()}: its extent {loop.extent!r} is not constant")
+            raise ScheduleError(
+                f"loop {loop.loop_var.name} cannot be {loop.kind.name.lower()}: "
+                f"its extent {loop.extent!r} is not constant"
+            )
         if loop.kind == ForKind.SERIAL and steps and steps * size <= self.auto_limit:
             if not any(type(s) is ir.For and s.kind in (ForKind.SERIAL, ForKind.PARALLEL) for s in statements(body)):
                 loop = loop.replace(kind=ForKind.UNROLLED)

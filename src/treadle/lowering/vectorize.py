@@ -17,16 +17,17 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.region import guarded_loads
 from treadle.arith.linear import constant
-from treadle.errors import ScheduleError
 from treadle.ir import ForKind
 from treadle.ir.dtype import info, with_lanes
-from treadle.ir.traverse import Visit, replace_nodes, substitute
+from treadle.ir.op import ceildiv
+from treadle.ir.traverse import Visit, replace_nodes, rewrite, substitute
 from treadle.lowering.lanes import Lanes, Memory, NotVectorizable, affine
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 from treadle.lowering.transpose import transposed
 
-MAX_LANES = 1024
+#: LLVM takes very long over vectors much wider than this, and they run no faster.
+MAX_LANES = 64
 
 
 class _Vectorizer(ScopedRewriter):
@@ -59,11 +60,6 @@ class _Vectorizer(ScopedRewriter):
     def _vectorized(self, loop: ir.For, vectors: dict[ir.Var, ir.Expr]) -> ir.Stmt:
         if not isinstance(loop.extent, ir.IntImm) or loop.extent.value < 2:
             raise NotVectorizable
-        if loop.extent.value > MAX_LANES:
-            raise ScheduleError(
-                f"loop {loop.loop_var.name} would need {loop.extent.value} lanes, and the limit is {MAX_LANES}; "
-                "split it and vectorize the inner part"
-            )
         if not ir.is_const(loop.min, 0):
             loop = loop.replace(min=0, body=substitute(loop.body, {loop.loop_var: loop.loop_var + loop.min}))
         with self.context.loop(loop):
@@ -80,7 +76,9 @@ class _Vectorizer(ScopedRewriter):
             return None
         bindings, columns, stand_ins = [], {}, {}
         for load, conditions in guarded_loads(inner.body.value):
-            parts = None if conditions or info(load.dtype).lanes > 1 else affine(self.context, load.index, inner.loop_var)
+            parts = (
+                None if conditions or info(load.dtype).lanes > 1 else affine(self.context, load.index, inner.loop_var)
+            )
             if parts is None or load.buffer_var is inner.body.buffer_var or not ir.is_const(load.predicate, 1):
                 continue
             base, stride = parts
@@ -88,7 +86,9 @@ class _Vectorizer(ScopedRewriter):
                 start = self.context.substitute(base, {outer.loop_var: constant(0)})
                 ramps = (ir.Ramp((start + stride * row).to_expr("int64"), ir.ONE, size) for row in range(size))
                 stand_ins[id(load)] = ir.Var("column", load.dtype)
-                held, columns[stand_ins[id(load)]] = transposed([ir.Load(with_lanes(load.dtype, size), load.buffer_var, r) for r in ramps])
+                held, columns[stand_ins[id(load)]] = transposed(
+                    [ir.Load(with_lanes(load.dtype, size), load.buffer_var, r) for r in ramps]
+                )
                 bindings += held
         if not bindings:
             return None
@@ -103,6 +103,23 @@ class _Vectorizer(ScopedRewriter):
         for var, value in reversed(bindings):
             body = ir.LetStmt(var, value, body)
         return body
+
+
+def limit_lanes(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
+    """Cut a vectorised loop of too many steps into a serial loop over vectors."""
+
+    def step(loop: Any) -> Any:
+        if type(loop) is not ir.For or loop.kind != ForKind.VECTORIZED or getattr(loop.extent, "value", 0) <= MAX_LANES:
+            return loop
+        var, width = loop.loop_var, MAX_LANES // 2
+        outer, lane = var.fresh(f"{var.name}.outer"), var.fresh(f"{var.name}.inner")
+        body = ir.guarded(
+            outer * width + lane < loop.extent, substitute(loop.body, {var: loop.min + outer * width + lane})
+        )
+        inner = loop.replace(loop_var=lane, min=0, extent=width, body=body)
+        return ir.For(outer, 0, ceildiv(loop.extent, width), ForKind.SERIAL, inner)
+
+    return func.with_body(rewrite(func.body, step))
 
 
 def vectorize_loops(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:

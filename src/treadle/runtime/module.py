@@ -32,7 +32,9 @@ class BenchmarkResult:
     max = property(lambda self: max(self.results))
 
     def __str__(self) -> str:
-        figures = ", ".join(f"{name} {getattr(self, name) * 1e3:.4f}" for name in ("mean", "median", "max", "min", "std"))
+        figures = ", ".join(
+            f"{name} {getattr(self, name) * 1e3:.4f}" for name in ("mean", "median", "max", "min", "std")
+        )
         return f"Execution time (ms): {figures}"
 
 
@@ -59,7 +61,12 @@ class Module:
     type_key = "llvm"
 
     def __init__(
-        self, machine: Machine, source: str, signatures: Sequence[Signature], faults: Sequence[Sequence[str]], code: bytes | None = None
+        self,
+        machine: Machine,
+        source: str,
+        signatures: Sequence[Signature],
+        faults: Sequence[Sequence[str]],
+        code: bytes | None = None,
     ) -> None:
         self._machine, self._source, self._faults = machine, source, faults
         self._signatures = {signature.name: signature for signature in signatures}
@@ -95,7 +102,9 @@ class Module:
             (name,) = self._signatures
         if name not in self._signatures:
             wanted = "single entry function" if name == self.entry_name else f"function {name!r}"
-            raise UnknownNameError(f"the module has no {wanted}; pick one of {list(self._signatures)} with module[name]")
+            raise UnknownNameError(
+                f"the module has no {wanted}; pick one of {list(self._signatures)} with module[name]"
+            )
         return self._functions[name]
 
     __getitem__ = get_function

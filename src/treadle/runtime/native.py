@@ -31,7 +31,7 @@ class _MethodDef(ctypes.Structure):
 def runtime_source(machine: Machine) -> str:
     text = "\n".join((Path(__file__).parent / name).read_text() for name in ("pool.ll", "entry.ll"))
     return f'target triple = "{machine.triple}"\n' + string.Template(text).substitute(
-        PAUSE="pause" if architecture(machine.triple) == "x86_64" else "yield",
+        PAUSE="@llvm.x86.sse2.pause()" if architecture(machine.triple) == "x86_64" else "@llvm.aarch64.hint(i32 1)",
         HEAD=object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p),
         HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     )
@@ -91,7 +91,9 @@ def get_num_threads() -> int:
     """How many threads kernels run on."""
     global _threads
     if _threads is None:
-        _threads = _checked_count(os.environ.get("TREADLE_NUM_THREADS") or min(usable_cpus(), MAX_THREADS), "TREADLE_NUM_THREADS")
+        _threads = _checked_count(
+            os.environ.get("TREADLE_NUM_THREADS") or min(usable_cpus(), MAX_THREADS), "TREADLE_NUM_THREADS"
+        )
     return _threads
 
 

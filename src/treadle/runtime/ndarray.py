@@ -169,5 +169,5 @@ def importer_like(value: Any) -> Callable[[np.ndarray], Any] | None:
         return NDArray
     namespace = getattr(value, "__array_namespace__", None)
     packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(value).__mro__)
-    libraries = [namespace()] if namespace else packages
+    libraries: Any = [namespace()] if namespace else packages
     return next((library.from_dlpack for library in libraries if hasattr(library, "from_dlpack")), None)

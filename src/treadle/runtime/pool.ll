@@ -27,6 +27,8 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare void @llvm.x86.sse2.pause()
+declare void @llvm.aarch64.hint(i32)
 declare i64 @llvm.smin.i64(i64, i64)
 
 ; One turn of a spin: mostly a pause, now and then a chance for another thread to run.
@@ -38,7 +40,7 @@ yield:
   call i32 @sched_yield()
   ret void
 pause:
-  call void asm sideeffect "$PAUSE", ""()
+  call void $PAUSE
   ret void
 }
 

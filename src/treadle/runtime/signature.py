@@ -92,15 +92,23 @@ class Signature:
         if argument.shape is None:
             value = value.value if isinstance(value, ir.IntImm | ir.FloatImm) else value
             is_float = info(argument.dtype).is_float
-            if not isinstance(value, (numbers.Real if is_float else numbers.Integral) | np.bool_):
-                raise self._mistake(argument, f"must be a number of type {dtype}, got {type(value).__name__}", ArgumentTypeError)
-            if not is_float and not integer_limits(argument.dtype)[0] <= int(value) <= integer_limits(argument.dtype)[1]:
+            is_number = isinstance(value, (numbers.Real if is_float else numbers.Integral) | np.bool_)
+            if not is_number:
+                raise self._mistake(
+                    argument, f"must be a number of type {dtype}, got {type(value).__name__}", ArgumentTypeError
+                )
+            if (
+                not is_float
+                and not integer_limits(argument.dtype)[0] <= int(value) <= integer_limits(argument.dtype)[1]
+            ):
                 raise self._mistake(argument, f"must fit {dtype}, got {value}")
             return np.array(value, dtype)
         try:
             array = as_numpy(value)
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
-            raise self._mistake(argument, f"must be a NumPy array or a DLPack tensor on the CPU: {error}", ArgumentTypeError) from None
+            raise self._mistake(
+                argument, f"must be a NumPy array or a DLPack tensor on the CPU: {error}", ArgumentTypeError
+            ) from None
         if array.dtype != dtype:
             advice = f"convert it with .astype('{dtype}')"
             raise self._mistake(argument, f"must have dtype {dtype}, got {array.dtype}; {advice}", ArgumentTypeError)
@@ -112,12 +120,16 @@ class Signature:
         arrays = [(argument, argument.shape, array) for argument, array in given if argument.shape is not None]
         for argument, shape, array in arrays:
             if array.ndim != len(shape):
-                raise self._mistake(argument, f"must have {len(shape)} dimensions ({argument.describe()}), got shape {array.shape}")
+                raise self._mistake(
+                    argument, f"must have {len(shape)} dimensions ({argument.describe()}), got shape {array.shape}"
+                )
             for axis, (extent, actual) in enumerate(zip(shape, array.shape)):
                 if isinstance(extent, ir.Var):
                     sizes.setdefault(extent, (actual, f"from axis {axis} of {argument.name}"))
                     if actual > integer_limits(extent.dtype)[1]:
-                        raise self._mistake(argument, f"has extent {actual} on axis {axis}; declare {extent.name} as int64")
+                        raise self._mistake(
+                            argument, f"has extent {actual} on axis {axis}; declare {extent.name} as int64"
+                        )
         for argument, shape, array in arrays:
             for axis, (extent, actual) in enumerate(zip(shape, array.shape)):
                 if actual != (expected := evaluate_extent(extent, sizes)):
@@ -139,13 +151,19 @@ class Signature:
         self.bind_sizes(list(zip(self.arguments, arrays)))
         for argument, array in zip(self.arguments, arrays):
             if not array.flags.c_contiguous:
-                raise self._mistake(argument, f"must be C-contiguous, got strides {array.strides}; use np.ascontiguousarray")
+                raise self._mistake(
+                    argument, f"must be C-contiguous, got strides {array.strides}; use np.ascontiguousarray"
+                )
             if not array.flags.aligned:
                 raise self._mistake(argument, f"must be aligned to its {array.itemsize}-byte elements; pass a copy")
             if argument.is_written and not array.flags.writeable:
                 raise self._mistake(argument, "must be writable, got a read-only array")
         for first, second, may_be_same in self._exclusive_pairs():
             a, b = arrays[first], arrays[second]
-            if np.may_share_memory(a, b) and not (may_be_same and a.ctypes.data == b.ctypes.data and a.nbytes == b.nbytes):
+            if np.may_share_memory(a, b) and not (
+                may_be_same and a.ctypes.data == b.ctypes.data and a.nbytes == b.nbytes
+            ):
                 other = self.arguments[second].name
-                raise self._mistake(self.arguments[first], f"overlaps {other}, which would change the result; pass separate arrays")
+                raise self._mistake(
+                    self.arguments[first], f"overlaps {other}, which would change the result; pass separate arrays"
+                )

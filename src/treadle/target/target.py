@@ -65,6 +65,9 @@ class Target:
     Inside `with Target(...):` it is the default for `build`.
     """
 
+    kind: TargetKind
+    attrs: dict[str, Any]
+
     def __init__(self, target: str | Mapping[str, Any] | Target, host: Any = None) -> None:
         if isinstance(target, Target):
             config = {"kind": target.kind.name, "keys": target.keys, "host": target.host, **target.attrs}

@@ -45,4 +45,6 @@ def elementwise(name: str, combine: Callable[..., Any], *operands: Any) -> Any:
     if not tensors:
         return combine(*operands)
     tag = "broadcast" if len(tensors) > 1 else "elemwise"
-    return from_axes(name, tag, broadcast_shape(tensors), lambda at: combine(*(broadcast_read(x, at) for x in operands)))
+    return from_axes(
+        name, tag, broadcast_shape(tensors), lambda at: combine(*(broadcast_read(x, at) for x in operands))
+    )

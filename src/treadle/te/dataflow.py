@@ -51,7 +51,9 @@ def _in_terms_of(
     """The root axes as expressions of `new` axes, which stand for some leaves, and where those are in range."""
     values = values_up(context, stage.relations, extents, {old: leaf(axis.var) for old, axis in new.items()})
     roots = {
-        axis.var: axis.range.min + value.to_expr(axis.var.dtype) for axis, value in values.items() if axis.dom is not None
+        axis.var: axis.range.min + value.to_expr(axis.var.dtype)
+        for axis, value in values.items()
+        if axis.dom is not None
     }
     loose = [axis for axis in overrun(context, stage.relations, extents) if axis in values]
     return roots, op.conjunction(context.not_negative(extents[axis] - 1 - values[axis]) for axis in loose)
@@ -64,7 +66,9 @@ def _axis_like(axis: IterVar, extent: Linear, name: str, iter_type: int) -> Iter
 
 def _require_unmixed(stage: Stage, definition: ComputeOp, request: str) -> None:
     if mixed := leaves_below(stage.relations, definition.axis) & leaves_below(stage.relations, definition.reduce_axis):
-        raise stage.refuse(f"{request} must come before a spatial and a reduction axis are fused, as in {mixed.pop().var.name}")
+        raise stage.refuse(
+            f"{request} must come before a spatial and a reduction axis are fused, as in {mixed.pop().var.name}"
+        )
 
 
 def write_cache(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
@@ -96,7 +100,7 @@ def _emptied(axis: IterVar, unless: ir.Expr) -> IterVar:
     """A reduce axis whose bounds read no memory where `unless` fails."""
     if is_pure(axis.range):
         return axis
-    dom = ir.Range.from_min_extent(*(op.if_then_else(unless, part, 0) for part in axis.range.children()))
+    dom = axis.range.with_children([op.if_then_else(unless, part, 0) for part in axis.range.children()])
     return axis.replace(dom=dom)
 
 
@@ -117,7 +121,9 @@ def factored(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, 
 
     context, extents = declared_extents(stage)
     untouched = [a for a in reduction.axis if a is not axis and any(a is other for other in stage.leaf_iter_vars)]
-    derived = [a for a in stage.leaf_iter_vars if a.iter_type == IterVar.CommReduce and not any(a is u for u in untouched)]
+    derived = [
+        a for a in stage.leaf_iter_vars if a.iter_type == IterVar.CommReduce and not any(a is u for u in untouched)
+    ]
     extents[axis] = context.maximum(extents[axis], constant(0))
     new = {a: _axis_like(a, extents[a], a.var.name, IterVar.DataPar if a is axis else a.iter_type) for a in derived}
     roots, in_range = _in_terms_of(stage, context, extents, new)
@@ -145,10 +151,12 @@ def factored(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, 
 
 def why_not_inlinable(reduction: ComputeOp, origin: Sequence[Tensor], reader: ComputeOp) -> str:
     """What stops `reader` from taking over `reduction`, whose results it knows as `origin`; else ""."""
-    if type(reduction.body[0]) is not ir.Reduce or reader.reduction is not None or reader.num_outputs > 1:
-        return f"{reduction.name} must be a plain reduction, and {reader.name} one tensor with no reduction of its own"
+    if reduction.reduction is None or reader.reduction is not None or reader.num_outputs > 1:
+        return f"{reduction.name} must be a reduction, and {reader.name} one tensor with no reduction of its own"
     reads = [(load, conditions) for load, conditions in reader.loads() if load.producer.op is origin[0].op]
-    if not reads or any(conditions or not expr_deep_equal(load.indices, reads[0][0].indices) for load, conditions in reads):
+    if not reads or any(
+        conditions or not expr_deep_equal(load.indices, reads[0][0].indices) for load, conditions in reads
+    ):
         return f"{reader.name} must read {reduction.name} at one index and under no condition"
     context = Simplifier()
     for axis in reader.axis:

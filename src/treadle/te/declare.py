@@ -102,12 +102,19 @@ def _check_reductions(name: str, body: Sequence[ir.Expr]) -> None:
             )
     if any(type(part) is ir.Reduce for part in body):
         first: Any = body[0]
-        if not all(type(p) is type(first) and structural_equal(p.replace(value_index=0), first.replace(value_index=0)) for p in body[1:]):
+        if not all(
+            type(p) is type(first) and structural_equal(p.replace(value_index=0), first.replace(value_index=0))
+            for p in body[1:]
+        ):
             raise TreadleError(f"the outputs of {name} must all come from one reducer call, or none of them")
 
 
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Mapping[str, Any] | None = None
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`; a tuple of tensors if that is a tuple."""
     extents = tensor_shape(shape, name)

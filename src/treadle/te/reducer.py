@@ -28,13 +28,17 @@ def _typed(name: str, what: str, values: Any, dtypes: Sequence[str]) -> list[ir.
     return list(map(op.cast, dtypes, _as_tuple(values)))
 
 
-def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Callable[..., Any]:
+def comm_reducer(
+    fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Callable[..., Any]:
     """Make a reducer like `te.sum` from how it combines two values and from its identity for a dtype."""
 
     def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None, *others: Any) -> Any:
         if not _is_axis(axis):
             operands = [x for x in (expr, axis, where, init, *others) if x is not None]
-            return functools.reduce(fcombine, operands[1:], operands[0] if isinstance(expr, float) else ir.as_expr(expr))
+            return functools.reduce(
+                fcombine, operands[1:], operands[0] if isinstance(expr, float) else ir.as_expr(expr)
+            )
         axes = _as_tuple(axis)
         if not all(isinstance(a, ir.IterVar) and _is_axis(a) for a in axes) or len(set(map(id, axes))) < len(axes):
             raise TreadleError(f"the axes of {name} must be distinct and come from te.reduce_axis, got {axis!r}")

@@ -66,7 +66,9 @@ def values_up(
     values = dict(known)
     for step in reversed(relations):
         if isinstance(step, Split) and step.outer in values and step.inner in values:
-            values.setdefault(step.parent, context.rejoin(values[step.outer] * extents[step.inner] + values[step.inner]))
+            values.setdefault(
+                step.parent, context.rejoin(values[step.outer] * extents[step.inner] + values[step.inner])
+            )
         elif isinstance(step, Fuse) and step.fused in values:
             values.setdefault(step.outer, context.floordiv(values[step.fused], extents[step.inner]))
             values.setdefault(step.inner, context.floormod(values[step.fused], extents[step.inner]))

@@ -90,7 +90,9 @@ class Stage:
     def position(self, axis: Any) -> int:
         """Where a loop stands, from the outermost in."""
         if not isinstance(axis, IterVar):
-            raise ArgumentTypeError(f"stage {self.op.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}")
+            raise ArgumentTypeError(
+                f"stage {self.op.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}"
+            )
         for at, leaf in enumerate(self.leaf_iter_vars):
             if leaf is axis:
                 return at
@@ -141,7 +143,9 @@ class Stage:
         at, size = self.position(parent), ir.as_expr(nparts if factor is None else factor)
         if size.dtype not in ("int32", "int64") or (isinstance(size, ir.IntImm) and size.value < 1):
             raise self.refuse(f"axis {parent.var.name} can only be split by a positive integer, got {size!r}")
-        outer, inner = (self._new_axis(f"{parent.var.name}.{part}", parent.iter_type, parent) for part in ("outer", "inner"))
+        outer, inner = (
+            self._new_axis(f"{parent.var.name}.{part}", parent.iter_type, parent) for part in ("outer", "inner")
+        )
         self.relations.append(Split(parent, outer, inner, *((None, size) if factor is None else (size, None))))
         self.leaf_iter_vars[at : at + 1] = outer, inner
         return outer, inner
@@ -191,7 +195,9 @@ class Stage:
         old, new = ([a for a in loops if a.iter_type == IterVar.CommReduce] for loops in (self.leaf_iter_vars, order))
         moved, reducer = [a.var.name for a, b in zip(old, new) if a is not b], self._reducer()
         if moved and reducer is not None and not allows_reordering(reducer):
-            raise self.refuse(f"reordering {', '.join(moved)} could change the result: its reducer is not known to commute")
+            raise self.refuse(
+                f"reordering {', '.join(moved)} could change the result: its reducer is not known to commute"
+            )
         self.leaf_iter_vars = order
 
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
@@ -278,12 +284,18 @@ class Stage:
         for axis in partial:
             if self.position(axis) < self.position(across) or axis.iter_type != IterVar.CommReduce:
                 raise self.refuse(f"{axis.var.name} is not a reduction loop inside {across.var.name}")
-        if partial or any(axis.iter_type == IterVar.CommReduce for axis in self.leaf_iter_vars[: self.position(across)]):
+        if partial or any(
+            axis.iter_type == IterVar.CommReduce for axis in self.leaf_iter_vars[: self.position(across)]
+        ):
             self.require_factoring(f"accumulating across {across.var.name}")
         self.accumulator = Accumulator(across, tuple(partial))
 
     def pack(
-        self, tensor: Tensor, at: IterVar | None = None, layout: Sequence[IterVar] | None = None, read: int | None = None
+        self,
+        tensor: Tensor,
+        at: IterVar | None = None,
+        layout: Sequence[IterVar] | None = None,
+        read: int | None = None,
     ) -> None:
         """Copy what the loops inside `at` read of `tensor` into a dense panel, and read that instead.
 

@@ -203,7 +203,9 @@ class TensorSlice(Operand):
         return self.tensor.dtype
 
     def __getitem__(self, indices: Any) -> TensorSlice:
-        return TensorSlice(self.tensor, (*self.indices, *(indices if isinstance(indices, tuple | list) else (indices,))))
+        return TensorSlice(
+            self.tensor, (*self.indices, *(indices if isinstance(indices, tuple | list) else (indices,)))
+        )
 
     def __iter__(self) -> Any:
         raise ArgumentTypeError(f"an element of {self.tensor.name} cannot be iterated")

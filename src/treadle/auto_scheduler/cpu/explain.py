@@ -18,12 +18,21 @@ def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -
     def name(axis: int) -> str:
         return "·".join(stage.iters[at].name for at in problem.axes[axis].members)
 
-    yield "scalar: no axis suits vectors" if roles.vector is None else f"vectors of {roles.lanes} along {name(roles.vector)}"
+    yield (
+        "scalar: no axis suits vectors"
+        if roles.vector is None
+        else f"vectors of {roles.lanes} along {name(roles.vector)}"
+    )
     width = d.columns * (roles.lanes if roles.vector == roles.column else 1)
-    sides = [(axis, size, count) for axis, size, count in ((roles.row, d.rows, d.row_tiles), (roles.column, width, d.column_tiles)) if axis is not None]
+    sides = [
+        (axis, size, count)
+        for axis, size, count in ((roles.row, d.rows, d.row_tiles), (roles.column, width, d.column_tiles))
+        if axis is not None
+    ]
     if problem.reduce:
         tile = " × ".join(f"{size} of {name(axis)}" for axis, size, _ in sides) or "one result"
-        yield f"register tile {tile}: {d.rows * d.columns * d.partials} of {setting.machine.vector.registers} registers accumulate"
+        used, registers = d.rows * d.columns * d.partials, setting.machine.vector.registers
+        yield f"register tile {tile}: {used} of {registers} registers accumulate"
     spans = [f"{min(size * count, problem.axes[axis].extent)} of {name(axis)}" for axis, size, count in sides]
     spans += [f"{min(d.depth, problem.axes[axis].extent)} of {name(axis)}" for axis in problem.reduce[:1]]
     if spans:
@@ -31,9 +40,13 @@ def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -
     reads = distinct_reads(stage.op)
     for operands, wanted in zip(packed_operands(problem, roles), (d.pack_columns, d.pack_rows)):
         yield from (f"{reads[at][0].producer.name} is packed once per cache tile" for at in operands if wanted)
-    yield f"tasks shared among {setting.threads} threads" if d.parallel else "one thread: sharing the work would not pay"
+    yield (
+        f"tasks shared among {setting.threads} threads" if d.parallel else "one thread: sharing the work would not pay"
+    )
     total = sum(estimate[:4]) or 1
-    yield "expected time: " + ", ".join(f"{cycles / total:.0%} {part}" for part, cycles in zip(estimate._fields[:4], estimate))
+    yield "expected time: " + ", ".join(
+        f"{cycles / total:.0%} {part}" for part, cycles in zip(estimate._fields[:4], estimate)
+    )
 
 
 def explain(sketch: Sketch, tilings: Sequence[Tiling], setting: Setting) -> str:
@@ -43,5 +56,8 @@ def explain(sketch: Sketch, tilings: Sequence[Tiling], setting: Setting) -> str:
     if inlined := [stage.op.name for stage in stages if stage.compute_at == INLINED]:
         lines.append(f"Fused into their readers, never stored: {', '.join(inlined)}.")
     for (s, problem), tiling in zip(sketch.problems.items(), tilings):
-        lines += [f"{stages[s].op.name}:", *(f"  - {reason}" for reason in _reasons(stages[s], problem, tiling, setting))]
+        lines += [
+            f"{stages[s].op.name}:",
+            *(f"  - {reason}" for reason in _reasons(stages[s], problem, tiling, setting)),
+        ]
     return "\n".join((*lines, "", str(sketch.filled(tilings))))

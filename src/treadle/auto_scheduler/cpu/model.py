@@ -26,30 +26,34 @@ class Costs:
     """Cycles, and shares of a cache, that hold across today's CPUs to within the model's accuracy."""
 
     #: How much the resources that are not the scarcest still slow a step.
-    contention: float = 0.08
-    l1_share: float = 0.7
-    l2_share: float = 0.55
+    contention: float = 0.15
+    l1_share: float = 0.9
+    l2_share: float = 0.58
     #: One cache line, from the second level, the third, and memory.
-    l2_line: float = 2.4
-    l3_line: float = 4.0
-    memory_line: float = 12.0
+    l2_line: float = 1.7
+    l3_line: float = 3.0
+    memory_line: float = 16.0
     #: A line that is reached by a stride, which prefetchers follow badly, over one that is streamed.
-    strided_line: float = 2.0
+    strided_line: float = 4.0
     #: Starting a new contiguous run, in lines.
-    run_start: float = 3.0
+    run_start: float = 9.0
     #: The share of far traffic that arithmetic does not hide.
-    exposed: float = 0.5
-    tile: float = 14.0
-    stored_vector: float = 1.0
-    folded_result: float = 3.0
-    gathered_lane: float = 1.5
+    exposed: float = 0.55
+    tile: float = 20.0
+    stored_vector: float = 1.4
+    folded_result: float = 2.4
+    gathered_lane: float = 1.9
     unaligned_load: float = 0.3
-    packed_vector: float = 1.2
-    transposed_vector: float = 2.5
+    crowded_load: float = 3.0
+    #: Lines of one set that a cache can spare, and streams that its prefetcher follows well.
+    ways: float = 6.5
+    streams: float = 9.0
+    packed_vector: float = 3.0
+    transposed_vector: float = 4.0
     task: float = 30.0
     fork: float = 2500.0
     #: The share of one task by which the slowest thread lags, since cores never run alike.
-    straggler: float = 0.05
+    straggler: float = 0.07
 
 
 class Estimate(NamedTuple):
@@ -79,10 +83,19 @@ class _Access:
         self.model, self.operand, self.packed = model, operand, np.asarray(packed, bool)
         self.row, self.column, self.lane = (0 if axis is None else operand.strides[axis] for axis in roles[:3])
         self.reduces = [at for at in problem.reduce if operand.strides[at]]
-        self.depth = math.prod((model.depth if at == problem.reduce[0] else problem.axes[at].extent) for at in self.reduces)
+        self.depth = math.prod(
+            (model.depth if at == problem.reduce[0] else problem.axes[at].extent) for at in self.reduces
+        )
         #: Bytes of it in one register tile's walk, and in one task's walk between stores.
-        self.in_tile = self.depth * (d.rows if self.row else 1) * (model.tile_width if self.column else 1) * operand.item_bytes
-        self.in_task = self.depth * (model.task_rows if self.row else 1) * (model.task_width if self.column else 1) * operand.item_bytes
+        self.in_tile = (
+            self.depth * (d.rows if self.row else 1) * (model.tile_width if self.column else 1) * operand.item_bytes
+        )
+        self.in_task = (
+            self.depth
+            * (model.task_rows if self.row else 1)
+            * (model.task_width if self.column else 1)
+            * operand.item_bytes
+        )
         self.pitch = min((operand.strides[at] for at in self.reduces), default=1) * operand.item_bytes
 
     def loads(self, rows: Any, columns: Any) -> Any:
@@ -91,12 +104,15 @@ class _Access:
         count = (rows if self.row else 1) * (columns if self.column else 1) * (model.d.partials if self.lane else 1)
         if self.lane == 1:
             aligned = all(stride % lanes == 0 for stride in self.operand.strides if stride > 1)
-            each = 1 + costs.unaligned_load * model.vector_bytes / 32 * (1 if aligned else 2)
+            each: Any = 1 + costs.unaligned_load * model.vector_bytes / 32 * (1 if aligned else 2)
         elif self.lane and self.row == 1 and not model.problem.reduce:
             each = np.where(rows == lanes, costs.transposed_vector * 2, lanes * costs.gathered_lane)
         else:
             each = lanes * costs.gathered_lane if self.lane else 1
-        return count * np.where(self.packed, 1, each)
+        # Rows that are walked together, a multiple of a page apart, evict one another from one cache set.
+        walks = ((rows, self.row), (columns, 0 if self.column == self.lane == 1 else self.column))
+        together = sum(n * math.gcd(stride * self.operand.item_bytes, PAGE) / PAGE for n, stride in walks if stride)
+        return count * np.where(self.packed, 1, each + costs.crowded_load * _ramp(together, costs.ways))
 
     def run_lines(self, rows: Any, width: Any) -> Any:
         """The length of a contiguous run, in lines, when this many rows and columns are read."""
@@ -117,10 +133,15 @@ class _Access:
         is_strided = (self.pitch > caches.line) & ~self.packed
         width = held / self.depth
         # Rows whose pitch has a large power of two in it crowd into a few of a cache's sets.
-        held = np.where(is_strided, self.depth * np.maximum(width + caches.line, min(math.gcd(self.pitch, PAGE), self.pitch)), held)
+        held = np.where(
+            is_strided, self.depth * np.maximum(width + caches.line, min(math.gcd(self.pitch, PAGE), self.pitch)), held
+        )
         lines = self.in_tile / model.steps / caches.line
         lines = np.where(is_strided, (lines + 0.5 * self.depth / model.steps) * costs.strided_line, lines)
-        each = _ramp(held, caches.l1 * costs.l1_share) * costs.l2_line + _ramp(held, caches.l2 * costs.l2_share) * costs.l3_line
+        each = (
+            _ramp(held, caches.l1 * costs.l1_share) * costs.l2_line
+            + _ramp(held, caches.l2 * costs.l2_share) * costs.l3_line
+        )
         return np.where((repeats > 1) | self.packed, lines * each, 0)
 
     def traffic(self, is_output: bool = False) -> Any:
@@ -132,9 +153,14 @@ class _Access:
         passes = (1 if self.row else model.row_tasks) * (1 if self.column else model.column_tasks)
         passes = passes * math.prod(axes[at].extent for at in model.others if not self.operand.strides[at])
         # Prefetchers follow a few streams. Past that, each piece that a register tile takes is a run of its own.
-        streams = self.depth if self.pitch > caches.line else 1
-        follows = self.packed | (streams <= 16)
-        run = np.where(follows, self.run_lines(np.where(self.packed, model.task_rows, d.rows), model.task_width), self.run_lines(d.rows, model.tile_width))
+        streams = (
+            self.depth
+            if self.pitch > caches.line
+            else (d.rows if self.row else 1) * (d.columns if self.column > 1 else 1)
+        )
+        lost = np.where(self.packed, 0, _ramp(streams, costs.streams))
+        followed = self.run_lines(np.where(self.packed, model.task_rows, d.rows), model.task_width)
+        run = 1 / ((1 - lost) / followed + lost / np.minimum(self.run_lines(d.rows, model.tile_width), 8))
         waste = np.where(run < 1, np.minimum(1 / run, 1 + _ramp(self.in_task / run, caches.l1) / run), 1)
         lines = size / caches.line * waste * (1 + costs.run_start / np.maximum(run, 1))
         if IRREGULAR in self.operand.strides:
@@ -151,16 +177,30 @@ class _Access:
         dims_last = model.roles.lanes if self.lane else (d.rows if self.row else d.columns)
         stride = self.lane or self.row or self.column
         is_square = self.lane and 1 in self.operand.strides
-        each = costs.packed_vector if stride == 1 else costs.transposed_vector if is_square else dims_last * costs.gathered_lane / 2
+        each = (
+            costs.packed_vector
+            if stride == 1
+            else costs.transposed_vector
+            if is_square
+            else dims_last * costs.gathered_lane / 2
+        )
         vectors = self.in_task / self.operand.item_bytes / dims_last
-        spill = _ramp(self.in_task, model.caches.l1) * costs.l2_line * dims_last * self.operand.item_bytes / model.caches.line
+        spill = (
+            _ramp(self.in_task, model.caches.l1)
+            * costs.l2_line
+            * dims_last
+            * self.operand.item_bytes
+            / model.caches.line
+        )
         return self.packed * model.full_tasks * model.exact_blocks * vectors * (each + spill + self.operand.work / 2)
 
 
 class Model:
     """The model for one problem, one choice of roles and one batch of decisions."""
 
-    def __init__(self, problem: Problem, roles: Roles, d: Decisions, machine: Machine, threads: int, costs: Costs) -> None:
+    def __init__(
+        self, problem: Problem, roles: Roles, d: Decisions, machine: Machine, threads: int, costs: Costs
+    ) -> None:
         self.problem, self.roles, self.d, self.costs = problem, roles, d, costs
         self.unit, self.caches = machine.vector, machine.caches
         self.threads = np.where(d.parallel, threads, 1)
@@ -179,7 +219,9 @@ class Model:
         self.depth_blocks, self.exact_blocks = ceil_div(first, self.depth), first / self.depth
         self.steps = ceil_div(self.depth, depth_unit(problem, roles, d.partials))
         for at in problem.reduce[1:]:
-            self.steps = self.steps * ceil_div(problem.axes[at].extent, roles.lanes * d.partials if at == roles.vector else 1)
+            self.steps = self.steps * ceil_div(
+                problem.axes[at].extent, roles.lanes * d.partials if at == roles.vector else 1
+            )
         by_column, by_row = packed_operands(problem, roles)
         self.reads = [
             _Access(self, operand, d.pack_columns if at in by_column else d.pack_rows if at in by_row else False)
@@ -188,7 +230,9 @@ class Model:
         self.write = _Access(self, problem.output, False)
         self.held_bytes = sum(access.in_task for access in self.reads if access.reduces and not access.row)
         footprint = sum(operand.total_bytes for operand in (*problem.operands, problem.output))
-        self.resting_line = costs.l2_line * 0.5 * _ramp(footprint, self.caches.l1) + self.far_line(footprint / self.threads, footprint)
+        self.resting_line = costs.l2_line * 0.5 * _ramp(footprint, self.caches.l1) + self.far_line(
+            footprint / self.threads, footprint
+        )
 
     def far_line(self, own_bytes: Any, shared_bytes: Any = None) -> Any:
         """What a line costs beyond the second level, given how much is being cycled through."""
@@ -201,7 +245,9 @@ class Model:
         d = self.d
         kept = sum((d.columns * d.partials if access.column else 1) for access in self.reads if not access.row)
         shared = np.where(d.rows > 1, kept, 0) + any(access.row and not access.column for access in self.reads)
-        return d.rows * d.columns * d.partials * self.problem.results + np.maximum(shared, 1) + (self.problem.work > 1) * 2
+        return (
+            d.rows * d.columns * d.partials * self.problem.results + np.maximum(shared, 1) + (self.problem.work > 1) * 2
+        )
 
     def _step(self, rows: Any, columns: Any, feed: Any) -> Any:
         unit, problem, d = self.unit, self.problem, self.d
@@ -209,7 +255,14 @@ class Model:
         loads: Any = 0
         for access in self.reads:
             count = access.loads(rows, columns)
-            loads, work = loads + count, work + ~access.packed * access.operand.work * (rows if access.row else 1) * (columns if access.column else 1)
+            loads, work = (
+                loads + count,
+                work
+                + ~access.packed
+                * access.operand.work
+                * (rows if access.row else 1)
+                * (columns if access.column else 1),
+            )
         issue = (work + loads + 3 / d.depth_unroll) / unit.issue_rate
         latency = unit.latency * bool(problem.reduce)
         limits = np.broadcast_arrays(work / unit.arithmetic_rate, loads / unit.load_rate, issue * 0.8, latency, feed)
@@ -218,7 +271,10 @@ class Model:
 
     def _store(self, rows: Any, columns: Any) -> Any:
         costs, d, lanes = self.costs, self.d, self.roles.lanes
-        each = costs.stored_vector * (lanes * costs.gathered_lane if self.write.lane > 1 else 1) + self.problem.epilogue_work / 2
+        each = (
+            costs.stored_vector * (lanes * costs.gathered_lane if self.write.lane > 1 else 1)
+            + self.problem.epilogue_work / 2
+        )
         if self.roles.vector in self.problem.reduce:
             each = each + costs.folded_result * math.log2(lanes) / 2 + d.partials
         return rows * columns * each + (costs.tile if self.problem.reduce else 0)
@@ -231,7 +287,9 @@ class Model:
         for rows, down in ((d.rows, self.height // d.rows), (self.height % d.rows, self.height % d.rows > 0)):
             for columns, across in ((d.columns, vectors // d.columns), (vectors % d.columns, vectors % d.columns > 0)):
                 count = self.batch * 1.0 * down * across
-                arithmetic = arithmetic + count * self.steps * self.exact_blocks * self._step(rows, columns, feed * columns / d.columns)
+                arithmetic = arithmetic + count * self.steps * self.exact_blocks * self._step(
+                    rows, columns, feed * columns / d.columns
+                )
                 stores = stores + count * self.depth_blocks * self._store(rows, columns)
         packing = sum(access.packing() for access in self.reads)
         exposed = sum(access.traffic() * access.packed for access in self.reads)
@@ -241,6 +299,8 @@ class Model:
         tasks = self.batch * 1.0 * self.row_tasks * self.column_tasks
         total = busy + packing + memory + tasks * costs.task * np.where(d.parallel, 1, 0.1)
         longest = total / self.full_tasks
-        shared = np.minimum(np.ceil(tasks / self.threads) * longest, total / self.threads + longest * (1 - 1 / self.threads))
+        shared = np.minimum(
+            np.ceil(tasks / self.threads) * longest, total / self.threads + longest * (1 - 1 / self.threads)
+        )
         shared = shared + costs.fork + 40 * self.threads + costs.straggler * longest
         return Estimate(arithmetic, stores, packing, memory, np.where(d.parallel, shared, total))

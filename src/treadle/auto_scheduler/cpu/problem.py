@@ -111,21 +111,38 @@ def _axes(context: Simplifier, op: te.ComputeOp, body: Sequence[ir.Expr], hints:
     own = [*op.axis, *op.reduce_axis]
     loads = [load for part in body for load, _ in guarded_loads(part)]
     in_ranges = variables(*(axis.range for axis in op.reduce_axis))
-    outside_loads = (p for part in body for p in pre_order(part, lambda x: type(x) is not ir.ProducerLoad and type(x) is not ir.IterVar))
+    outside_loads = (
+        p
+        for part in body
+        for p in pre_order(part, lambda x: type(x) is not ir.ProducerLoad and type(x) is not ir.IterVar)
+    )
     as_values = {p for p in outside_loads if isinstance(p, ir.Var)}
     axes: list[Axis] = []
     for at, axis in enumerate(own):
         extent, reduces = axis.range.extent, at >= len(op.axis)
-        is_rigid = axis.var in in_ranges or not is_pure(axis.range) or not variables(axis.range).isdisjoint(a.var for a in own)
+        is_rigid = (
+            axis.var in in_ranges or not is_pure(axis.range) or not variables(axis.range).isdisjoint(a.var for a in own)
+        )
         new = Axis((at,), typical(context, extent, hints), not isinstance(extent, ir.IntImm), reduces, is_rigid)
         if axes and axes[-1].reduces == reduces and not (is_rigid or axes[-1].is_rigid):
             last = axes[-1]
             wide = [own[n] for n in last.members if not ir.is_const(own[n].range.extent, 1)]
-            joins = not wide or ir.is_const(extent, 1) or (
-                as_values.isdisjoint((wide[-1].var, axis.var)) and all(_continues(context, load, wide[-1], axis) for load in loads)
+            joins = (
+                not wide
+                or ir.is_const(extent, 1)
+                or (
+                    as_values.isdisjoint((wide[-1].var, axis.var))
+                    and all(_continues(context, load, wide[-1], axis) for load in loads)
+                )
             )
             if joins:
-                new = Axis((*axes.pop().members, at), last.extent * new.extent, last.is_symbolic or new.is_symbolic, reduces, False)
+                new = Axis(
+                    (*axes.pop().members, at),
+                    last.extent * new.extent,
+                    last.is_symbolic or new.is_symbolic,
+                    reduces,
+                    False,
+                )
         axes.append(new)
     return axes
 
@@ -135,11 +152,11 @@ def distinct_reads(op: te.ComputeOp) -> list[tuple[Any, int, bool]]:
     reduction = op.reduction
     always = reduction is None or ir.is_const(reduction.condition, 1)
     found: dict[Any, list[list[Any]]] = {}
-    context, known = Simplifier(), {}
+    context, known = Simplifier(), dict[Any, list[Any]]()
     for part in op.body if reduction is None else reduction.source:
         for load, conditions in guarded_loads(part):
             siblings = found.setdefault(load.producer.identity, [])
-            alike = known.setdefault((load.producer.identity, *(context.linear(i).key for i in load.indices)), [])  # type: ignore[var-annotated]
+            alike = known.setdefault((load.producer.identity, *(context.linear(i).key for i in load.indices)), [])
             entry = next((e for e in alike if expr_deep_equal(e[0].indices, load.indices)), None)
             if entry is None:
                 siblings.append(entry := [load, len(siblings), not always])
@@ -160,10 +177,15 @@ def describe_stage(schedule: te.Schedule, stage: te.Stage, visible: set[te.Stage
 
     def operand(value: ir.Expr, can_pack: bool) -> Operand:
         loads = [load for load, _ in guarded_loads(value)]
-        sizes = [math.prod(typical(context, e, hints) for e in load.producer.shape) * info(load.dtype).bytes for load in loads]
+        sizes = [
+            math.prod(typical(context, e, hints) for e in load.producer.shape) * info(load.dtype).bytes
+            for load in loads
+        ]
         used, strides = variables(value), []
         for var in movers:
-            moves = [abs(typical_stride(context, load, var, hints)) or IRREGULAR for load in loads if var in variables(load)]
+            moves = [
+                abs(typical_stride(context, load, var, hints)) or IRREGULAR for load in loads if var in variables(load)
+            ]
             strides.append(max(moves, default=int(var in used)))
         return Operand(tuple(strides), info(value.dtype).bytes, sum(sizes), work_of(value), can_pack and is_regular)
 
@@ -179,4 +201,6 @@ def describe_stage(schedule: te.Schedule, stage: te.Stage, visible: set[te.Stage
     can_resume = can_factor and [value.dtype for value in values] == [body.dtype for body in op.body]
     item_bytes = max(max(info(value.dtype).bytes, 4 * info(value.dtype).is_float) for value in values)
     item_bytes = max([item_bytes, *(o.item_bytes for o in operands if o.item_bytes <= 4)])
-    return Problem(tuple(axes), tuple(operands), output, work, epilogue, item_bytes, len(values), can_factor, can_resume)
+    return Problem(
+        tuple(axes), tuple(operands), output, work, epilogue, item_bytes, len(values), can_factor, can_resume
+    )

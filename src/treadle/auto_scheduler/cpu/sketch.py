@@ -85,11 +85,11 @@ class _Sketcher:
         return (repeats - 1) * work <= STORE_WORK
 
     def _note_reads(self, op: te.ComputeOp, places: set[_Use]) -> None:
-        own, routes = [axis.var for axis in op.axis], {}
+        own, routes = [axis.var for axis in op.axis], dict[Any, int]()
         for load, _ in op.loads():
             key = (load.producer.identity, *(self.context.linear(index).key for index in load.indices))
             is_same = len(own) == len(load.indices) and all(a is b for a, b in zip(own, load.indices))
-            turn = () if is_same else (routes.setdefault(key, id(load)),)  # type: ignore[var-annotated]
+            turn = () if is_same else (routes.setdefault(key, id(load)),)
             self.uses.setdefault(load.producer.op, set()).update(_Use(use.host, use.route + turn) for use in places)
             self.readers.setdefault(load.producer.op, set()).add(op)
 
@@ -149,12 +149,18 @@ class _Sketcher:
 
     def _cycles(self, state: State, *stages: int) -> float:
         setting = self.setting
-        return sum(ranked_tilings(self.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages)
+        return sum(
+            ranked_tilings(self.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages
+        )
 
     def factor_reductions(self) -> None:
         threads = self.setting.threads
         for s, stage in reversed(list(enumerate(self.state.stages))):
-            if stage.compute_at != ROOT or not isinstance(stage.op, te.ComputeOp) or type(stage.op.body[0]) is not ir.Reduce:
+            if (
+                stage.compute_at != ROOT
+                or not isinstance(stage.op, te.ComputeOp)
+                or type(stage.op.body[0]) is not ir.Reduce
+            ):
                 continue
             problem = self.problem(self.state, s)
             if threads == 1 or not problem.can_factor or not problem.reduce:
@@ -177,7 +183,9 @@ def make_sketch(dag: ComputeDAG, setting: Setting) -> Sketch:
     sketcher.fuse_epilogues()
     sketcher.factor_reductions()
     state = sketcher.state
-    tiled = [s for s, stage in enumerate(state.stages) if stage.compute_at == ROOT and isinstance(stage.op, te.ComputeOp)]
+    tiled = [
+        s for s, stage in enumerate(state.stages) if stage.compute_at == ROOT and isinstance(stage.op, te.ComputeOp)
+    ]
     return Sketch(state, {s: sketcher.problem(state, s) for s in tiled})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,11 @@ class Tiling(NamedTuple):
 
 def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
     def usable(axes: list[int]) -> list[int]:
-        axes = [at for at in axes if not problem.axes[at].is_rigid and (problem.axes[at].extent > 1 or problem.axes[at].is_symbolic)]
+        axes = [
+            at
+            for at in axes
+            if not problem.axes[at].is_rigid and (problem.axes[at].extent > 1 or problem.axes[at].is_symbolic)
+        ]
         return axes[-MAX_AXES_TRIED:]
 
     def lanes(axis: int) -> int:
@@ -41,7 +45,9 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
         return full if problem.axes[axis].is_symbolic else min(full, 1 << (problem.axes[axis].extent - 1).bit_length())
 
     spatial = usable(problem.spatial)
-    pairs = [(row, column) for column in spatial for row in spatial if row != column] or [(None, at) for at in spatial]
+    pairs: list[Any] = [(row, column) for column in spatial for row in spatial if row != column] or [
+        (None, at) for at in spatial
+    ]
     yield from (Roles(row, column, column, lanes(column)) for row, column in pairs)
     for axis in usable(problem.reduce) if problem.can_factor else ():
         ordered = [(row, column) for row, column in pairs if row is None or row < column]
@@ -64,7 +70,9 @@ def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tu
     if not problem.reduce:
         return [(rows, 1, 1) for rows in {1, roles.lanes if height > 1 else 1}]
     groups = ceil_div(_extent(problem, roles.vector), roles.lanes) if roles.vector in problem.reduce else 1
-    tiles = itertools.product(range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups))
+    tiles = itertools.product(
+        range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)
+    )
     return [tile for tile in tiles if np.prod(tile) * problem.results < registers or np.prod(tile) == 1]
 
 
@@ -89,7 +97,9 @@ def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], thr
         if problem.can_resume and problem.axes[problem.reduce[0]].is_symbolic:
             depths = [size * unit for size in _DEPTHS]
     packs = [(0, 1) if operands else (0,) for operands in packed_operands(problem, roles)]
-    grid = np.meshgrid(rows, columns, partials, row_tiles, column_tiles, depths, 1, *packs, (0, 1) if threads > 1 else 0, indexing="ij")
+    grid = np.meshgrid(
+        rows, columns, partials, row_tiles, column_tiles, depths, 1, *packs, (0, 1) if threads > 1 else 0, indexing="ij"
+    )
     return Decisions(*(axis.ravel() for axis in grid))
 
 
@@ -98,7 +108,9 @@ def _tiling(roles: Roles, batch: Decisions, estimate: Estimate, at: int) -> Tili
     return Tiling(roles, Decisions(*(int(field[at]) for field in batch)), Estimate(*parts))
 
 
-def _promising_tiles(problem: Problem, machine: Machine, threads: int, costs: Costs) -> dict[Roles, list[tuple[int, int, int]]]:
+def _promising_tiles(
+    problem: Problem, machine: Machine, threads: int, costs: Costs
+) -> dict[Roles, list[tuple[int, int, int]]]:
     """Register tiles that fit, judged with one typical cache tile, packed and not."""
     scored = []
     for roles in role_choices(problem, machine):
@@ -107,7 +119,11 @@ def _promising_tiles(problem: Problem, machine: Machine, threads: int, costs: Co
         trials = list(itertools.product({256, 8} if problem.can_resume else {whole}, (0, 1), (0, 1)))
         batch = _batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
         model = Model(problem, roles, batch, machine, threads, costs)
-        fits = (model.registers() <= machine.vector.registers) | (batch.rows * batch.columns * batch.partials == 1) | (not problem.reduce)
+        fits = (
+            (model.registers() <= machine.vector.registers)
+            | (batch.rows * batch.columns * batch.partials == 1)
+            | (not problem.reduce)
+        )
         cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1).min(axis=1)
         scored += [(score, roles, tile) for score, tile in zip(cycles, tiles) if score < np.inf]
     kept: dict[Roles, list[tuple[int, int, int]]] = {}
@@ -117,7 +133,9 @@ def _promising_tiles(problem: Problem, machine: Machine, threads: int, costs: Co
     return kept
 
 
-def candidates(problem: Problem, machine: Machine, threads: int, costs: Costs = DEFAULT_COSTS) -> Iterator[tuple[Roles, Decisions, Estimate]]:
+def candidates(
+    problem: Problem, machine: Machine, threads: int, costs: Costs = DEFAULT_COSTS
+) -> Iterator[tuple[Roles, Decisions, Estimate]]:
     """Batches of candidates, each with its estimates."""
     for roles, tiles in _promising_tiles(problem, machine, threads, costs).items():
         batch = Decisions(*map(np.concatenate, zip(*(_cache_tiles(problem, roles, tile, threads) for tile in tiles))))

@@ -12,14 +12,15 @@ and then each lane keeps a partial result. A stage with no reduction has only th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
 from treadle.auto_scheduler.loop_state import Iterator, State
 
-#: Inner reduce loops are unrolled while the body stays within this many vector operations.
-MAX_UNROLLED_WORK = 160
+#: Short inner reduce loops are unrolled while the body stays within this many vector operations.
+MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160
 
 
 class Roles(NamedTuple):
@@ -72,11 +73,20 @@ def depth_unit(problem: Problem, roles: Roles, partials: Any) -> Any:
     return roles.lanes * partials if problem.reduce and roles.vector == problem.reduce[0] else 1
 
 
+def _spare_units(group: Sequence[Iterator]) -> list[Iterator]:
+    return [it for it in group if it.extent == 1][: len(group) - 1]
+
+
 class _Tiler:
     def __init__(self, state: State, stage_id: int, problem: Problem) -> None:
         self.state, self.s, self.problem = state, stage_id, problem
         iters = state.stages[stage_id].iters
         groups = [[iters[at] for at in axis.members] for axis in problem.axes]
+        #: Spatial loops of one step stay apart: fused in, they would tie a read to axes that it does not use.
+        self.units = [it for axis, group in zip(problem.axes, groups) if not axis.reduces for it in _spare_units(group)]
+        groups = [[it for it in group if it not in self.units] for group in groups]
+        if self.units:
+            state.reorder(stage_id, [*self.units, *(it for group in groups for it in group)])
         self.whole = [group[0] if len(group) == 1 else state.fuse(stage_id, group) for group in groups]
 
     def split(self, axis: int, *lengths: int | None) -> Sequence[Iterator | None]:
@@ -86,12 +96,16 @@ class _Tiler:
         outer = None if None in lengths else made.pop(0)
         return [outer, *(made.pop(0) if length is None or length > 1 else None for length in lengths)]
 
-    def tiles(self, axis: int | None, count: int, *inner: int) -> Sequence[Iterator | None]:
-        """The loops over tasks, over `count` register tiles, and inside one."""
+    def tiles(self, axis: int | None, count: int, *inner: int, may_grow: bool = False) -> Sequence[Iterator | None]:
+        """The loops over tasks, over `count` register tiles, and inside one.
+
+        If one task covers a symbolic axis at its hint, `may_grow` lets it do so at every size.
+        """
         if axis is None:
             return [None] * (2 + len(inner))
-        size = count * inner[0] * (inner[1] if len(inner) > 1 else 1)
-        return self.split(axis, None if size >= self.problem.axes[axis].extent and not self.problem.axes[axis].is_symbolic else count, *inner)
+        extent, is_symbolic = self.problem.axes[axis].extent, self.problem.axes[axis].is_symbolic
+        is_whole = count * math.prod(inner) >= extent and (may_grow or not is_symbolic)
+        return self.split(axis, None if is_whole else count, *inner)
 
 
 def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d: Decisions) -> None:
@@ -99,14 +113,10 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     reads = distinct_reads(state.stages[stage_id].op)
     tiler, s = _Tiler(state, stage_id, problem), stage_id
     by_column, by_row = packed_operands(problem, roles)
-    row_0, row_1, row_2 = tiler.tiles(roles.row, d.row_tiles, d.rows)
-    if roles.row is not None and problem.axes[roles.row].is_symbolic and not d.pack_rows and problem.reduce:
-        # The hint asks for one task along the rows: keep to one at every size, so that nothing is packed twice.
-        if row_0 is not None and row_1 is not None and d.row_tiles * d.rows >= problem.axes[roles.row].extent:
-            row_0, row_1 = None, state.fuse(s, [row_0, row_1])
+    row_0, row_1, row_2 = tiler.tiles(roles.row, d.row_tiles, d.rows, may_grow=d.pack_columns and not d.pack_rows)
     column_lanes = roles.lanes if roles.vector == roles.column else 1
     column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, d.columns, column_lanes)
-    outer_reduce, inner_reduce, partial = None, [], []
+    outer_reduce, inner_reduce, partial = None, list[Iterator](), list[Iterator]()
     unrolled, work = [row_2, column_2], d.rows * d.columns * d.partials * max(1, problem.work)
     for at in problem.reduce:
         axis, inside = problem.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
@@ -121,15 +131,16 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
         if at == roles.vector:
             partial, lane = [it for it in (group, lanes) if it is not None], lanes
             unrolled.append(group)
-    for it in reversed(inner_reduce):
-        work *= it.extent or MAX_UNROLLED_WORK
-        if work > MAX_UNROLLED_WORK or (it.extent or 0) > 9:
+    # A symbolic size already multiplies the code by its kinds of leftover tile.
+    has_many_tails = any(axis is not None and problem.axes[axis].is_symbolic for axis in roles[:2])
+    for it in () if has_many_tails else reversed(inner_reduce):
+        if not it.extent or it.extent > MAX_UNROLLED_STEPS or (work := work * it.extent) > MAX_UNROLLED_WORK:
             break
         unrolled += [it] * (it not in unrolled)
     tiled = (roles.row, roles.column)
     tasks = [*(tiler.whole[at] for at in problem.spatial if at not in tiled), *filter(None, (row_0, column_0))]
     inside_tile = [*inner_reduce, *filter(None, (row_2, column_2)), *(partial or filter(None, [lane]))]
-    order = [*tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
+    order = [*tiler.units, *tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
     if any(a.axis is not b.axis for a, b in zip(order, state.stages[s].iters)):
         state.reorder(s, order)
     if d.parallel and tasks:

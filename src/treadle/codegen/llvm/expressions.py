@@ -67,10 +67,14 @@ class Expressions(Walker):
 
     def intrinsic(self, name: str, dtype: str, *args: str) -> str:
         kind = type_of(dtype)
-        return self.op(self.b.declared(kind, f"llvm.{name}.{suffix_of(dtype)}", *((kind, a) for a in args)), dtype, *args)
+        return self.op(
+            self.b.declared(kind, f"llvm.{name}.{suffix_of(dtype)}", *((kind, a) for a in args)), dtype, *args
+        )
 
     def select(self, test: str, test_type: str, dtype: str, a: str, b: str) -> str:
-        return self.op(f"select {type_of(test_type)} {test}, {type_of(dtype)} {a}, {type_of(dtype)} {b}", dtype, test, a, b)
+        return self.op(
+            f"select {type_of(test_type)} {test}, {type_of(dtype)} {a}, {type_of(dtype)} {b}", dtype, test, a, b
+        )
 
     def splat(self, value: str, dtype: str) -> str:
         kind, scalar = type_of(dtype), type_of(info(dtype).scalar)
@@ -85,7 +89,9 @@ class Expressions(Walker):
             return lane(0)
         made = "poison"
         for at in range(info(dtype).lanes):
-            made = self.b.value(f"insertelement {type_of(dtype)} {made}, {type_of(info(dtype).scalar)} {lane(at)}, i32 {at}")
+            made = self.b.value(
+                f"insertelement {type_of(dtype)} {made}, {type_of(info(dtype).scalar)} {lane(at)}, i32 {at}"
+            )
         return made
 
     def visit_Node(self, x: Any) -> Any:
@@ -194,7 +200,9 @@ class Expressions(Walker):
         values, picks = (yield from self.each(x.vectors)), list(map(int, x.indices))  # type: ignore[arg-type]
         dtype = x.vectors[0].dtype
         if len(values) <= 2 and x.vectors[-1].dtype == dtype and min(info(dtype).lanes, len(picks)) > 1:
-            return self.b.pure(f"shufflevector {type_of(dtype)} {values[0]}, {type_of(dtype)} {values[-1]}, {lane_list(picks)}")
+            return self.b.pure(
+                f"shufflevector {type_of(dtype)} {values[0]}, {type_of(dtype)} {values[-1]}, {lane_list(picks)}"
+            )
         lanes = [(value, v.dtype, at) for value, v in zip(values, x.vectors) for at in range(info(v.dtype).lanes)]
         return self.from_lanes(x.dtype, lambda at: self.lane(*lanes[picks[at]]))
 
@@ -203,7 +211,9 @@ class Expressions(Walker):
         values = yield from self.each(args)
 
         def once(at: int) -> str:
-            typed = [(type_of(info(arg.dtype).scalar), self.lane(value, arg.dtype, at)) for arg, value in zip(args, values)]
+            typed = [
+                (type_of(info(arg.dtype).scalar), self.lane(value, arg.dtype, at)) for arg, value in zip(args, values)
+            ]
             return self.b.value(self.b.declared(type_of(info(dtype).scalar), name, *typed))
 
         return self.from_lanes(dtype, once)

@@ -13,8 +13,18 @@ from treadle.ir.traverse import Visit
 
 def _leading_lanes(mask: Any) -> int | None:
     """How many lanes a mask turns on, if that is a constant run from the first."""
-    is_run = type(mask) is ir.LT and type(mask.a) is ir.Ramp and ir.is_const(mask.a.base, 0) and ir.is_const(mask.a.stride, 1)
-    if is_run and type(mask.b) is ir.Broadcast and type(mask.b.value) is ir.IntImm and 0 < mask.b.value.value <= mask.a.lanes:
+    is_run = (
+        type(mask) is ir.LT
+        and type(mask.a) is ir.Ramp
+        and ir.is_const(mask.a.base, 0)
+        and ir.is_const(mask.a.stride, 1)
+    )
+    if (
+        is_run
+        and type(mask.b) is ir.Broadcast
+        and type(mask.b.value) is ir.IntImm
+        and 0 < mask.b.value.value <= mask.a.lanes
+    ):
         return mask.b.value.value
     return None
 
@@ -23,7 +33,11 @@ class Memory(Expressions):
     def address(self, buffer: ir.Var, scalar: str, index: ir.Expr) -> Visit[str]:
         """A pointer to an element, or a vector of them."""
         element, offset = type_of("int8" if scalar == "bool" else scalar), 0
-        if type(index) in (ir.Add, ir.Sub) and index.dtype == "int64" and type(last := index.children()[1]) is ir.IntImm:
+        if (
+            type(index) in (ir.Add, ir.Sub)
+            and index.dtype == "int64"
+            and type(last := index.children()[1]) is ir.IntImm
+        ):
             index, offset = index.children()[0], last.value * (1 if type(index) is ir.Add else -1)
         wide = with_lanes("int64", info(index.dtype).lanes)
         position = self.cast((yield index), index.dtype, wide)
@@ -62,7 +76,9 @@ class Memory(Expressions):
             return self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
         if type(index) is ir.Ramp and not ir.is_const(index.stride, 1):
             places = yield from self._lane_addresses(x, kind.scalar)
-            return self.from_lanes(x.dtype, lambda at: self.b.value(f"load {type_of(kind.scalar)}, ptr {places[at]}, align {kind.bytes}"))
+            return self.from_lanes(
+                x.dtype, lambda at: self.b.value(f"load {type_of(kind.scalar)}, ptr {places[at]}, align {kind.bytes}")
+            )
         pointer = yield from self.address(x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index)
         return self.b.value(f"load {type_of(x.dtype)}, ptr {pointer}, align {kind.bytes}")
 
@@ -80,7 +96,11 @@ class Memory(Expressions):
             self.b.do((yield from self._masked("store", x, dtype, value)))
         elif type(index) is ir.Ramp and not is_contiguous:
             for at, place in enumerate((yield from self._lane_addresses(x, kind.scalar))):
-                self.b.do(f"store {type_of(kind.scalar)} {self.lane(value, dtype, at)}, ptr {place}, align {kind.bytes}")
+                self.b.do(
+                    f"store {type_of(kind.scalar)} {self.lane(value, dtype, at)}, ptr {place}, align {kind.bytes}"
+                )
         else:
-            pointer = yield from self.address(x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index)
+            pointer = yield from self.address(
+                x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index
+            )
             self.b.do(f"store {stored} {value}, ptr {pointer}, align {kind.bytes}")

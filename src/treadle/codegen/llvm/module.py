@@ -86,7 +86,10 @@ class _Function(Memory):
     def _checked_index(self, x: ir.Call) -> Visit[str]:
         position, extent, what, mask = x.args
         lanes, kind = info(x.dtype).lanes, type_of(x.dtype)
-        index, limit = self.cast((yield position), position.dtype, x.dtype), self.cast((yield extent), extent.dtype, "int64")
+        index, limit = (
+            self.cast((yield position), position.dtype, x.dtype),
+            self.cast((yield extent), extent.dtype, "int64"),
+        )
         mask_type = with_lanes("bool", lanes)
         outside = self.b.pure(f"icmp uge {kind} {index}, {limit if lanes == 1 else self.splat(limit, x.dtype)}")
         wrong = self.b.pure(f"and {type_of(mask_type)} {outside}, {(yield mask.astype(mask_type))}")
@@ -186,21 +189,32 @@ class _Function(Memory):
         if x.kind == ir.ForKind.PARALLEL:
             self._launch(x, begin, extent)
         else:
-            yield from self.loop(x.loop_var, begin, self.b.pure(f"add nsw i64 {begin}, {extent}", begin, extent), x.body)
+            yield from self.loop(
+                x.loop_var, begin, self.b.pure(f"add nsw i64 {begin}, {extent}", begin, extent), x.body
+            )
 
     def _launch(self, x: ir.For, begin: str, extent: str) -> None:
         shared, builder = self.shared, self.b
         name = f"{shared.name}.parallel.{len(shared.definitions)}"
         used = dict.fromkeys((*free_variables(x.body), *free_variables(ir.stmt_seq(*shared.workspace))))
         captured = [var for var in used if var is not x.loop_var]
-        fields = [*((type_of(var.dtype), self.values[var]) for var in captured), ("ptr", "%workspace"), ("ptr", "%call"), ("i64", begin)]
+        fields = [
+            *((type_of(var.dtype), self.values[var]) for var in captured),
+            ("ptr", "%workspace"),
+            ("ptr", "%call"),
+            ("i64", begin),
+        ]
         record = "{" + ", ".join(kind for kind, _ in fields) + "}"
         closure = builder.alloca(record, "closure")
         for at, (kind, value) in enumerate(fields):
-            builder.do(f"store {kind} {value}, ptr {builder.value(f'getelementptr {record}, ptr {closure}, i32 0, i32 {at}')}")
+            builder.do(
+                f"store {kind} {value}, ptr {builder.value(f'getelementptr {record}, ptr {closure}, i32 0, i32 {at}')}"
+            )
         launch = builder.value("load ptr, ptr %call")
         pool = builder.value(f"load ptr, ptr {builder.value('getelementptr ptr, ptr %call, i64 1')}")
-        status = builder.value(f"call i32 {launch}(ptr {pool}, ptr {symbol(name + '.task')}, ptr {closure}, i64 {extent})")
+        status = builder.value(
+            f"call i32 {launch}(ptr {pool}, ptr {symbol(name + '.task')}, ptr {closure}, i64 {extent})"
+        )
         with self._when(builder.value(f"icmp ne i32 {status}, 0")):
             builder.do("ret i32 1")
         _Function(shared, captured).define_parallel_body(name, x)
@@ -247,7 +261,9 @@ class _Function(Memory):
                 self.values[var] = self.cast(builder.value(f"load i64, ptr {slot}"), "int64", var.dtype)
             else:
                 pointer = builder.value(f"load ptr, ptr {slot}")
-                self.values[var] = pointer if var.dtype == "handle" else builder.value(f"load {type_of(var.dtype)}, ptr {pointer}")
+                self.values[var] = (
+                    pointer if var.dtype == "handle" else builder.value(f"load {type_of(var.dtype)}, ptr {pointer}")
+                )
         if gives_size:
             builder.do(f"ret i64 {self._workspace_bytes('%threads')}")
             header = f"define i64 {symbol(name + '.workspace')}(ptr %slots, i64 %threads) #0"

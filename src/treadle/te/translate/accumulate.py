@@ -28,7 +28,11 @@ def _masked(value: ir.Expr, nest: Nest, lane: Loop, masks: Sequence[Linear]) -> 
     """`value`, with each part that could read memory for a lane past the tail giving zero there."""
 
     def is_risky(part: Any) -> bool:
-        return type(part) in (ir.ProducerLoad, ir.And, ir.Or) or op.is_choice(part) or ir.is_call(part, "tir.checked_index")
+        return (
+            type(part) in (ir.ProducerLoad, ir.And, ir.Or)
+            or op.is_choice(part)
+            or ir.is_call(part, "tir.checked_index")
+        )
 
     parts = [p for p in pre_order(value, lambda p: not is_risky(p)) if is_risky(p) and lane.var in variables(p)]
     wanted = nest.condition(masks)
@@ -49,7 +53,9 @@ class _Accumulator:
         self._check(inner)
         shape = [loop.extent.to_expr(loop.var.dtype) for loop in self.dims]
         names = [f"{nest.name}.acc" + f".v{at}" * (len(reduction.source) > 1) for at in range(len(reduction.source))]
-        self.buffers = [ir.decl_buffer(shape, part.dtype, name, scope="local") for part, name in zip(reduction.source, names)]
+        self.buffers = [
+            ir.decl_buffer(shape, part.dtype, name, scope="local") for part, name in zip(reduction.source, names)
+        ]
         self.places: list[Place] = [(buffer, [loop.var for loop in self.dims]) for buffer in self.buffers]
         #: Whether a declared initial value joins at the end, because the accumulator starts more than once.
         self.restarts = bool(self.outer or self.partial)
@@ -62,12 +68,23 @@ class _Accumulator:
             stage.require_factoring("this accumulator")
         own = {loop.var for loop in plan.loops}
         for loop in plan.loops:
-            if loop.reduces and self.nest.kind(loop) == ForKind.VECTORIZED and not loop.is_unit and loop not in self.partial:
-                raise stage.refuse(f"the vectorised reduction loop {loop.var.name} must be a partial loop of the accumulator")
+            if (
+                loop.reduces
+                and self.nest.kind(loop) == ForKind.VECTORIZED
+                and not loop.is_unit
+                and loop not in self.partial
+            ):
+                raise stage.refuse(
+                    f"the vectorised reduction loop {loop.var.name} must be a partial loop of the accumulator"
+                )
         for loop in (*self.partial, *self.outer):
             if loop.extent.is_data or loop.extent.variables & own or (loop in self.partial and not loop.extent.value):
                 raise stage.refuse(f"the accumulator needs a fixed extent for {loop.var.name}; split it by a constant")
-        if self.outer and plan.has_epilogue and [part.dtype for part in self.reduction.source] != [plan.op.body[0].dtype]:
+        if (
+            self.outer
+            and plan.has_epilogue
+            and [part.dtype for part in self.reduction.source] != [plan.op.body[0].dtype]
+        ):
             raise stage.refuse(
                 f"its buffer cannot hold the running results between steps of {self.outer[0].var.name}; "
                 "accumulate across the outermost reduction loop"
@@ -83,7 +100,9 @@ class _Accumulator:
         source = [nest.resolved(nest.unpacked(part)) for part in reduction.source]
         if lane is not None and masks:
             source = [_masked(part, nest, lane, masks) for part in source]
-        update = nest.update(reduction, self.places, source, [*whole, *(guard.form for guard in guards if guard.reduces)])
+        update = nest.update(
+            reduction, self.places, source, [*whole, *(guard.form for guard in guards if guard.reduces)]
+        )
         return [nest.side_nest(self.dims, clear, "init"), nest.main_nest(self.depth, len(self.plan.loops), update)]
 
     def _fold_partials(self) -> list[ir.Stmt]:
@@ -98,7 +117,9 @@ class _Accumulator:
                 low = [(buffer, [folded.get(var, var) for var in at]) for buffer, at in self.places]  # type: ignore[call-overload]
                 running = [ir.BufferLoad(*place) for place in low]
                 upper = [substitute(load, {loop.var: loop.var + half}) for load in running]
-                body = nest.block(f"{nest.name}.fold", nest.spatial_guards(), low, combine(self.reduction.combiner, running, upper))
+                body = nest.block(
+                    f"{nest.name}.fold", nest.spatial_guards(), low, combine(self.reduction.combiner, running, upper)
+                )
                 full, loop.extent = loop.extent, Linear(None, count - half)
                 body = substitute(body, {loop.var: ir.const(0, loop.var.dtype)}) if loop.is_unit else body
                 steps.append(nest.side_nest(remaining, body, "fold"))

@@ -46,7 +46,11 @@ def _reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
         where = reduction.condition
         steps = (where, *(if_then_else(where, part, ir.const(0, part.dtype)) for part in reduction.source))
         parts += [(part, rank + len(reduction.axis)) for part in steps]
-    return ((load, conditions, depth) for part, depth in parts for load, conditions in guarded_loads(part, into_reductions=False))
+    return (
+        (load, conditions, depth)
+        for part, depth in parts
+        for load, conditions in guarded_loads(part, into_reductions=False)
+    )
 
 
 def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop]) -> list[Doubt]:

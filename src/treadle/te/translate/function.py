@@ -36,7 +36,9 @@ def _aligned_strides(plan: Plan, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
 def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
     sizes = [plan.context.maximum(extent.size, constant(0)) for extent in plan.box]
     shape = [size.to_expr(axis.var.dtype) for size, axis in zip(sizes, plan.op.axis)]
-    buffer = ir.decl_buffer(shape, tensor.dtype, tensor.name, strides=_aligned_strides(plan, shape), scope=plan.stage.scope)
+    buffer = ir.decl_buffer(
+        shape, tensor.dtype, tensor.name, strides=_aligned_strides(plan, shape), scope=plan.stage.scope
+    )
     return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
 
 
@@ -90,7 +92,9 @@ def _with_buffers(body: ir.Stmt, storage: Mapping[Hashable, Storage]) -> ir.Stmt
     return rewrite(body, step)
 
 
-def parameters(args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None) -> tuple[list[Any], dict[Hashable, Storage]]:
+def parameters(
+    args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None
+) -> tuple[list[Any], dict[Hashable, Storage]]:
     """The function's parameters, and the storage of the tensors among them."""
     bound = {tensor.identity: buffer for tensor, buffer in (binds or {}).items()}
     storage: dict[Hashable, Storage] = {key: (buffer, [ir.ZERO] * len(buffer.shape)) for key, buffer in bound.items()}
@@ -136,4 +140,6 @@ def schedule_to_function(
             allocated += fresh[plan]
     root = ir.scope_block("root", _with_buffers(ir.sequence(body), storage), allocated)
     outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
-    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": _in_place_pairs(plans, args)})
+    return ir.PrimFunc(
+        params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": _in_place_pairs(plans, args)}
+    )

@@ -106,7 +106,9 @@ def inline_reads(schedule: Schedule, visible: Collection[Stage], root: ir.Expr) 
 
 
 class _Inliner(Walker):
-    def __init__(self, schedule: Schedule, visible: Collection[Stage], ops: Mapping[Stage, Any], keep: Collection[Hashable]) -> None:
+    def __init__(
+        self, schedule: Schedule, visible: Collection[Stage], ops: Mapping[Stage, Any], keep: Collection[Hashable]
+    ) -> None:
         super().__init__()
         self.schedule, self.visible, self.ops, self.keep = schedule, visible, ops, keep
         self.done: dict[Hashable, tuple[Any, ir.Expr]] = {}
@@ -115,7 +117,10 @@ class _Inliner(Walker):
         indices = yield from self.each(load.indices)
         stage = self.schedule[load.producer]  # type: ignore[index]
         # Reads at one index share one node, or a chain of stages that each read twice would double each time.
-        key = (load.producer.identity, *(index.value if type(index) is ir.IntImm else (id(index),) for index in indices))
+        key = (
+            load.producer.identity,
+            *(index.value if type(index) is ir.IntImm else (id(index),) for index in indices),
+        )
         if key not in self.done:
             value: ir.Expr = rebuilt(load, indices)
             if placement(stage, self.visible) == Attach.INLINE and load.producer.identity not in self.keep:

@@ -79,7 +79,9 @@ class Nest:
     def _extent(self, loop: Loop, enclosing: Sequence[Loop]) -> ir.Expr:
         inner = {other.var for other in self.plan.loops} - {other.var for other in enclosing}
         if late := loop.extent.variables & inner:
-            raise self.stage.refuse(f"the range of {loop.var.name} depends on {min(v.name for v in late)}, which must stay outside it")
+            raise self.stage.refuse(
+                f"the range of {loop.var.name} depends on {min(v.name for v in late)}, which must stay outside it"
+            )
         extent = loop.extent.to_expr(loop.var.dtype)
         if loop.extent.is_data:  # it reads memory, which a point past a tail must not
             valid = [guard.form for guard in self.plan.guards if guard.form.variables.isdisjoint(inner)]
@@ -89,7 +91,9 @@ class Nest:
     def loop(self, loop: Loop, body: ir.Stmt) -> ir.Stmt:
         attr, kind = self.stage.attr(loop.axis), self.kind(loop)
         if attr.bind_thread is not None:
-            raise self.stage.refuse(f"loop {loop.var.name} is bound to {attr.bind_thread.thread_tag}, and only CPUs are supported")
+            raise self.stage.refuse(
+                f"loop {loop.var.name} is bound to {attr.bind_thread.thread_tag}, and only CPUs are supported"
+            )
         if kind in (ForKind.VECTORIZED, ForKind.UNROLLED) and loop.extent.terms:
             raise self.stage.refuse(
                 f"loop {loop.var.name} has the extent {loop.extent!r}, so it cannot be {kind.name.lower()}; "
@@ -126,7 +130,9 @@ class Nest:
         store = self.block(self.name, self.spatial_guards(), self.outputs, values)
         return self.main_nest(0, len(self.plan.loops), store)
 
-    def update(self, reduction: ir.Reduce, places: Sequence[Place], source: Sequence[ir.Expr], guards: Iterable[Linear]) -> ir.Stmt:
+    def update(
+        self, reduction: ir.Reduce, places: Sequence[Place], source: Sequence[ir.Expr], guards: Iterable[Linear]
+    ) -> ir.Stmt:
         """One step of the reduction."""
         values = combine(reduction.combiner, [ir.BufferLoad(*place) for place in places], source)
         step: Any = self.block(self.name, guards, places, values)
@@ -153,7 +159,9 @@ class Nest:
         plan, context = self.plan, self.context
         counters = [axis.var.fresh(f"{axis.var.name}.init") for axis in plan.op.axis]
         points = [extent.low + context.linear(var) for extent, var in zip(plan.box, counters)]
-        guards = [form for at, (low, high) in zip(points, plan.graph.domain[self.stage]) for form in (at - low, high - at)]
+        guards = [
+            form for at, (low, high) in zip(points, plan.graph.domain[self.stage]) for form in (at - low, high - at)
+        ]
         values = {axis.var: at.to_expr(axis.var.dtype) for axis, at in zip(plan.op.axis, points)}
         first = [substitute(plan.graph.inlined(x), values) for x in start]
         body = self.block(f"{self.name}.init", guards, [(buffer, counters) for buffer in buffers], first)

@@ -26,10 +26,12 @@ class Loop:
     axis: IterVar
     var: ir.Var
     extent: Linear
+    #: Set once the variable is in use, in case the extent turns out to be 1 later.
+    is_kept: bool = False
 
     @property
     def is_unit(self) -> bool:
-        return self.extent.value == 1
+        return self.extent.value == 1 and not self.is_kept
 
     @property
     def value(self) -> Linear:
@@ -84,6 +86,11 @@ class Plan:
         ranges = [graph.inlined(axis.range) for axis in op.reduce_axis]
         self.starts = dict(zip(self.roots, [*(e.low for e in box), *(context.linear(r.min) for r in ranges)]))
         sizes = [*(e.size for e in box), *(context.linear(r.extent) for r in ranges)]
+        axes = {axis.var for axis in self.roots}
+        #: Whether the range of a reduction depends on data or on another axis.
+        self.is_ragged = any(x.is_data or not axes.isdisjoint(x.variables) for x in (*sizes, *self.starts.values()))
+        if self.is_ragged and self.mixes_axes:
+            raise stage.refuse("a reduction whose range varies cannot be fused with a spatial axis")
         self.extents = extents_down(context, stage.relations, dict(zip(self.roots, sizes)))
         self.loops = [self._loop(axis) for axis in stage.leaf_iter_vars]
         self.accumulator_depth = self._accumulator_depth()
@@ -93,8 +100,12 @@ class Plan:
             offsets = values_up(context, stage.relations, self.extents, {loop.axis: loop.value for loop in self.loops})
         self.values = self._axis_values(offsets)
         for loop in self.loops:
+            loop.is_kept = bool(loop.extent.terms)
             loop.extent = context.substitute(loop.extent, self.values)
-        limits = [(axis, self.extents[axis] - 1 - offsets[axis]) for axis in (*overrun(context, stage.relations, self.extents), *forced)]
+        limits = [
+            (axis, self.extents[axis] - 1 - offsets[axis])
+            for axis in (*overrun(context, stage.relations, self.extents), *forced)
+        ]
         for axis, own, (low, high) in zip(op.axis, box, graph.domain[stage]):
             if own.low.key != low.key or own.high.key != high.key:
                 limits += [(axis, self.values[axis.var] - low), (axis, high - self.values[axis.var])]
@@ -112,7 +123,8 @@ class Plan:
 
     @property
     def has_epilogue(self) -> bool:
-        return self.reduction is not None and type(self.op.body[0]) is not ir.Reduce
+        reduction, body = self.reduction, self.op.body
+        return reduction is not None and (type(body[0]) is not ir.Reduce or len(body) != len(reduction.source))
 
     def _accumulator_depth(self) -> int | None:
         """How many loops stand outside the accumulator. An epilogue needs one, asked for or not."""
@@ -147,7 +159,9 @@ class Plan:
                 # Only its own loops: the guard is also used where the others may be empty.
                 enter(context, [loop for loop in self.loops if loop.axis in leaves])
                 if not context.proves(form):
-                    guards.setdefault((form.key, axis.iter_type), Guard(form, leaves, axis.iter_type == IterVar.CommReduce))
+                    guards.setdefault(
+                        (form.key, axis.iter_type), Guard(form, leaves, axis.iter_type == IterVar.CommReduce)
+                    )
         return list(guards.values())
 
     def _panels(self, pack: Pack) -> list[Panel]:
@@ -158,14 +172,19 @@ class Plan:
         for part in self.op.body if reduction is None else reduction.source:
             for load, conditions in guarded_loads(part):
                 if load.producer.same_as(pack.tensor):
-                    at = next((at for at, p in enumerate(panels) if expr_deep_equal(p.loads[0].indices, load.indices)), len(panels))
+                    at = next(
+                        (at for at, p in enumerate(panels) if expr_deep_equal(p.loads[0].indices, load.indices)),
+                        len(panels),
+                    )
                     panels += [Panel(pack, [], depth)] * (at == len(panels))
                     panels[at].loads.append(load)
                     if conditions or (reduction is not None and not ir.is_const(reduction.condition, 1)):
                         conditional.add(at)
         chosen = range(len(panels)) if pack.read is None else [pack.read]
         if not panels or not all(0 <= at < len(panels) for at in chosen):
-            raise self.stage.refuse(f"cannot pack {name} as asked: the stage reads it at {len(panels)} distinct indices")
+            raise self.stage.refuse(
+                f"cannot pack {name} as asked: the stage reads it at {len(panels)} distinct indices"
+            )
         if conditional.intersection(chosen):
             raise self.stage.refuse(
                 f"cannot pack {name}, which is read under a condition; put the condition in a stage of its own, "
@@ -183,7 +202,12 @@ class Plan:
             parts = [(part, outer) for part in (self.op.body[0], *reduction.init)]
             parts += [(axis.range, min(outer, self.first_reduction_depth)) for axis in reduction.axis]
             parts += [(part, inner) for part in (*reduction.source, reduction.condition)]
-        packed = {id(inside): panel.depth for panel in self.panels for load in panel.loads for inside, _ in guarded_loads(load)}
+        packed = {
+            id(inside): panel.depth
+            for panel in self.panels
+            for load in panel.loads
+            for inside, _ in guarded_loads(load)
+        }
         for part, depth in parts:
             for load, _ in guarded_loads(part, into_reductions=False):
                 at = min(depth, packed.get(id(load), depth))

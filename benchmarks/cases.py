@@ -1,0 +1,110 @@
+"""The benchmark's cases. Each gives Treadle's definition, and the peers' ways to the same result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from treadle import te
+
+
+@dataclass
+class Case:
+    name: str
+    group: str
+    #: Gives the tensors: inputs, then the result.
+    define: Callable
+    #: For each peer, a function of the inputs and the output array that gives the call to time.
+    peers: dict = field(default_factory=dict)
+    #: For each further Treadle contender, a function that gives its kernel.
+    variants: dict = field(default_factory=dict)
+
+
+def matmul(m, k, n, batch=(), transposed=""):
+    a = te.placeholder((*batch, k, m) if "A" in transposed else (*batch, m, k), name="A")
+    b = te.placeholder((*batch, n, k) if "B" in transposed else (*batch, k, n), name="B")
+    r = te.reduce_axis((0, k), "k")
+
+    def element(*index):
+        *outer, i, j = index
+        left = a(*outer, r, i) if "A" in transposed else a(*outer, i, r)
+        return te.sum(left * (b(*outer, j, r) if "B" in transposed else b(*outer, r, j)), axis=r)
+
+    return [a, b, te.compute((*batch, m, n), element, "C")]
+
+
+def dense_relu(m, k, n):
+    a, b, c = matmul(m, k, n)
+    bias = te.placeholder((n,), name="bias")
+    return [a, b, bias, te.compute((m, n), lambda i, j: te.max(c[i, j] + bias[j], 0.0), "D")]
+
+
+def numpy_dense_relu(a, b, bias, out):
+    def call():
+        np.matmul(a, b, out=out)
+        np.add(out, bias, out=out)
+        np.maximum(out, 0, out=out)
+
+    return call
+
+
+def matmul_case(group, m, k, n, batch=(), transposed=""):
+    def numpy(a, b, out):
+        left, right = (x.swapaxes(-1, -2) if name in transposed else x for x, name in ((a, "A"), (b, "B")))
+        return lambda: np.matmul(left, right, out=out)
+
+    name = "×".join(map(str, (*batch, m, k, n))) + "".join(f" {side}ᵀ" for side in transposed)
+    return Case(name, group, lambda: matmul(m, k, n, batch, transposed), {"numpy": numpy})
+
+
+def symbolic_case(rows):
+    def any_rows():
+        import treadle
+
+        m = te.var("m")
+        return treadle.compile(matmul(m, 768, 768), hints={m: 128})
+
+    return Case(f"M×768×768 at M={rows}", "symbolic", lambda: matmul(rows, 768, 768), variants={"symbolic": any_rows})
+
+
+def small_add():
+    a, b = te.placeholder((16,), name="a"), te.placeholder((16,), name="b")
+    return [a, b, te.compute((16,), lambda i: a[i] + b[i], "c")]
+
+
+CASES = [
+    *(
+        matmul_case("matmul", *shape)
+        for shape in [
+            (1024, 1024, 1024),
+            (128, 128, 128),
+            (100, 200, 500),
+            (128, 768, 3072),
+            (1, 4096, 4096),
+            (997, 1009, 1013),
+            (512, 512, 512, (), "B"),
+            (128, 64, 128, (12,)),
+        ]
+    ),
+    # Shapes that the machine model's constants were not fitted on.
+    *(
+        matmul_case("held-out", *shape)
+        for shape in [
+            (2048, 2048, 2048),
+            (384, 1536, 384),
+            (37, 53, 71),
+            (4, 3000, 2000),
+            (1500, 1500, 1),
+            (3136, 576, 64),
+            (50, 8192, 50),
+            (1200, 16, 1200),
+            (24, 1024, 4096, (), "B"),
+            (640, 320, 960, (), "A"),
+            (32, 32, 32, (100,)),
+            (197, 64, 197, (6,), "B"),
+        ]
+    ),
+    Case("512×512×512 + bias + ReLU", "fused", lambda: dense_relu(512, 512, 512), {"numpy": numpy_dense_relu}),
+    *map(symbolic_case, (64, 100, 384)),
+    Case("a + b, 16 elements", "call", small_add, {"numpy": lambda a, b, out: lambda: np.add(a, b, out)}),
+]

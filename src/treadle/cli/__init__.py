@@ -1,0 +1,5 @@
+"""The `treadle` command."""
+
+from treadle.cli.app import main
+
+__all__ = ["main"]

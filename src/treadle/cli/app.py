@@ -1,0 +1,65 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+import treadle
+from treadle.cli.report import console, duration, report
+from treadle.cli.workload import load
+from treadle.kernel.peak import peak_flops
+from treadle.runtime import cache, jit
+from treadle.target.machine import usable_cpus
+
+app = typer.Typer(help=treadle.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+Spec = Annotated[str, typer.Argument(metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", or FILE.py:function.')]
+Sizes = Annotated[str, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")]
+Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operands.")]
+TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell".')]
+
+
+@app.command()
+def run(
+    spec: Spec,
+    size: Sizes = "",
+    dtype: Dtype = "float32",
+    target: TargetName = "llvm",
+    explain: Annotated[bool, typer.Option("--explain", help="Also show the loop nest and why it was chosen.")] = False,
+) -> None:
+    """Compile a computation, check its result and time it."""
+    workload, start = load(spec, size, dtype), time.perf_counter()
+    kernel = treadle.compile(workload.tensors, target, hints={var: max(n, 1) for var, n in workload.sizes.items()})
+    console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
+    if explain:
+        console.print(kernel.explain())
+    report(kernel, workload)
+
+
+@app.command()
+def info() -> None:
+    """Show the machine as Treadle sees it."""
+    machine = treadle.target.Target("llvm").machine
+    vector, caches = machine.vector, machine.caches
+    facts = {
+        "Treadle": f"{treadle.__version__}, LLVM {jit.LLVM_VERSION}",
+        "CPU": f"{machine.cpu} ({machine.triple})",
+        "vectors": f"{vector.name}, {vector.registers} registers of {vector.bytes * 8} bits",
+        "caches": f"L1 {caches.l1 >> 10} KiB, L2 {caches.l2 >> 10} KiB, L3 {caches.l3 >> 10} KiB",
+        "threads": f"{treadle.get_num_threads()} (of {usable_cpus()} usable CPUs)",
+        "peak": f"{peak_flops() / 1e9:.0f} GFLOP/s in float32, measured now",
+        "kernel cache": cache.cache_folder(),
+    }
+    for name, value in facts.items():
+        console.print(f"{name:13}{value}")
+
+
+def main() -> None:
+    try:
+        app()
+    except (treadle.TreadleError, MemoryError) as error:
+        sys.exit(f"treadle: error: {error}")

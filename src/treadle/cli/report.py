@@ -1,0 +1,77 @@
+"""Checks a kernel, times it beside NumPy, and prints the comparison."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from treadle.auto_scheduler.flops import count_operations
+from treadle.cli.workload import Workload
+from treadle.kernel.peak import peak_flops
+from treadle.reference.check import Checker, WrongResult, random_inputs
+from treadle.runtime.module import time_calls
+from treadle.te.tensor import producers_first
+
+ROUNDS, SECONDS_A_ROUND = 3, 0.15
+#: BLAS threads keep spinning for a while after a call, and would slow whoever is timed next.
+SETTLING_SECONDS = 0.25
+
+console = Console(markup=False, highlight=False, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= pair[0]), (1e-6, "µs"))
+    return f"{seconds / scale:.3g} {unit}" if seconds / scale < 999.5 else f"{seconds / scale:.0f} {unit}"
+
+
+def _best_times(calls: Sequence[Callable[[], object]]) -> list[float]:
+    best = [float("inf")] * len(calls)
+    for _ in range(ROUNDS):
+        for at, call in enumerate(calls):
+            time.sleep(SETTLING_SECONDS * (len(calls) > 1))
+            deadline = time.perf_counter() + SECONDS_A_ROUND
+            while time.perf_counter() < deadline:
+                best[at] = min(best[at], time_calls(call, 1, 3, 1).min)
+    return best
+
+
+def _require_agreement(ours: np.ndarray, theirs: np.ndarray, checker: Checker) -> None:
+    """The whole result against NumPy's, within the largest error bound of the sampled points."""
+    bound = 4 * checker.expected[0].error.max(initial=0)
+    if not (np.allclose(ours, theirs, rtol=0, atol=bound, equal_nan=True) if bound else np.array_equal(ours, theirs)):
+        raise WrongResult("the kernel's result differs from NumPy's")
+
+
+def report(kernel: Callable[..., Any], workload: Workload) -> None:
+    checker = Checker(workload.tensors, random_inputs(workload.tensors, workload.sizes))
+    args = checker.check(kernel)
+    calls = {"Treadle": functools.partial(kernel, *args)}
+    if workload.numpy is None:
+        console.print(
+            f"The result matches a NumPy evaluation of the definition at {sum(map(len, checker.points))} points."
+        )
+    else:
+        calls["NumPy"] = functools.partial(workload.numpy, *args[:-1], theirs := np.empty_like(args[-1]))
+        calls["NumPy"]()
+        _require_agreement(args[-1], theirs, checker)
+        console.print("The result matches NumPy's.")
+    times = _best_times(list(calls.values()))
+    operations = count_operations(producers_first(tensor.op for tensor in workload.tensors), workload.sizes)
+    dtype = workload.tensors[-1].dtype
+    time.sleep(SETTLING_SECONDS)
+    peak = peak_flops("float64" if dtype == "float64" else "float32")
+    table = Table("", "time", "GFLOP/s", f"share of peak ({peak / 1e9:.0f} GFLOP/s)", box=None)
+    for name, seconds in zip(calls, times):
+        rate = operations / seconds
+        table.add_row(
+            name, duration(seconds), *((f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if operations > 0 else ("-", "-"))
+        )
+    console.print(table)
+    if len(times) > 1:
+        console.print(f"Treadle runs at {times[1] / times[0]:.2f}× NumPy's speed.")

@@ -1,0 +1,41 @@
+"""The references are right, and notice when a kernel is not."""
+
+import numpy as np
+import pytest
+from support.common import matmul, rand
+
+import treadle
+from treadle import te, tir
+from treadle.reference import check_kernel, evaluate, interpret
+
+
+def test_the_evaluator_agrees_with_numpy():
+    a, b, c = matmul(7, 300, 5)
+    x, y = rand(7, 300), rand(300, 5)
+    value, error = evaluate(te.compute(c.shape, lambda i, j: te.tanh(c[i, j])), {a: x, b: y})
+    np.testing.assert_allclose(value, np.tanh(x.astype("float64") @ y), rtol=1e-12)
+    assert 0 < error.min() and error.max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda a, b, c: np.matmul(a[:, :-1], b[:-1], out=c),
+        lambda a, b, c: np.matmul(a, b[:, :-1], out=c[:, :-1]),
+        lambda a, b, c: np.matmul(a[:-1], b, out=c[:-1]),
+        lambda a, b, c: np.matmul(a.astype("float16").astype("float32"), b, out=c),
+    ],
+)
+def test_a_slightly_wrong_kernel_is_caught(kernel):
+    check_kernel(lambda a, b, c: np.matmul(a, b, out=c), matmul(300, 200, 300))
+    with pytest.raises(treadle.TreadleError, match=r"C\[\d+, \d+\] is .* but its definition gives"):
+        check_kernel(kernel, matmul(300, 200, 300))
+
+
+def test_the_interpreter_checks_bounds_and_initialisation():
+    out, scratch = tir.decl_buffer((2, 2), name="out"), tir.decl_buffer((2,), name="scratch")
+    with pytest.raises(IndexError, match="axis 1 of out has extent 2, and is accessed at 2"):
+        interpret(tir.PrimFunc([out], tir.BufferStore(out, 1.0, [0, 2])), rand(2, 2))
+    body = tir.Allocate(scratch.data, "float32", [2], True, tir.BufferStore(out, tir.BufferLoad(scratch, [1]), [0, 0]))
+    with pytest.raises(treadle.TreadleError, match="element 1 of scratch is read before it is written"):
+        interpret(tir.PrimFunc([out], body), rand(2, 2))
