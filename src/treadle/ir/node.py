@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 
@@ -99,4 +100,18 @@ def node(cls: type[N]) -> type[N]:
         for f in declared
         if _CHILD_TYPE.search(str(f.type)) and f.metadata.get("child", True)
     )
+    if "children" not in vars(made):
+        made.children = _children_getter([f for f in declared if f.name in dict(made._child_fields)])
     return made
+
+
+def _children_getter(fields: list[dataclasses.Field[Any]]) -> Callable[[Any], Sequence[Any]]:
+    """A quicker `children` where the fields allow one: it is the inner loop of every traversal."""
+    if not fields:
+        return lambda self: ()
+    get = operator.attrgetter(*(f.name for f in fields))
+    if len(fields) == 1 and str(fields[0].type).startswith("Sequence"):
+        return lambda self: get(self)
+    if any(str(f.type).startswith("Sequence") or "None" in str(f.type) for f in fields):
+        return Node.children
+    return (lambda self: get(self)) if len(fields) > 1 else lambda self: (get(self),)

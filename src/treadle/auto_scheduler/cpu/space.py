@@ -20,6 +20,7 @@ MAX_AXES_TRIED = 4
 REGISTER_TILES_KEPT = 14
 #: More steps than this between stores would let rounding errors pile up.
 MAX_DEPTH = 2048
+DEPTH_UNROLL = 4
 _DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, MAX_DEPTH)
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 256, 1024)
 DEFAULT_COSTS = Costs()
@@ -100,7 +101,15 @@ def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], thr
     grid = np.meshgrid(
         rows, columns, partials, row_tiles, column_tiles, depths, 1, *packs, (0, 1) if threads > 1 else 0, indexing="ij"
     )
-    return Decisions(*(axis.ravel() for axis in grid))
+    batch = Decisions(*(axis.ravel() for axis in grid))
+    # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
+    if min(rows, columns) == 1 or len(problem.reduce) != 1 or any(axis.is_symbolic for axis in problem.axes):
+        return batch
+    unit = depth_unit(problem, roles, partials) * DEPTH_UNROLL
+    unroll = np.where(batch.depth >= 4 * unit, DEPTH_UNROLL, 1)
+    return batch._replace(
+        depth=np.where(unroll > 1, ceil_div(batch.depth, unit) * unit, batch.depth), depth_unroll=unroll
+    )
 
 
 def _tiling(roles: Roles, batch: Decisions, estimate: Estimate, at: int) -> Tiling:

@@ -179,7 +179,8 @@ class _Function(Memory):
             yield body
             builder.do(f"br label %{head}.step", f"{head}.step:", f"{counter}.next = add nsw i64 {counter}, 1")
             again = builder.value(f"icmp slt i64 {counter}.next, {end}")
-            builder.do(f"br i1 {again}, label %{head}, label %{head}.done")
+            is_innermost = not any(type(stmt) is ir.For for stmt in statements(body))
+            builder.do(f"br i1 {again}, label %{head}, label %{head}.done" + ", !llvm.loop !0" * is_innermost)
         builder.do(f"{head}.done:")
 
     def visit_For(self, x: ir.For) -> Visit[None]:
@@ -274,6 +275,9 @@ class _Function(Memory):
         self.shared.definitions.append(builder.finish(header))
 
 
+# An innermost loop starts on a cache line, so that it is fetched in as few pieces as can be.
+_ALIGNED = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.align", i32 64}'
+
 # Of several threads that fail, only the first writes the record.
 _RECORD_FAULT = """define internal void @record_fault(ptr %call, i64 %number, i64 %index, i64 %extent) cold {
   %number.at = getelementptr i64, ptr %call, i64 2
@@ -310,6 +314,12 @@ def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine:
             _Function(shared, ()).define_wrapper(interface, gives_size)
     bits = machine.vector.bytes * 8
     attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
-    parts = (f'target triple = "{machine.triple}"', *shared.definitions, *shared.declarations.values(), attributes)
+    parts = (
+        f'target triple = "{machine.triple}"',
+        *shared.definitions,
+        *shared.declarations.values(),
+        attributes,
+        _ALIGNED,
+    )
     shared.source.text = "\n\n".join(parts) + "\n"
     return shared.source
