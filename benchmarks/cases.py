@@ -1,11 +1,16 @@
 """The benchmark's cases. Each gives Treadle's definition, and the peers' ways to the same result."""
 
+import runpy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
+import treadle
 from treadle import te
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @dataclass
@@ -59,12 +64,17 @@ def matmul_case(group, m, k, n, batch=(), transposed=""):
 
 def symbolic_case(rows):
     def any_rows():
-        import treadle
-
         m = te.var("m")
         return treadle.compile(matmul(m, 768, 768), hints={m: 128})
 
     return Case(f"M×768×768 at M={rows}", "symbolic", lambda: matmul(rows, 768, 768), variants={"symbolic": any_rows})
+
+
+def by_hand_case(n):
+    def build():
+        return treadle.build(runpy.run_path(str(EXAMPLES / "matmul_by_hand.py"))["scheduled"](n).mod)
+
+    return replace(matmul_case("by-hand", n, n, n), name=f"{n}×{n}×{n}, tir.Schedule", variants={"by hand": build})
 
 
 def small_add():
@@ -105,6 +115,7 @@ CASES = [
         ]
     ),
     Case("512×512×512 + bias + ReLU", "fused", lambda: dense_relu(512, 512, 512), {"numpy": numpy_dense_relu}),
+    by_hand_case(1024),
     *map(symbolic_case, (64, 100, 384)),
     Case("a + b, 16 elements", "call", small_add, {"numpy": lambda a, b, out: lambda: np.add(a, b, out)}),
 ]

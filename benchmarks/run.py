@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import primitives
 import startup
 from cases import CASES
 
@@ -20,7 +21,7 @@ from treadle.cli.report import duration
 from treadle.kernel.peak import peak_flops
 
 #: Groups that are no race between kernels.
-OTHERS = {"startup": startup.report}
+OTHERS = {"startup": startup.report, "primitives": primitives.report}
 
 
 class Contender:

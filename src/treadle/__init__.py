@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle import arith, ir, nd, runtime, target, te, tir
+    from treadle import arith, ir, nd, runtime, script, target, te, tir
     from treadle.driver import build, lower
     from treadle.ir import IRModule
     from treadle.kernel import Kernel, compile, einsum
@@ -18,7 +18,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
-    "get_num_threads", "ir", "lower", "nd", "runtime", "set_num_threads", "target", "te", "tir",
+    "get_num_threads", "ir", "lower", "nd", "runtime", "script", "set_num_threads", "target", "te", "tir",
 ]  # fmt: skip
 
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
@@ -28,7 +28,22 @@ _HOMES = {
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     "IRModule": "ir",
 }
-_PACKAGES = ("analysis", "arith", "driver", "errors", "ir", "nd", "reference", "runtime", "target", "te", "tir")
+_PACKAGES = (
+    "auto_scheduler",
+    "script",
+    "testing",
+    "analysis",
+    "arith",
+    "driver",
+    "errors",
+    "ir",
+    "nd",
+    "reference",
+    "runtime",
+    "target",
+    "te",
+    "tir",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ __all__ = [
     "ArgumentError",
     "ArgumentTypeError",
     "BoundsError",
+    "DiagnosticError",
     "InternalError",
     "ScheduleError",
     "TreadleError",
@@ -45,3 +46,7 @@ class ScheduleError(TreadleError):
 
 class InternalError(TreadleError):
     """A bug in Treadle itself."""
+
+
+class DiagnosticError(TreadleError):
+    """A mistake in script text."""

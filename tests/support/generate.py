@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import operator
+import random
 
 from treadle import te, tir
+from treadle.driver.build_module import schedule_to_module
 from treadle.errors import ScheduleError
+from treadle.reference import random_inputs
 
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 17)
 
@@ -21,14 +24,15 @@ def argmax_reducer():
 class Computation:
     """A chain of stages over a few inputs. `tensors` are its arguments and `sizes` its symbolic values."""
 
-    def __init__(self, rng, extents=EXTENTS, symbolic=0.2):
+    def __init__(self, rng, extents=EXTENTS, symbolic=0.2, tuples=True):
         self.rng, self.extents, self.symbolic = rng, extents, symbolic
         self.dtype = rng.choice(["float32"] * 4 + ["float64", "int32", "int32", "int8", "int64", "uint16"])
         self.inputs, self.sizes, self.stages = [], {}, []
         current = self.input([self.extent() for _ in range(rng.choice([1, 2, 2, 2, 3]))])
         for _ in range(rng.randint(1, 3)):
             kinds = [self.elementwise, self.contract, self.contract, self.reduce, self.stencil, self.transpose]
-            kinds += [self.pad, self.reshape, self.gather, self.argmax, self.normalise, self.prefix, self.stride]
+            kinds += [self.pad, self.reshape, self.gather, self.normalise, self.prefix, self.stride]
+            kinds += [self.argmax] * tuples
             current = rng.choice(kinds if current.ndim else [self.elementwise])(current)
             self.stages.append(current)
         self.output = current
@@ -221,3 +225,58 @@ def random_schedule(rng, computation, is_legal):
             if not is_legal(schedule):
                 vars(stage).update(before)
     return schedule
+
+
+def scheduled_stages(seed, **options):
+    rng = random.Random(seed)
+    computation = Computation(rng, **options)
+
+    def is_legal(schedule):
+        try:
+            schedule_to_module(schedule, computation.tensors)
+        except ScheduleError:
+            return False
+        return True
+
+    schedule = random_schedule(rng, computation, is_legal)
+    if not is_legal(schedule):
+        schedule = te.create_schedule(computation.output)
+    return schedule, computation.tensors, random_inputs(computation.tensors, computation.sizes, seed)
+
+
+def random_block_step(rng, sch):
+    """Try one primitive of a block schedule on a random block and its loops."""
+    blocks = sch.get_child_blocks(sch.get_block("root"))
+    block = rng.choice(blocks)
+    loops, own = sch.get_loops(block), sch.get(block)
+    pick = functools.partial(rng.choice, loops)
+    steps = [
+        lambda: sch.cache_read(block, rng.randrange(len(own.reads) or 1), "local"),
+        lambda: sch.cache_write(block, 0, "local"),
+        lambda: sch.compute_inline(block),
+        lambda: sch.reverse_compute_inline(block),
+        lambda: sch.storage_align(block, 0, 0, 4, 1),
+        lambda: sch.set_scope(block, 0, "local"),
+        lambda: sch.add_unit_loop(block),
+        lambda: sch.annotate(block, "note", ["text", sch.sample_categorical([1, 2], [0.5, 0.5]) + 1]),
+    ]
+    for move, partners in (
+        (sch.compute_at, sch.get_consumers(block)),
+        (sch.reverse_compute_at, sch.get_producers(block)),
+    ):
+        if partners and (theirs := sch.get_loops(rng.choice(partners))):
+            steps += [functools.partial(move, block, rng.choice(theirs), rng.random() < 0.3)] * 4
+    if loops:
+        at = rng.randrange(len(loops))
+        is_short = isinstance(extent := sch.get(loops[at]).extent, tir.IntImm) and extent.value < 20
+        steps += [lambda: sch.split(pick(), rng.sample([None, rng.choice([2, 3, 4, 8])], 2))] * 3
+        steps += [lambda: sch.reorder(*rng.sample(loops, rng.randint(1, len(loops))))] * 3
+        steps += [lambda: sch.fuse(*loops[at : at + 2]), lambda: sch.parallel(pick())] * 2
+        steps += [lambda: sch.decompose_reduction(block, pick()), lambda: sch.rfactor(pick(), rng.choice([0, -1]))] * 2
+        steps += [lambda: sch.split(loops[at], sch.sample_perfect_tile(loops[at], 3))]
+        steps += [
+            lambda: sch.vectorize(loops[at]),
+            lambda: sch.vectorize(loops[at]),
+            lambda: sch.unroll(loops[at]),
+        ] * is_short
+    rng.choice(steps)()

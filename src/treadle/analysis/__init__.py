@@ -1,5 +1,9 @@
 """What programs read and write."""
 
-from treadle.ir.traverse import contains
+from treadle.analysis.access import get_block_access_region, get_block_read_write_region
+from treadle.analysis.blocks import BlockAccess, BlockAccesses, block_accesses, blocks, contains
 
-__all__ = ["contains"]
+__all__ = [
+    "BlockAccess", "BlockAccesses", "block_accesses", "blocks", "contains", "get_block_access_region",
+    "get_block_read_write_region",
+]  # fmt: skip

@@ -1,8 +1,8 @@
-"""Estimates of how far apart in memory the steps of a loop read. They guide choices and prove nothing."""
+"""Strides: padded ones for a buffer, and estimates of those of a read, which guide choices and prove nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -34,3 +34,13 @@ def typical_stride(context: Simplifier, load: Any, var: ir.Var, hints: Mapping[i
             total += (after - before) * pitch
         pitch *= typical_value(context, context.linear(extent), hints or {}) or 1
     return total
+
+
+def aligned_strides(shape: Sequence[ir.Expr], wishes: Sequence[tuple[int, int] | None]) -> list[ir.Expr]:
+    """Strides padded so that each is its wish's offset modulo its factor. Empty if there are no wishes."""
+    strides: list[ir.Expr] = []
+    stride: ir.Expr = ir.ONE
+    for extent, wish in zip(reversed(shape), reversed(wishes)) if any(wishes) else ():
+        strides.insert(0, stride if wish is None else stride + (wish[1] - stride) % wish[0])
+        stride = strides[0] * extent
+    return strides

@@ -35,6 +35,17 @@ def _symbolic_multiples(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     return quotient, x - quotient * divisor
 
 
+def exact_quotient(x: Linear, divisor: Linear) -> Linear | None:
+    """`x / divisor`, if the forms show that nothing remains."""
+    if x.value == 0 or x.key == divisor.key:
+        return constant(int(x.value != 0)) if divisor.value != 0 else None
+    if divisor.value is not None:
+        quotient, rest = _multiples(x, divisor.value) if divisor.value > 0 else (x, x)
+    else:
+        quotient, rest = _symbolic_multiples(x, divisor)
+    return quotient if rest.value == 0 else None
+
+
 def _digit(x: Linear) -> Atom | None:
     return x.atom if x.atom is not None and x.atom.kind is Kind.DIGIT else None
 

@@ -193,7 +193,9 @@ class Facts:
         self._steps -= 1
         if low >= 0 or high < 0 or self._steps < 0:
             return low >= 0
-        atom = max(goal.terms, key=self._rank)
+        # A minimum that must be large is exactly two goals, so it loses nothing to take it first.
+        exact = (atom for atom, c in goal.terms.items() if atom.kind is (Kind.MIN if c > 0 else Kind.MAX))
+        atom = next(exact, None) or max(goal.terms, key=self._rank)
         c = goal.terms[atom]
         rest = goal.where(lambda other: other is not atom) + goal.const
         if atom.kind in (Kind.MIN, Kind.MAX):

@@ -83,7 +83,7 @@ class Simplifier(Algebra):
 
     def linear(self, x: ir.Expr) -> Linear:
         """An integer expression, read as an index: exactly, with no wrapping at the top."""
-        return _as_linear(self._walker(x))
+        return constant(x.value) if type(x) is ir.IntImm else _as_linear(self._walker(x))
 
     def simplify(self, x: ir.Expr) -> ir.Expr:
         return _as_expr(self._walker(x), x)

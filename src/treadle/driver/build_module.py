@@ -76,9 +76,11 @@ def _exported(modules: Sequence[ir.IRModule]) -> dict[str, ir.PrimFunc]:
     return functions
 
 
-def _build_llvm(functions: Mapping[str, ir.PrimFunc], target: Target) -> Module:
+def _build_llvm(functions: Mapping[str, ir.PrimFunc], target: Target, check_bounds: bool) -> Module:
     machine = target.machine
-    lowered = {name: lower_function(func, Options(machine)) for name, func in functions.items()}
+    lowered = {
+        name: lower_function(func, Options(machine, check_bounds=check_bounds)) for name, func in functions.items()
+    }
     interfaces = {name: interface_of(func) for name, func in lowered.items()}
     source = emit_module({name: (lowered[name], interfaces[name]) for name in lowered}, machine)
     return Module(machine, source.text, [Signature(*entry) for entry in interfaces.items()], source.faults)
@@ -111,4 +113,4 @@ def build(
     modules = [
         _as_module(part, args, name if isinstance(part, te.Schedule) else "main", binds, check_bounds) for part in parts
     ]
-    return _build_llvm(_exported(modules), chosen)
+    return _build_llvm(_exported(modules), chosen, check_bounds)

@@ -3,6 +3,7 @@
 Every node class is importable from here for the compiler's own use; users find them in `treadle.tir`.
 """
 
+from treadle.ir import diagnostics
 from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion, decl_buffer
 from treadle.ir.expr import (
     EQ,
@@ -102,6 +103,7 @@ __all__ = [
     "Range",
     "Span",
     "assert_structural_equal",
+    "diagnostics",
     "load_json",
     "save_json",
     "structural_equal",

@@ -15,7 +15,8 @@ from treadle.ir.stmt import Stmt
 class Printable(Node):
     """What prints as a whole script."""
 
-    __slots__ = ()
+    __slots__ = ("__name__",)
+    __name__: str
 
     def script(self, tir_prefix: str = "T", show_meta: bool = False) -> str:
         """Text that `treadle.script.from_source` parses back to an equal object."""
@@ -72,6 +73,12 @@ class PrimFunc(Printable):
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> PrimFunc:
         return self.replace(attrs={**(self.attrs or {}), **({key: value} if isinstance(key, str) else key)})
+
+    def specialize(self, param_map: Mapping[Var, Any]) -> PrimFunc:
+        """Fix scalar parameters to expressions, and the sizes of buffer parameters to those of other buffers."""
+        from treadle.ir.specialize import specialize  # which builds functions
+
+        return specialize(self, param_map)
 
     def with_body(self, body: Stmt) -> PrimFunc:
         return self if body is self.body else self.replace(body=body)

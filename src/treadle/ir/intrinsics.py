@@ -35,6 +35,21 @@ PURE = frozenset(
 )
 
 
+#: Operators that are not worked out lane by lane: calls, addresses, checks and markers.
+_OTHERS = {
+    f"tir.{name}"
+    for name in (
+        *("call_extern", "call_pure_extern", "address_of", "checked_index", "any_lane", "workspace", "ret", "prefetch"),
+        *("type_annotation", "isnullptr", "call_llvm_intrin", "call_llvm_pure_intrin", "call_packed"),
+    )
+}
+
+
+def is_operator(name: str) -> bool:
+    """Whether a call may have this name. The classic runtime's own operators are accepted as text."""
+    return name in PURE or name in _OTHERS or name.startswith(("tir.tvm_", "tir.TVMBackend"))
+
+
 def call_intrin(dtype: str, func_name: str, *args: Any) -> Expr:
     return Call(dtype, func_name, args)
 

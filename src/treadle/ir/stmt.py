@@ -32,6 +32,11 @@ from treadle.ir.node import Node, Span, node
 class Stmt(Node):
     __slots__ = ()
 
+    def statements(self) -> Sequence[Stmt]:
+        """The children that are statements, in order of execution."""
+        body = getattr(self, "body", None)
+        return () if body is None else (body,)
+
 
 class ForKind(enum.IntEnum):
     SERIAL = 0
@@ -87,6 +92,9 @@ class IfThenElse(Stmt):
     condition: Expr
     then_case: Stmt
     else_case: Stmt | None = None
+
+    def statements(self) -> Sequence[Stmt]:
+        return self.children()[1:]
 
     def __post_init__(self) -> None:
         self.condition = as_expr(self.condition)
@@ -185,6 +193,9 @@ class SeqStmt(Stmt):
     def __post_init__(self) -> None:
         self.seq = tuple(self.seq)
 
+    def statements(self) -> Sequence[Stmt]:
+        return self.seq
+
     def __len__(self) -> int:
         return len(self.seq)
 
@@ -216,6 +227,9 @@ class Block(Stmt):
     defines = ("iter_vars", "alloc_buffers", "match_buffers")
     cosmetic = ("name_hint",)
 
+    def statements(self) -> Sequence[Stmt]:
+        return (self.body,) if self.init is None else (self.init, self.body)
+
     def __post_init__(self) -> None:
         self.iter_vars, self.reads, self.writes = tuple(self.iter_vars), tuple(self.reads), tuple(self.writes)
         self.alloc_buffers, self.match_buffers = tuple(self.alloc_buffers or ()), tuple(self.match_buffers or ())
@@ -237,6 +251,9 @@ class BlockRealize(Stmt):
                 f"block {self.block.name_hint} has {len(self.block.iter_vars)} iterators "
                 f"but {len(self.iter_values)} values to bind them to"
             )
+
+    def statements(self) -> Sequence[Stmt]:
+        return (self.block,)
 
     @property
     def bindings(self) -> dict[Var, Expr]:

@@ -12,7 +12,7 @@ from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion
 from treadle.ir.expr import BufferLoad, Call, Expr, Load, ProducerLoad, Var
 from treadle.ir.intrinsics import PURE
 from treadle.ir.node import N, Node
-from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, Stmt, Store
+from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, SeqStmt, Stmt, Store
 
 T = TypeVar("T")
 #: A handler of a `Walker`: it yields a node to have it visited and is sent the result.
@@ -59,7 +59,7 @@ def statements(root: Stmt, descend: Callable[[Any], bool] = lambda _: True) -> I
         item = todo.pop()
         yield item
         if descend(item):
-            todo.extend(child for child in reversed(item.children()) if isinstance(child, Stmt))
+            todo.extend(reversed(item.statements()))
 
 
 def find(root: Node, kind: type | tuple[type, ...]) -> list[Any]:
@@ -91,10 +91,42 @@ def rebuilt(original: N, children: list[Any]) -> N:
 
 def rewrite(root: Node, step: Callable[[Any], Any]) -> Any:
     """Apply `step` from the leaves up, once for each shared node."""
+    return rewrite_pairs(root, lambda item, _: step(item))
+
+
+def rewrite_pairs(root: Node, step: Callable[[Any, Any], Any]) -> Any:
+    """As `rewrite`, but `step` also gets the node as it was."""
     done: dict[int, Any] = {}
     for item in post_order(root):
-        done[id(item)] = step(rebuilt(item, [done[id(child)] for child in item.children()]))
+        done[id(item)] = step(rebuilt(item, [done[id(child)] for child in item.children()]), item)
     return done[id(root)]
+
+
+def rewrite_statements(root: Stmt, edits: Mapping[int, Callable[[Any], Any]]) -> Any:
+    """Apply edits to the statements with the given ids, innermost first.
+
+    An edit may give a list of statements, which is spliced into the sequence around it.
+    """
+
+    def joined(result: Any) -> Any:
+        return result if not isinstance(result, list) else result[0] if len(result) == 1 else SeqStmt(result)
+
+    changed: dict[int, Any] = {}
+    for stmt in reversed(list(statements(root))):
+        new: Any = stmt
+        if changed and not changed.keys().isdisjoint(map(id, stmt.statements())):
+            results = [changed.get(id(child), child) for child in stmt.children()]
+            if isinstance(stmt, SeqStmt):
+                new = joined(
+                    [item for result in results for item in (result if isinstance(result, list) else [result])]
+                )
+            else:
+                new = stmt.with_children(list(map(joined, results)))
+        if id(stmt) in edits:
+            new = edits[id(stmt)](new)
+        if new is not stmt:
+            changed[id(stmt)] = new
+    return joined(changed.get(id(root), root))
 
 
 def replace_nodes(root: Node, replacements: Mapping[int, Node]) -> Any:
@@ -108,6 +140,8 @@ def replace_nodes(root: Node, replacements: Mapping[int, Node]) -> Any:
 
 def substitute(root: Node, values: Mapping[Var, Any], buffers: Mapping[Buffer, Buffer] | None = None) -> Any:
     """Replace uses of variables, and of buffers along with their data pointers."""
+    if not buffers and not root.children():
+        return values.get(root, root) if isinstance(root, Var) else root
     swapped = buffers or {}
     values = {**{old.data: new.data for old, new in swapped.items()}, **values}
 

@@ -12,7 +12,7 @@ from typing import Any
 from treadle import ir
 from treadle.ir import intrinsics
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
-from treadle.ir.traverse import is_pure, post_order, rebuilt
+from treadle.ir.traverse import is_pure, rewrite_pairs
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 
@@ -110,10 +110,7 @@ class _Spell(ScopedRewriter):
         self.has_fma = has_fma
 
     def visit_Expr(self, root: ir.Expr) -> ir.Expr:
-        done: dict[int, Any] = {}
-        for item in post_order(root):
-            done[id(item)] = self._step(rebuilt(item, [done[id(child)] for child in item.children()]), item)
-        return done[id(root)]
+        return rewrite_pairs(root, self._step)
 
     def _is_positive(self, x: ir.Expr) -> bool:
         context = self.context

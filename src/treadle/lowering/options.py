@@ -15,6 +15,8 @@ class Options:
     machine: Machine | None = None
     #: In the classic view, keep each loop whole and its guards marked `likely`.
     simple_mode: bool = False
+    #: Check at run time the indices that cannot be proved in range.
+    check_bounds: bool = False
 
 
 Pass = Callable[[ir.PrimFunc, Options], ir.PrimFunc]

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from treadle import ir
 from treadle.lowering.arithmetic import spell_out_arithmetic
+from treadle.lowering.blocks import lower_aliases, lower_init
+from treadle.lowering.checks import bind_layouts, check_accesses, find_in_place_pairs
+from treadle.lowering.compact import compact_buffers
 from treadle.lowering.flatten import flatten_buffers
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.memory import lift_allocations, plan_memory
@@ -29,7 +32,13 @@ def _target_only(run: Pass) -> Step:
 
 
 LOWERING: tuple[Step, ...] = (
-    Step(flatten_buffers),  # first, because a fused loop is contiguous only in its flat index
+    Step(check_accesses),  # while accesses are still those that the user wrote
+    _target_only(find_in_place_pairs),
+    Step(compact_buffers),  # while an init still shows that a reduction starts afresh
+    Step(lower_init),
+    Step(lower_aliases),  # after compaction has settled the strides that an alias inherits
+    Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
+    _target_only(bind_layouts),
     Step(simplify),
     Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
     _target_only(limit_lanes),

@@ -12,13 +12,26 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle import ir
-from treadle.arith.linear import Linear, leaf
+from treadle.arith.linear import Kind, Linear, constant, leaf
 from treadle.ir.dtype import INDEX_TYPES
+from treadle.ir.op import conjunction
 from treadle.ir.traverse import Visit, is_pure, rebuilt
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 
 Body = Callable[[], Visit[ir.Stmt]]
+
+
+MAX_GUARDED_STEPS = 1024
+
+
+def _upper_limits(end: Linear) -> list[Linear]:
+    """Forms whose least is `end`."""
+    for atom, coefficient in end.terms.items():
+        if atom.kind is (Kind.MIN if coefficient > 0 else Kind.MAX):
+            rest = end - Linear({atom: coefficient})
+            return [limit for arg in atom.args for limit in _upper_limits(rest + arg * coefficient)]
+    return [end]
 
 
 class Simplify(ScopedRewriter):
@@ -30,6 +43,12 @@ class Simplify(ScopedRewriter):
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         begin, extent = self.context.linear(loop.min), self.context.linear(loop.extent)
+        longest = self.context.bounds(extent)[1]
+        if loop.kind in (ir.ForKind.VECTORIZED, ir.ForKind.UNROLLED) and extent.terms and longest <= MAX_GUARDED_STEPS:
+            # The extent of a tail: run the full length, under guards that later passes peel.
+            limits = _upper_limits(begin + extent)
+            wanted = conjunction(loop.loop_var < limit.to_expr(loop.loop_var.dtype) for limit in limits)
+            loop, extent = loop.replace(body=ir.guarded(wanted, loop.body)), constant(max(longest, 0))
         return self.loop(loop, begin, extent, lambda: self.visited(loop.body))
 
     def loop(self, loop: ir.For, begin: Linear, extent: Linear, body: Body) -> Visit[ir.Stmt]:

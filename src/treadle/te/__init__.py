@@ -42,17 +42,19 @@ from treadle.ir.op import div, floordiv, floormod, if_then_else, truncdiv, trunc
 from treadle.ir.op import floordiv as indexdiv
 from treadle.ir.op import floormod as indexmod
 from treadle.te.declare import compute, placeholder, reduce_axis, size_var, tag_scope, thread_axis, var
+from treadle.te.extern import ExternOp, extern
+from treadle.te.prim_func import create_prim_func
 from treadle.te.reducer import comm_reducer, max, min, sum
 from treadle.te.schedule import Schedule, create_schedule
 from treadle.te.stage import Stage
 from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
 
 __all__ = [
-    "ComputeOp", "Operation", "PlaceholderOp", "Schedule", "Stage", "Tensor", "TensorSlice", "abs",
-    "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "ceil", "comm_reducer", "compute",
-    "cos", "cosh", "create_schedule", "div", "erf", "exp", "floor", "floordiv", "floormod", "fmod",
-    "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan", "log", "log10", "log2", "max",
-    "max_value", "min", "min_value", "nearbyint", "placeholder", "popcount", "power", "reduce_axis",
-    "round", "rsqrt", "sigmoid", "sin", "sinh", "size_var", "sqrt", "sum", "tag_scope", "tan", "tanh",
-    "thread_axis", "trunc", "truncdiv", "truncmod", "var",
+    "ComputeOp", "ExternOp", "Operation", "PlaceholderOp", "Schedule", "Stage", "Tensor", "TensorSlice",
+    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "ceil", "comm_reducer",
+    "compute", "cos", "cosh", "create_prim_func", "create_schedule", "div", "erf", "exp", "extern",
+    "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",
+    "isnan", "log", "log10", "log2", "max", "max_value", "min", "min_value", "nearbyint", "placeholder",
+    "popcount", "power", "reduce_axis", "round", "rsqrt", "sigmoid", "sin", "sinh", "size_var", "sqrt",
+    "sum", "tag_scope", "tan", "tanh", "thread_axis", "trunc", "truncdiv", "truncmod", "var",
 ]  # fmt: skip

@@ -7,9 +7,13 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.region import guarded_loads
+from treadle.analysis.strides import aligned_strides
 from treadle.arith.linear import constant
+from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir import op
 from treadle.ir.traverse import rewrite, statements
+from treadle.te.extern import ExternOp
 from treadle.te.schedule import Schedule
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.accumulate import accumulated
@@ -23,21 +27,15 @@ from treadle.te.translate.plan import Plan, plan_stages
 Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
 
 
-def _aligned_strides(plan: Plan, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
-    wishes = [plan.stage.attr(axis).dim_align for axis in plan.op.axis]
-    strides: list[ir.Expr] = []
-    stride: ir.Expr = ir.ONE
-    for extent, wish in zip(reversed(shape), reversed(wishes)) if any(wishes) else ():
-        strides.insert(0, stride if wish is None else stride + (wish[1] - stride) % wish[0])
-        stride = strides[0] * extent
-    return strides
-
-
 def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
     sizes = [plan.context.maximum(extent.size, constant(0)) for extent in plan.box]
     shape = [size.to_expr(axis.var.dtype) for size, axis in zip(sizes, plan.op.axis)]
     buffer = ir.decl_buffer(
-        shape, tensor.dtype, tensor.name, strides=_aligned_strides(plan, shape), scope=plan.stage.scope
+        shape,
+        tensor.dtype,
+        tensor.name,
+        strides=aligned_strides(shape, [plan.stage.attr(axis).dim_align for axis in plan.op.axis]),
+        scope=plan.stage.scope,
     )
     return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
 
@@ -83,7 +81,7 @@ def _with_buffers(body: ir.Stmt, storage: Mapping[Hashable, Storage]) -> ir.Stmt
         if type(item) is ir.ProducerLoad:
             buffer, origin = storage[item.producer.identity]
             return ir.BufferLoad(buffer, [index - start for index, start in zip(item.indices, origin)])
-        if type(item) is ir.Block and item.writes:
+        if type(item) is ir.Block and item.writes and not item.reads:
             values = [stmt.value for stmt in statements(item.body) if isinstance(stmt, ir.BufferStore | ir.LetStmt)]
             loads = {id(load): load for value in values for load, _ in guarded_loads(value)}
             return item.replace(reads=[ir.BufferRegion.point(load.buffer, load.indices) for load in loads.values()])
@@ -92,12 +90,33 @@ def _with_buffers(body: ir.Stmt, storage: Mapping[Hashable, Storage]) -> ir.Stmt
     return rewrite(body, step)
 
 
+def _whole(buffer: ir.Buffer) -> Storage:
+    return buffer, [ir.ZERO] * len(buffer.shape)
+
+
+def _shape_checks(binds: Mapping[Tensor, ir.Buffer]) -> list[ir.Stmt]:
+    """Refuse a buffer that does not fit its tensor, or if that is open, assert that it does."""
+    checks: list[ir.Stmt] = []
+    for tensor, buffer in binds.items():
+        message = f"{tensor.name}, a {tensor.dtype} {tensor!r}, cannot be bound to {buffer!r}"
+        stretches = buffer.buffer_type == "auto_broadcast"
+        fits = (
+            op.logical_or(own.equal(wanted), op.logical_and(stretches, own.equal(1)))
+            for own, wanted in zip(buffer.shape, tensor.shape)
+        )
+        condition = Simplifier().simplify(op.conjunction(fits))
+        if (buffer.dtype, len(buffer.shape)) != (tensor.dtype, tensor.ndim) or ir.is_const(condition, 0):
+            raise ArgumentError(message)
+        checks += [ir.AssertStmt(condition, ir.StringImm(message), ir.NO_OP)] * (not ir.is_const(condition, 1))
+    return checks
+
+
 def parameters(
     args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None
 ) -> tuple[list[Any], dict[Hashable, Storage]]:
     """The function's parameters, and the storage of the tensors among them."""
     bound = {tensor.identity: buffer for tensor, buffer in (binds or {}).items()}
-    storage: dict[Hashable, Storage] = {key: (buffer, [ir.ZERO] * len(buffer.shape)) for key, buffer in bound.items()}
+    storage: dict[Hashable, Storage] = {key: _whole(buffer) for key, buffer in bound.items()}
     params, seen = [], set()
     for arg in args:
         if not isinstance(arg, Tensor | ir.Buffer | ir.Var):
@@ -107,7 +126,7 @@ def parameters(
         seen.add(arg.identity)
         if isinstance(arg, Tensor):
             own = ir.decl_buffer(arg.shape, arg.dtype, arg.name)
-            arg = storage.setdefault(arg.identity, (own, [ir.ZERO] * arg.ndim))[0]
+            arg = storage.setdefault(arg.identity, _whole(own))[0]
         params.append(arg)
     return params, storage
 
@@ -118,7 +137,7 @@ def schedule_to_function(
     """The block IR of a schedule, as a function of `args`."""
     params, storage = parameters(args, binds)
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
-    body = check_reads(graph, check_bounds)
+    body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
     plans = list(reversed(plan_stages(graph).values()))
     nests, fresh = {}, {}
     for plan in plans:
@@ -128,18 +147,27 @@ def schedule_to_function(
         fresh[plan] = [buffer for buffer, _ in own.values()]
         nests[plan.stage] = Nest(plan, [storage[tensor.identity][0] for tensor in tensors])
     allocated: list[ir.Buffer] = []
-    for plan in plans:
-        statement = _statement(nests[plan.stage])
-        if plan.path and plan.stage.attach_stage is not None:
-            host = nests[plan.stage.attach_stage]
-            depth = len(plan.path) - len(host.plan.path)
-            host.before.setdefault(depth, []).append(statement)
-            host.allocated.setdefault(depth, []).extend(fresh[plan])
-        else:
-            body.append(statement)
-            allocated += fresh[plan]
+    for stage in graph.stages:
+        if isinstance(stage.op, ExternOp):
+            hidden = {
+                t.identity: _whole(ir.decl_buffer(t.shape, t.dtype, t.name))
+                for t in stage.op.outputs()
+                if t.identity not in storage
+            }
+            storage.update(hidden)
+            allocated += [buffer for buffer, _ in hidden.values()]
+            body.append(stage.op.as_block(lambda tensor: storage[tensor.identity][0]))
+        elif stage in nests:
+            plan, statement = nests[stage].plan, _statement(nests[stage])
+            if plan.path and stage.attach_stage is not None:
+                host = nests[stage.attach_stage]
+                depth = len(plan.path) - len(host.plan.path)
+                host.before.setdefault(depth, []).append(statement)
+                host.allocated.setdefault(depth, []).extend(fresh[plan])
+            else:
+                body.append(statement)
+                allocated += fresh[plan]
     root = ir.scope_block("root", _with_buffers(ir.sequence(body), storage), allocated)
     outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
-    return ir.PrimFunc(
-        params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": _in_place_pairs(plans, args)}
-    )
+    in_place = [] if any(isinstance(stage.op, ExternOp) for stage in graph.stages) else _in_place_pairs(plans, args)
+    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place})

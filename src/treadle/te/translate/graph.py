@@ -80,10 +80,12 @@ class Graph:
     def _check_placement(self, stage: Stage) -> None:
         if stage.attach_type == Attach.ROOT or isinstance(stage.op, PlaceholderOp):
             return
+        if not isinstance(stage.op, ComputeOp):
+            raise stage.refuse("only a te.compute can be inlined or attached to a loop")
         if stage.is_output:
             raise stage.refuse("an output is computed in full, so it must stay at the root; call compute_root")
         if self.placement(stage) == Attach.INLINE:
-            if not isinstance(stage.op, ComputeOp) or stage.op.num_outputs > 1:
+            if stage.op.num_outputs > 1:
                 raise stage.refuse("only a te.compute with one output can be inlined")
             if stage.op.reduction is not None:
                 raise stage.refuse("a reduction cannot be inlined; use compute_at or Schedule.inline_reduction")

@@ -1,0 +1,96 @@
+"""Proves that what is read has been written, within the same iteration of the loops that both share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from treadle import ir
+from treadle.analysis.access import Access, Place
+from treadle.analysis.region import Extent
+from treadle.arith.iter_map import detect_affine, reached
+from treadle.arith.simplify import Simplifier
+from treadle.ir.op import conjunction, conjuncts
+from treadle.ir.traverse import is_pure, substitute, variables
+
+
+def shared_depth(a: Place, b: Place) -> int:
+    """How many loops enclose both."""
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] is pair[1], zip(a.loops, b.loops)))
+
+
+def enter(context: Simplifier, place: Place, depth: int | None = None) -> None:
+    """Learn the ranges of the place's first `depth` loops; with no depth, of all, and its conditions too."""
+    for loop in place.loops[:depth]:
+        context.enter_loop(loop.loop_var, *place.resolved(loop.range).children())
+    for fact in context.constraints(conjunction(place.conditions)) if depth is None else ():
+        context.assume(fact)
+
+
+def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Extent] | None:
+    """A box whose every element is written while all but the first `fixed` loops run."""
+    if write.region is None:
+        return None
+    loops = {loop.loop_var: write.place.resolved(loop.range) for loop in write.place.loops[fixed:]}
+    # A loop that only repeats the write must run at all, and its first step must pass the conditions.
+    # A reduction's own loops need not: its init is lowered to run even if they are empty.
+    own = write.place.reduction_loops()
+    moving = variables(*write.region)
+    idle = {var: dom for var, dom in loops.items() if var not in moving}
+    if not all(var in own or context.can_prove(dom.extent > 0) for var, dom in idle.items()):
+        return None
+    conditions = [
+        substitute(term, {var: dom.min for var, dom in idle.items()})
+        for term in conjuncts(conjunction(write.place.conditions))
+        if own.isdisjoint(idle)
+        or not variables(term).intersection(loops).issubset(own.intersection(idle))
+        or variables(term).isdisjoint(own)
+        or not isinstance(term, ir.LT)
+    ]
+    inner = [condition for condition in conditions if not variables(condition).isdisjoint(loops)]
+    if not all(context.can_prove(c) for c in conditions if not any(c is other for other in inner)):
+        return None
+    indices = []
+    for dom in write.region:
+        indices.append(dom.min)
+        if not ir.is_const(dom.extent, 1):
+            loops[offset := ir.Var("offset", dom.min.dtype)] = ir.Range(dom.extent)
+            indices[-1] += offset
+    found = detect_affine(context, indices, loops, conjunction(inner), exact=True)
+    return (
+        None if found is None else [Extent(index.offset, index.offset + reached(index, context) - 1) for index in found]
+    )
+
+
+def _joined(context: Simplifier, boxes: list[list[Extent]]) -> list[list[Extent]]:
+    """The boxes, and those that two make which touch along one dimension and agree in the others."""
+    for a, b in itertools.permutations(boxes, 2):
+        differing = [at for at, (x, y) in enumerate(zip(a, b)) if (x.low.key, x.high.key) != (y.low.key, y.high.key)]
+        if len(differing) == 1:
+            at = differing[0]
+            if context.proves(a[at].high + 1 - b[at].low) and context.proves(b[at].low - a[at].low):
+                union = [*a[:at], Extent(a[at].low, context.maximum(a[at].high, b[at].high)), *a[at + 1 :]]
+                return _joined(context, [union, *(box for box in boxes if box is not a and box is not b)])
+    return boxes
+
+
+def is_covered(context: Simplifier, read: Access, writes: Sequence[Access]) -> bool:
+    """Whether `writes`, which come before `read`, give it all that it takes from inside the buffer's shape."""
+    if read.region is None or not isinstance(read.buffer, ir.Buffer):
+        return False
+    with context.scope():
+        enter(context, read.place)
+        boxes = (surely_written(context, write, shared_depth(write.place, read.place)) for write in writes)
+        available = _joined(context, [box for box in boxes if box is not None])
+        point = []
+        for dom, extent in zip(read.region, read.buffer.shape):
+            at: ir.Expr = dom.min
+            if not ir.is_const(dom.extent, 1) or not is_pure(dom):
+                context.enter_loop(at := ir.Var("at", "int64"), *(dom if is_pure(dom) else ir.Range(extent)).children())
+            point.append(position := context.linear(at))
+            context.assume(position)
+            context.assume(context.linear(extent) - 1 - position)
+        return any(
+            all(context.proves(at - low) and context.proves(high - at) for at, (low, high) in zip(point, box))
+            for box in available
+        )

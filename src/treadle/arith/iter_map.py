@@ -1,0 +1,224 @@
+"""Recognises indices that are splits and fusions of loops, and so take each value of a range exactly once.
+
+A `Whole` is a loop, or a dense sum of pieces. A `Piece` is one digit of a whole: `whole // lower % extent`.
+Expressions are read as they are written, not simplified first, so that their normal form keeps the shape
+of the splits and fusions that made them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from treadle import ir
+from treadle.arith.algebra import exact_quotient
+from treadle.arith.linear import Linear, constant
+from treadle.arith.simplify import Simplifier
+from treadle.ir.op import conjuncts
+from treadle.ir.traverse import is_pure, variables
+
+ONE = constant(1)
+
+
+class _NotAffine(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Whole:
+    #: A loop's variable less its first value, or pieces with their strides, the largest first.
+    source: ir.Expr | list[tuple[Piece, Linear]]
+    extent: Linear
+
+
+class Piece(NamedTuple):
+    whole: Whole
+    lower: Linear
+    extent: Linear
+
+    @property
+    def key(self) -> Hashable:
+        return self.whole, self.lower.key, self.extent.key
+
+    def to_expr(self, dtype: str) -> ir.Expr:
+        source = self.whole.source
+        value = spell_sum(source, dtype) if isinstance(source, list) else source.astype(dtype)
+        value = value // self.lower.to_expr(dtype)
+        is_topmost = (self.lower * self.extent).key == self.whole.extent.key
+        return value if is_topmost else value % self.extent.to_expr(dtype)
+
+
+#: Pieces by their keys, each with its stride.
+_Terms = dict[Hashable, tuple[Piece, Linear]]
+
+
+def spell_sum(parts: Sequence[tuple[Piece, Linear]], dtype: str) -> ir.Expr:
+    return sum((piece.to_expr(dtype) * stride.to_expr(dtype) for piece, stride in parts), ir.const(0, dtype))
+
+
+class Affine(NamedTuple):
+    """An index that runs over `offset` to `offset + piece.extent`, or is just `offset`."""
+
+    piece: Piece | None
+    offset: Linear
+
+    @property
+    def extent(self) -> Linear:
+        return ONE if self.piece is None else self.piece.extent
+
+    def to_expr(self, dtype: str) -> ir.Expr:
+        return spell_sum([(self.piece, ONE)] if self.piece else [], dtype) + self.offset.to_expr(dtype)
+
+
+def _quotient(a: Linear, b: Linear) -> Linear:
+    if (found := exact_quotient(a, b)) is None:
+        raise _NotAffine
+    return found
+
+
+class _Detector:
+    def __init__(self, context: Simplifier, loops: Mapping[ir.Var, ir.Range]) -> None:
+        self.context, self.loops = context, loops
+        self.wholes: dict[Hashable, Whole] = {}
+        #: Sums that the predicate bounds, the longest first, each with the whole that stands for it.
+        self.bounded: list[tuple[_Terms, Whole]] = []
+
+    def _invariant(self, x: ir.Expr) -> Linear:
+        if type(x) is ir.IntImm:
+            return constant(x.value)
+        if not variables(x).isdisjoint(self.loops) or not is_pure(x):
+            raise _NotAffine
+        return self.context.linear(x)
+
+    def read(self, x: Any) -> tuple[_Terms, Linear]:
+        if isinstance(x, ir.Var) and x in self.loops:
+            begin, extent = map(self._invariant, self.loops[x].children())
+            piece = Piece(self.wholes.setdefault(id(x), Whole(x - self.loops[x].min, extent)), ONE, extent)
+            return {} if extent.value == 1 else {piece.key: (piece, ONE)}, begin
+        if type(x) is ir.Cast and x.dtype in ("int32", "int64") and not variables(x).isdisjoint(self.loops):
+            return self.read(x.value)
+        if not isinstance(x, ir.Add | ir.Sub | ir.Mul | ir.FloorDiv | ir.FloorMod):
+            return {}, self._invariant(x)
+        (left, a), (right, b) = self.read(x.a), self.read(x.b)
+        if isinstance(x, ir.Add | ir.Sub):
+            sign, terms = 1 if type(x) is ir.Add else -1, dict(left)
+            for key, (piece, stride) in right.items():
+                terms[key] = piece, stride * sign + (terms[key][1] if key in terms else 0)
+            return {key: term for key, term in terms.items() if term[1].value != 0}, a + b * sign
+        if type(x) is ir.Mul and not (left and right):
+            factor = b if left else a
+            return {key: (piece, stride * factor) for key, (piece, stride) in (left or right).items()}, a * b
+        if right or type(x) is ir.Mul:
+            raise _NotAffine
+        return self._divided(left, a, b, wants_quotient=type(x) is ir.FloorDiv)
+
+    def _divided(self, terms: _Terms, offset: Linear, divisor: Linear, wants_quotient: bool) -> tuple[_Terms, Linear]:
+        if not terms:
+            return {}, (self.context.floordiv if wants_quotient else self.context.floormod)(offset, divisor)
+        whole, lower, extent = self.fused(terms)
+        carried, count = _quotient(offset, divisor), _quotient(extent, divisor)
+        piece = Piece(whole, lower * divisor, count) if wants_quotient else Piece(whole, lower, divisor)
+        return {} if piece.extent.value == 1 else {piece.key: (piece, ONE)}, carried if wants_quotient else constant(0)
+
+    def fused(self, terms: _Terms) -> Piece:
+        """The one piece that a dense sum amounts to."""
+        left, parts, stride = dict(terms), list[tuple[Piece, Linear]](), ONE
+        while left:
+            groups = [(group, Piece(whole, ONE, whole.extent)) for group, whole in self.bounded]
+            groups += [({key: (piece, ONE)}, piece) for key, (piece, _) in left.items()]
+            for group, piece in groups:
+                if all(key in left and left[key][1].key == (own * stride).key for key, (_, own) in group.items()):
+                    left = {key: term for key, term in left.items() if key not in group}
+                    parts.insert(0, (piece, stride))
+                    stride = stride * piece.extent
+                    break
+            else:
+                raise _NotAffine
+        if len(parts) == 1:
+            return parts[0][0]
+        whole = self.wholes.setdefault(tuple(piece.key for piece, _ in parts), Whole(parts, stride))
+        return Piece(whole, ONE, stride)
+
+    def bound(self, conditions: Sequence[ir.Expr]) -> None:
+        limits = []
+        for condition in conditions:
+            if not isinstance(condition, ir.LT):
+                raise _NotAffine
+            terms, offset = self.read(condition.a)
+            limits.append((terms, self._invariant(condition.b) - offset))
+        for terms, limit in sorted(limits, key=lambda entry: len(entry[0])):
+            if terms:
+                piece = self.fused(terms)
+                # A limit that we cannot compare is still the extent: a tail is what splits leave.
+                is_loose = self.context.proves(limit - piece.extent)
+                self.bounded.insert(0, (terms, Whole([(piece, ONE)], piece.extent if is_loose else limit)))
+            elif not self.context.proves(limit - 1):
+                raise _NotAffine
+
+    def require_independent(self, pieces: Sequence[Piece], exact: bool) -> None:
+        """No two digits of one whole may overlap, and if `exact`, a bounded sum may only be used as one."""
+        digits: dict[Whole, list[Piece]] = {}
+        todo = list(pieces)
+        unseen = [whole for _, whole in reversed(self.bounded) if exact]
+        while todo or unseen:
+            if not todo and (whole := unseen.pop()) not in digits:
+                todo.append(Piece(whole, ONE, whole.extent))
+            for piece in todo[:]:
+                todo.remove(piece)
+                if piece.whole not in digits and isinstance(piece.whole.source, list):
+                    todo += [part for part, _ in piece.whole.source]
+                for other in digits.setdefault(piece.whole, []):
+                    if all(
+                        exact_quotient(a.lower, b.lower * b.extent) is None for a, b in ((piece, other), (other, piece))
+                    ):
+                        raise _NotAffine
+                digits[piece.whole].append(piece)
+
+
+def detect_affine(
+    context: Simplifier,
+    indices: Sequence[ir.Expr],
+    loops: Mapping[ir.Var, ir.Range],
+    predicate: ir.Expr = ir.TRUE,
+    exact: bool = False,
+) -> list[Affine] | None:
+    """Each index as a piece of the loops, if they are independent ones. The predicate may bound sums by `<`.
+
+    Unless `exact`, a bound on a sum whose parts feed different indices is allowed, and not reflected.
+    """
+    detector = _Detector(context, loops)
+    try:
+        detector.bound(conjuncts(predicate))
+        found = [
+            Affine(detector.fused(terms) if terms else None, offset) for terms, offset in map(detector.read, indices)
+        ]
+        detector.require_independent([index.piece for index in found if index.piece is not None], exact)
+    except (_NotAffine, RecursionError):
+        return None
+    return found
+
+
+def reached(index: Affine, context: Simplifier) -> Linear:
+    """How many values an index surely takes. A bound may exceed the loops that it bounds."""
+    piece, count = index.piece, index.extent
+
+    def filled(whole: Whole) -> Linear | None:
+        """How much of a whole's extent its source covers, from 0 and with no gaps."""
+        if not isinstance(whole.source, list):
+            return whole.extent
+        (top, stride), *lower = whole.source
+        if not all(is_full(part) for part, _ in lower):
+            return None
+        available = (
+            filled(top.whole) if top.extent.key == top.whole.extent.key else top.extent if is_full(top) else None
+        )
+        return available and context.minimum(available * stride, whole.extent)
+
+    def is_full(part: Piece) -> bool:
+        available = filled(part.whole)
+        return available is not None and available.key == part.whole.extent.key
+
+    if piece is None or is_full(piece):
+        return count
+    return (filled(piece.whole) if count.key == piece.whole.extent.key else None) or constant(0)

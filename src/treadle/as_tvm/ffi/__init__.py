@@ -1,0 +1,1 @@
+"""`tvm._ffi`. Its `base` has the error class."""

@@ -1,0 +1,70 @@
+"""The import hook. `tvm.x` is `treadle.x`, the same module object, unless it is one of the old paths."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import treadle
+from treadle import errors
+
+#: Paths that only classic programs use, and the modules that serve them.
+OLD_PATHS = {
+    "error": "errors",
+    "_ffi": "as_tvm.ffi",
+    "_ffi.base": "errors",
+    "ir.module": "ir.function",
+    "tir.expr": "ir.expr",
+    "tir.stmt": "ir.stmt",
+    "tir.function": "ir.function",
+}
+
+
+class _Alias(importlib.abc.Loader):
+    def __init__(self, real_name: str) -> None:
+        self.real_name = real_name
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(self.real_name)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        package, _, rest = fullname.partition(".")
+        # `from tvm.tir import expr` asks for the submodule under the package's real name.
+        if package in ("tvm", "treadle") and rest in OLD_PATHS:
+            real_name = f"treadle.{OLD_PATHS[rest]}"
+        elif package == "tvm":
+            real_name = f"treadle.{rest}"
+            if importlib.util.find_spec(real_name) is None:
+                raise ModuleNotFoundError(f"Treadle has no counterpart of {fullname}", name=fullname)
+        else:
+            return None
+        return importlib.machinery.ModuleSpec(fullname, _Alias(real_name))
+
+
+def install() -> None:
+    if sys.modules.get("tvm", treadle) is not treadle:
+        raise ImportError(
+            "the real `tvm` is already imported, so Treadle cannot stand in for it; "
+            "import treadle.as_tvm first, or run the program with `python -m treadle.as_tvm`"
+        )
+    if "tvm" not in sys.modules:
+        sys.meta_path.insert(0, _Finder())
+        sys.modules["tvm"] = treadle
+    if threads := os.environ.get("TVM_NUM_THREADS"):
+        os.environ.setdefault("TREADLE_NUM_THREADS", threads)
+    vars(errors).update(TVMError=errors.TreadleError)
+    vars(treadle).update(TVMError=errors.TreadleError, gpu=treadle.cuda)
+    for path in OLD_PATHS:
+        if not path.startswith("auto_scheduler"):
+            importlib.import_module(f"tvm.{path}")

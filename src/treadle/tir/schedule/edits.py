@@ -1,0 +1,56 @@
+"""Pieces of rewriting that several primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.ir.traverse import statements
+from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.sref import StmtSRef
+
+Edits = dict[int, Callable[[Any], Any]]
+
+
+def elements(body: ir.Stmt) -> list[ir.Stmt]:
+    return list(body.seq) if isinstance(body, ir.SeqStmt) else [body]
+
+
+def joined(stmts: Sequence[ir.Stmt]) -> ir.Stmt:
+    return stmts[0] if len(stmts) == 1 else ir.SeqStmt(stmts)
+
+
+def inserted(body: ir.Stmt, at: int, stmt: ir.Stmt) -> ir.Stmt:
+    """`body` as a sequence, with `stmt` before its element `at`."""
+    old = elements(body)
+    return ir.SeqStmt([*old[:at], stmt, *old[at:]])
+
+
+def positions(body: ir.Stmt, blocks: Sequence[StmtSRef]) -> list[int]:
+    """Which elements of `body` hold any of these blocks."""
+    wanted = {id(block.stmt) for block in blocks}
+    return [at for at, element in enumerate(elements(body)) if any(id(stmt) in wanted for stmt in statements(element))]
+
+
+def removal(block: StmtSRef) -> Edits:
+    """The edit that takes a block away, along with the loops that hold nothing else."""
+    top = block
+    while top.parent is not None and top.parent.stmt.body is top.node:
+        top = top.parent
+        if top.is_block:
+            raise Refusal("{0} is the only leaf of the scope {1}, which cannot be left empty", block.stmt, top.stmt)
+    return {id(top.node): lambda _: [] if top.seq_index >= 0 else ir.NO_OP}
+
+
+def nested(loops: Sequence[tuple[ir.Var, ir.Expr]], body: ir.Stmt) -> ir.Stmt:
+    """Serial loops from 0, given by variable and extent from the outermost in."""
+    for var, extent in reversed(loops):
+        body = ir.For(var, 0, extent, ir.ForKind.SERIAL, body)
+    return body
+
+
+def chain(edits: Edits, stmt: ir.Stmt, edit: Callable[[Any], Any]) -> None:
+    """Add an edit of `stmt`, after any that it has."""
+    first = edits.get(id(stmt))
+    edits[id(stmt)] = edit if first is None else lambda given: edit(first(given))

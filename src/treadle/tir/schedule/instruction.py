@@ -1,0 +1,142 @@
+"""Handles, and the record of one call on a schedule."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from treadle import ir
+from treadle.errors import ArgumentError
+from treadle.ir.expr_text import PythonText
+
+
+class BlockRV:
+    """A handle on a block, which follows it through the schedule's steps."""
+
+
+class LoopRV:
+    """A handle on a loop, which follows it through the schedule's steps."""
+
+
+ExprRV = ir.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class InstructionKind:
+    """A method of `Schedule`.
+
+    `inputs` and `attrs` name its parameters. A last input that ends in `[]` is a list spread over the
+    remaining inputs; one that begins with `*` is passed by position, as many times as it takes.
+    """
+
+    name: str
+    method: str
+    inputs: tuple[str, ...]
+    attrs: tuple[str, ...]
+    gives_list: bool
+
+    @property
+    def is_pure(self) -> bool:
+        return self.name.startswith(("Sample", "Get"))
+
+    @staticmethod
+    def get(name: str) -> InstructionKind:
+        if not isinstance(name, str) or name not in _KINDS:
+            raise ArgumentError(f"unknown instruction {name!r}; the instructions are {', '.join(_KINDS)}")
+        return _KINDS[name]
+
+    def arguments(self, inputs: Sequence[Any], attrs: Sequence[Any], decision: Any) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments of the call."""
+        last = self.inputs[-1] if self.inputs else ""
+        fixed = len(self.inputs) - (last.startswith("*") or last.endswith("[]"))
+        if len(attrs) != len(self.attrs) or len(inputs) < fixed or (len(inputs) > fixed == len(self.inputs)):
+            raise ArgumentError(f"{self.name} takes the inputs {self.inputs} and the attributes {self.attrs}")
+        keywords = dict(zip(self.inputs[:fixed], inputs))
+        if last.endswith("[]"):
+            keywords[last[:-2]] = list(inputs[fixed:])
+        keywords.update(zip(self.attrs, attrs))
+        return list(inputs[fixed:]) * last.startswith("*"), keywords | (
+            {} if decision is None else {"decision": decision}
+        )
+
+
+def _kind(method: str, inputs: str = "", attrs: str = "", gives_list: bool = False) -> tuple[str, InstructionKind]:
+    name = "RFactor" if method == "rfactor" else method.title().replace("_", "")
+    return name, InstructionKind(name, method, tuple(inputs.split()), tuple(attrs.split()), gives_list)
+
+
+_KINDS = dict(
+    [
+        _kind("sample_categorical", "", "candidates probs"),
+        _kind("sample_perfect_tile", "loop", "n max_innermost_factor", gives_list=True),
+        _kind("get_block", "", "name func_name"),
+        *(_kind(method, "block", gives_list=True) for method in ("get_loops", "get_producers", "get_consumers")),
+        _kind("get_child_blocks", "*block_or_loop", gives_list=True),
+        _kind("split", "loop factors[]", gives_list=True),
+        *(_kind(method, "*loops") for method in ("fuse", "reorder")),
+        _kind("add_unit_loop", "block_or_loop"),
+        *(_kind(method, "loop") for method in ("parallel", "vectorize", "unroll")),
+        _kind("bind", "loop", "thread_axis"),
+        *(_kind(f"cache_{side}", "block", f"{side}_buffer_index storage_scope") for side in ("read", "write")),
+        *(_kind(method, "block loop", "preserve_unit_loops") for method in ("compute_at", "reverse_compute_at")),
+        *(_kind(method, "block") for method in ("compute_inline", "reverse_compute_inline")),
+        _kind("decompose_reduction", "block loop"),
+        _kind("rfactor", "loop", "factor_axis"),
+        _kind("storage_align", "block", "buffer_index axis factor offset"),
+        _kind("set_scope", "block", "buffer_index storage_scope"),
+        _kind("annotate", "block_or_loop ann_val", "ann_key"),
+        _kind("unannotate", "block_or_loop", "ann_key"),
+        _kind("enter_postproc"),
+    ]
+)
+
+Namer = Callable[[Any], str]
+
+
+class _Arithmetic(PythonText):
+    def __init__(self, name_of: Namer) -> None:
+        super().__init__()
+        self.name_of = name_of
+
+    def var_name(self, var: ir.Var) -> str:
+        return self.name_of(var)
+
+
+def plain(value: Any) -> Any:
+    """A value with constants as Python numbers, flags as 0 or 1, and sequences as lists."""
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    value = value.value if isinstance(value, ir.IntImm | ir.FloatImm | ir.StringImm) else value
+    return int(value) if isinstance(value, bool) else value
+
+
+def spell(value: Any, name_of: Namer) -> str:
+    """An argument as Python source."""
+    value = plain(value)
+    if isinstance(value, list):
+        return f"[{', '.join(spell(item, name_of) for item in value)}]"
+    if isinstance(value, BlockRV | LoopRV | ir.Expr):
+        return _Arithmetic(name_of).text(value) if isinstance(value, ir.Expr) else name_of(value)
+    return json.dumps(value) if isinstance(value, str) else f"{value:.17g}" if isinstance(value, float) else repr(value)
+
+
+@dataclass(eq=False, repr=False)
+class Instruction:
+    kind: InstructionKind
+    inputs: Sequence[Any]
+    attrs: Sequence[Any]
+    outputs: Sequence[Any]
+
+    def as_python(self, name_of: Namer, decision: Any = None) -> str:
+        positional, keywords = self.kind.arguments(self.inputs, self.attrs, decision)
+        listed = [
+            *(spell(x, name_of) for x in positional),
+            *(f"{key}={spell(x, name_of)}" for key, x in keywords.items()),
+        ]
+        names = ", ".join(map(name_of, self.outputs)) + "," * (self.kind.gives_list and len(self.outputs) == 1)
+        return f"{names}{' = ' * bool(names)}sch.{self.kind.method}({', '.join(listed)})"
+
+    def __repr__(self) -> str:
+        return self.as_python(lambda _: "_")

@@ -1,0 +1,160 @@
+"""Moving a producer into a loop of its consumers, or a consumer into a loop of its producers."""
+
+from __future__ import annotations
+
+from treadle import ir
+from treadle.analysis.region import Extent
+from treadle.arith.linear import Kind
+from treadle.arith.simplify import Simplifier
+from treadle.ir.printer import brief
+from treadle.ir.traverse import variables
+from treadle.tir.schedule.edits import chain, elements, inserted, nested, positions, removal
+from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import box_of
+from treadle.tir.schedule.requirements import (
+    SPATIAL,
+    is_complete,
+    is_reduction,
+    not_compact,
+    require_compact,
+    require_pipeline,
+)
+from treadle.tir.schedule.sref import StmtSRef
+from treadle.tir.schedule.state import ScheduleState
+
+
+def _iterator_range(
+    context: Simplifier, block: ir.Block, dom: ir.Range, needed: Extent
+) -> tuple[ir.Var, Extent] | None:
+    """The iterator that one dimension of the block's own region follows, and its values that give `needed`."""
+    start, size = context.linear(dom.min), context.linear(dom.extent)
+    moving = [axis.var for axis in block.iter_vars if start.uses(axis.var)]
+    if not moving:
+        return None
+    step = start.coefficient(moving[0]) or 0
+    if len(moving) > 1 or len(start.terms) > 1 or start.const or step < 1 or (step > 1 and size.value != step):
+        raise Refusal(
+            f"{{0}} cannot be moved: its region at {brief(dom.min)} is neither a point `v` nor a tile at `v * c`", block
+        )
+    return moving[0], Extent(context.floordiv(needed.low, step), context.floordiv(needed.high, step))
+
+
+def _ranges(
+    state: ScheduleState, block: StmtSRef, loop: StmtSRef, partners: list[StmtSRef], is_producer: bool
+) -> dict[ir.Var, Extent]:
+    context, own = state.context(loop, inside=True), block.stmt
+    theirs = [
+        access
+        for partner in dict.fromkeys(partners)
+        for access in state.accesses(partner)
+        if access.is_write != is_producer
+    ]
+    ranges: dict[ir.Var, Extent] = {}
+    for region in own.writes if is_producer else own.reads:
+        found = [access for access in theirs if access.buffer is region.buffer]
+        box = box_of(state, loop, region.buffer, found, region.buffer.scope() if is_producer else "") if found else []
+        for var, new in filter(None, (_iterator_range(context, own, *pair) for pair in zip(region.region, box))):
+            old = ranges.get(var, new)
+            ranges[var] = Extent(context.minimum(old.low, new.low), context.maximum(old.high, new.high))
+    for axis in own.iter_vars:
+        first = context.linear(axis.range.min)
+        last = first + context.linear(axis.range.extent) - 1
+        low, high = ranges.get(axis.var, (first, last))
+        ranges[axis.var] = found_range = Extent(context.maximum(low, first), context.minimum(high, last))
+        if axis.iter_type != SPATIAL and (found_range.low.key, found_range.high.key) != (first.key, last.key):
+            raise Refusal(
+                f"one step of {{1}} gives only a part of what {{0}} reduces over {axis.var.name}", own, loop.stmt
+            )
+    return ranges
+
+
+def _extent(context: Simplifier, span: Extent, dtype: str) -> ir.Expr:
+    """The size of a range; where it ends at a minimum, as `min(a - low, b - low) + 1`."""
+    top = (span.high - span.high.const).atom
+    if top is not None and top.kind is Kind.MIN:
+        return (context.minimum(*(end + span.high.const - span.low for end in top.args)) + 1).to_expr(dtype)
+    return span.size.to_expr(dtype)
+
+
+def move(state: ScheduleState, block: StmtSRef, loop: StmtSRef, preserve_unit_loops: bool, is_producer: bool) -> None:
+    scope, own = block.scope, block.stmt
+    require_pipeline(state, scope)
+    if not is_complete(state, block) and not is_reduction(state, block):
+        raise not_compact(block)
+    if not any(at.is_block for at in loop.ancestors()) or loop.scope is not scope or block.is_under(loop):
+        raise Refusal(
+            "{1} must be in the same block scope as {0}, and must not be an ancestor of block {0} already",
+            own,
+            loop.stmt,
+        )
+    require_compact(state, loop)
+    if is_producer and any(region.buffer not in scope.stmt.alloc_buffers for region in own.writes):
+        raise Refusal("{0} is an output block: all of it must be computed, not just what its consumers read", own)
+    edits, blocks = removal(block), state.get_block_scope(scope)
+    producers, consumers = blocks.producers(block), blocks.consumers(block)
+    body = loop.stmt.body
+    at = min(positions(body, consumers), default=len(elements(body)))
+    if max(positions(body, producers), default=-1) >= at:
+        raise Refusal(
+            "there is no insertion point for {0} in {1}: its last producer must come before its first consumer",
+            own,
+            loop.stmt,
+        )
+    partners, role = (consumers, "consumer") if is_producer else (producers, "producer")
+    if outside := [partner for partner in partners if not partner.is_under(loop)]:
+        raise Refusal(
+            f"the primitive requires all the {role}s of the block to be under the loop, but {{0}} is not",
+            outside[0].stmt,
+        )
+    if not partners:
+        raise Refusal(f"{{0}} has no {role} in {{1}}", own, loop.stmt)
+    if state.place(block).conditions:
+        raise Refusal("{0} stands under a condition, which would not move with it", own)
+
+    if not is_producer:
+        _require_whole_domain(state, block, partners)
+    ranges, context = _ranges(state, block, loop, partners, is_producer), state.context(loop, inside=True)
+    loops: list[tuple[ir.Var, ir.Expr]] = []
+    values = []
+    for axis in own.iter_vars:
+        span, dtype = ranges[axis.var], axis.var.dtype
+        values.append(span.low.to_expr(dtype))
+        if span.size.value != 1 or preserve_unit_loops:
+            loops.append((ir.Var(f"ax{len(loops)}", dtype), _extent(context, span, dtype)))
+            values[-1] += loops[-1][0]
+    nest = nested(loops, ir.BlockRealize(values, ir.TRUE, own))
+    chain(edits, loop.stmt, lambda host: host.replace(body=inserted(host.body, at, nest)))
+    func = state.edited(scope, edits)
+    if not is_producer:
+        _require_sound(state, block, loop, ScheduleState(func))
+    state.install(scope.func_name, func)
+
+
+def _require_whole_domain(state: ScheduleState, block: StmtSRef, producers: list[StmtSRef]) -> None:
+    """Following its producers through all their steps must take a consumer through all of its own."""
+    context = state.context(block.scope, inside=True)
+    reach = _ranges(state, block, block.scope, producers, is_producer=False)
+    for axis in block.stmt.iter_vars:
+        if not context.proves(reach[axis.var].size - context.linear(axis.range.extent)):
+            raise Refusal(
+                f"{{0}} runs over more of {axis.var.name} than its producers would lead it through", block.stmt
+            )
+
+
+def _require_sound(state: ScheduleState, block: StmtSRef, loop: StmtSRef, trial: ScheduleState) -> None:
+    """A consumer in its new place must find all that it reads, and must not race with itself."""
+    moved = next(sref for sref in trial.srefs["main"] if sref.stmt is block.stmt)
+    readers = [
+        at for at in trial.get_block_scope(moved.scope).consumers(moved) if at.loops and moved.is_under(at.loops[0])
+    ]
+    if not all(map(trial.is_covered, (moved, *readers))):
+        raise Refusal("one step of {1} is not known to produce all that {0} would read in it", block.stmt, loop.stmt)
+    used = variables(*moved.node.iter_values)
+    for outer in (at for at in (*loop.loops, loop) if at.stmt.loop_var not in used and not block.is_under(at)):
+        if not state.context(outer).can_prove(outer.stmt.extent > 0):
+            raise Refusal("{1} may have no steps, and then {0} would not run at all", block.stmt, outer.stmt)
+    for outer in (at.stmt for at in (*loop.loops, loop) if block.stmt.init is not None):
+        if outer.kind in (ir.ForKind.PARALLEL, ir.ForKind.VECTORIZED) and (
+            outer.loop_var not in used or not trial.is_affine(moved)
+        ):
+            raise Refusal("the steps of {1} run together, and could update the same elements of {0}", block.stmt, outer)

@@ -1,0 +1,40 @@
+"""How a loop runs: in parallel, as vectors, unrolled, or on GPU threads."""
+
+from __future__ import annotations
+
+from treadle import ir
+from treadle.ir import ForKind
+from treadle.ir.traverse import statements, variables
+from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.requirements import REDUCE, SPATIAL, require_affine, require_compact, require_pipeline
+from treadle.tir.schedule.sref import StmtSRef
+from treadle.tir.schedule.state import ScheduleState
+
+
+def _require_independent_steps(state: ScheduleState, sref: StmtSRef, allows_reduction: bool) -> None:
+    loop = sref.stmt
+    require_pipeline(state, sref.scope)
+    require_compact(state, sref)
+    if any(
+        isinstance(stmt, ir.BufferStore | ir.Store) for stmt in statements(loop, lambda s: not isinstance(s, ir.Block))
+    ):
+        raise Refusal("{0} holds a store outside any block, so its steps are not known to be independent", loop)
+    for block in (at for at in sref.descendants() if at.is_block):
+        require_affine(state, block)
+        for axis, value in zip(block.stmt.iter_vars, block.node.iter_values):
+            if loop.loop_var in variables(value) and axis.iter_type not in (SPATIAL, *([REDUCE] * allows_reduction)):
+                raise Refusal(
+                    f"{{0}} feeds the iterator {axis.var.name} of {{1}}, which is not spatial", loop, block.stmt
+                )
+    for block in sref.child_blocks():
+        is_repeated = loop.loop_var not in variables(*block.node.iter_values) and not ir.is_const(loop.extent, 1)
+        is_shared = any(region.buffer not in sref.scope.stmt.alloc_buffers for region in block.stmt.writes)
+        if is_repeated and is_shared and any(axis.iter_type == REDUCE for axis in block.stmt.iter_vars):
+            raise Refusal("every step of {0} runs the reduction {1} on the same elements", loop, block.stmt)
+
+
+def set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind, thread: str | None = None) -> None:
+    if kind != ForKind.UNROLLED:
+        _require_independent_steps(state, sref, allows_reduction=(thread or "").startswith("threadIdx."))
+    binding = None if thread is None else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, thread)
+    state.edit(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})

@@ -1,0 +1,184 @@
+"""Splitting, fusing and reordering loops."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.arith.iter_map import detect_affine
+from treadle.arith.simplify import Simplifier
+from treadle.ir import op
+from treadle.ir.traverse import is_pure, rebuilt, substitute, variables
+from treadle.tir.schedule.edits import nested
+from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.requirements import (
+    REDUCE,
+    SPATIAL,
+    combining_step,
+    feeding,
+    reads_other_elements_of_output,
+    require_affine,
+    require_pipeline,
+)
+from treadle.tir.schedule.sref import StmtSRef
+from treadle.tir.schedule.state import ScheduleState
+
+
+def _require_plain(loop: ir.For, context: Simplifier) -> None:
+    if loop.annotations or loop.thread_binding is not None:
+        raise Refusal("{0} has an annotation or a thread binding, which its parts could not inherit", loop)
+    if not context.equal(loop.min, ir.ZERO):
+        raise Refusal("{0} does not start at 0", loop)
+
+
+def _guarded(stmt: Any, condition: ir.Expr) -> ir.Stmt:
+    """`stmt`, with the condition joined to the predicate of each nearest block."""
+    if isinstance(stmt, ir.BlockRealize):
+        return stmt.replace(predicate=op.logical_and(stmt.predicate, condition))
+    if isinstance(stmt, ir.SeqStmt) or (isinstance(stmt, ir.For) and is_pure(stmt.range)):
+        return rebuilt(
+            stmt, [_guarded(child, condition) if isinstance(child, ir.Stmt) else child for child in stmt.children()]
+        )
+    return ir.IfThenElse(condition, stmt)
+
+
+def _normalised(stmt: Any, context: Simplifier, loops: Mapping[ir.Var, ir.Range]) -> ir.Stmt:
+    """`stmt`, with the bindings of the nearest blocks that have iterators in their normal form."""
+    if isinstance(stmt, ir.BlockRealize) and stmt.iter_values:
+        found = detect_affine(context, stmt.iter_values, loops, stmt.predicate)
+        return (
+            stmt
+            if found is None
+            else stmt.replace(iter_values=[a.to_expr(v.dtype) for a, v in zip(found, stmt.iter_values)])
+        )
+    if isinstance(stmt, ir.For):
+        loops = {**loops, stmt.loop_var: stmt.range}
+    return rebuilt(
+        stmt, [_normalised(child, context, loops) if isinstance(child, ir.Stmt) else child for child in stmt.children()]
+    )
+
+
+def _replace_nest(state: ScheduleState, old: StmtSRef, new: ir.Stmt) -> None:
+    outer = old.loops
+    nest = _normalised(new, state.context((outer or [old])[0]), {at.stmt.loop_var: at.stmt.range for at in outer})
+    state.edit(old, {id(old.stmt): lambda _: nest})
+
+
+def _loop_of(state: ScheduleState, near: str, var: ir.Var) -> StmtSRef:
+    return next(sref for sref in state.srefs[near] if getattr(sref.stmt, "loop_var", None) is var)
+
+
+def split(state: ScheduleState, sref: StmtSRef, factors: Sequence[ir.Expr | None]) -> list[StmtSRef]:
+    loop, context = sref.stmt, state.context(sref)
+    _require_plain(loop, context)
+    dtype, given = loop.loop_var.dtype, [factor for factor in factors if factor is not None]
+    if len(factors) - len(given) > 1 or not factors:
+        raise Refusal("the factors for {0} may leave out one, as None, but no more", loop)
+    if any(factor.dtype not in ("int32", "int64") or context.can_prove(factor < 1) for factor in given):
+        raise Refusal(
+            f"the factors for {{0}} must be positive integers, got {given}; write None for the one to infer", loop
+        )
+    size = math.prod(abs(factor.value) for factor in given if isinstance(factor, ir.IntImm))
+    if size >= 2**31 and dtype == "int32":
+        raise Refusal(f"the factors for {{0}} multiply to {size}, which its int32 variable cannot hold", loop)
+    product = math.prod((factor.astype(dtype) for factor in given), start=ir.const(1, dtype))
+    if len(given) == len(factors) and not context.can_prove(product >= loop.extent):
+        raise Refusal(f"the factors multiply to {product!r}, which is not known to reach the extent of {{0}}", loop)
+    extents = [
+        context.simplify((loop.extent + product - 1) // product) if f is None else f.astype(dtype) for f in factors
+    ]
+    counters = [loop.loop_var.fresh(f"{loop.loop_var.name}_{at}") for at in range(len(factors))]
+    value: ir.Expr = counters[0]
+    for var, extent in zip(counters[1:], extents[1:]):
+        value = value * extent + var
+    body = substitute(loop.body, {loop.loop_var: value})
+    with context.scope():
+        for var, extent in zip(counters, extents):
+            context.enter_loop(var, ir.ZERO, extent)
+        body = body if context.can_prove(value < loop.extent) else _guarded(body, value < loop.extent)
+    _replace_nest(state, sref, nested(list(zip(counters, extents)), body))
+    return [_loop_of(state, sref.func_name, var) for var in counters]
+
+
+def fuse(state: ScheduleState, srefs: Sequence[StmtSRef]) -> StmtSRef:
+    loops, context = [sref.stmt for sref in srefs], state.context(srefs[0])
+    for at, loop in enumerate(loops):
+        if at and loops[at - 1].body is not loop:
+            raise Refusal(
+                "{0} and {1} cannot be fused: the second must be the whole body of the first", loops[at - 1], loop
+            )
+        _require_plain(loop, context)
+        if variables(loop.extent) & {outer.loop_var for outer in loops[:at]}:
+            raise Refusal("the extent of {0} depends on a loop that it is to be fused with", loop)
+    size = math.prod(loop.extent.value for loop in loops if isinstance(loop.extent, ir.IntImm))
+    dtype = "int64" if size >= 2**31 or any(loop.loop_var.dtype == "int64" for loop in loops) else "int32"
+    fused = ir.Var("_".join(loop.loop_var.name for loop in loops) + "_fused", dtype)
+    values, rest = {}, fused.asobject()
+    for loop in reversed(loops):
+        extent = ir.ONE if ir.is_const(loop.extent, 0) else loop.extent
+        values[loop.loop_var], rest = (rest % extent).astype(loop.loop_var.dtype), rest // extent
+    total = context.simplify(functools.reduce(op.multiply, (loop.extent.astype(dtype) for loop in loops)))
+    _replace_nest(state, srefs[0], nested([(fused, total)], substitute(loops[-1].body, values)))
+    return _loop_of(state, srefs[0].func_name, fused)
+
+
+def _require_free_order(state: ScheduleState, old: Sequence[StmtSRef], new: Sequence[StmtSRef]) -> None:
+    blocks = old[-1].child_blocks()
+    for block in (block for block in blocks if block.stmt.iter_vars):
+        if any(axis.iter_type not in (SPATIAL, REDUCE) for axis in block.stmt.iter_vars):
+            raise Refusal("{0} has an iterator that is neither spatial nor reduce, so its order matters", block.stmt)
+        require_affine(state, block)
+        if reads_other_elements_of_output(block.stmt):
+            raise Refusal("{0} reads other elements of what it writes, so its order matters", block.stmt)
+        reducing = feeding(block.node, spatial=False)
+        before, after = ([at for at in order if at.stmt.loop_var in reducing] for order in (old, new))
+        if before != after and combining_step(block.stmt) is None:
+            raise Refusal(
+                "the reduction of {0} is not known to commute, so its reduce loops must keep their order", block.stmt
+            )
+        # A loop that no binding uses repeats the block. Inside its reduction, that would repeat single steps.
+        used = variables(*block.node.iter_values)
+        repeating = [at for at in old if at.stmt.loop_var not in used and not ir.is_const(at.stmt.extent, 1)]
+        if any((old.index(a) < old.index(b)) != (new.index(a) < new.index(b)) for a in repeating for b in before):
+            raise Refusal("a loop that only repeats {0} cannot change places with its reduce loops", block.stmt)
+    if len(blocks) > 1 and any(
+        edge.src in blocks for block in blocks for edge in state.get_block_scope(block.scope).get_deps_by_dst(block)
+    ):
+        require_pipeline(state, blocks[0].scope)
+
+
+def reorder(state: ScheduleState, srefs: Sequence[StmtSRef]) -> None:
+    if len(srefs) < 2:
+        return
+    if twice := [sref for sref in srefs if srefs.count(sref) > 1]:
+        raise Refusal("{0} is listed more than once", twice[0].stmt)
+    innermost = max(srefs, key=lambda sref: len(sref.loops))
+    path = [*innermost.loops, innermost]
+    if strays := [sref for sref in srefs if sref not in path]:
+        raise Refusal(
+            "{0} and {1} are not in one chain of loops: their scopes or branches differ", strays[0].stmt, innermost.stmt
+        )
+    old = path[min(map(path.index, srefs)) :]
+    for outer, inner in zip(old, old[1:]):
+        if outer.stmt.body is not inner.stmt:
+            raise Refusal("the loops are not a chain: the body of {0} holds more than the next loop", outer.stmt)
+    listed = iter(srefs)
+    new = [next(listed) if at in srefs else at for at in old]
+    _require_free_order(state, old, new)
+    body = innermost.stmt.body
+    for at, sref in reversed(list(enumerate(new))):
+        if variables(sref.stmt.range) & {inner.stmt.loop_var for inner in new[at:]}:
+            raise Refusal("the bounds of {0} use a loop that would be inside it", sref.stmt)
+        body = sref.stmt.replace(body=body)
+    state.edit(old[0], {id(old[0].stmt): lambda _: body})
+
+
+def add_unit_loop(state: ScheduleState, sref: StmtSRef) -> StmtSRef:
+    if sref.parent is None:
+        raise Refusal("no loop can be put around the root {0}", sref.stmt)
+    unit = ir.Var("u", "int32")
+    state.edit(sref, {id(sref.node): lambda node: nested([(unit, ir.ONE)], node)})
+    return _loop_of(state, sref.func_name, unit)

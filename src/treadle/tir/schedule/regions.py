@@ -1,0 +1,43 @@
+"""The boxes that blocks touch inside a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from treadle import ir
+from treadle.analysis.access import Access, Place, declared_accesses
+from treadle.analysis.region import Extent, bounding_box
+from treadle.tir.schedule.sref import StmtSRef
+from treadle.tir.schedule.state import ScheduleState
+
+#: The threads that share a buffer of each scope.
+_SHARED_AMONG = {"shared": ("threadIdx.", "vthread"), "warp": ("threadIdx.x",)}
+
+
+def box_of(
+    state: ScheduleState, holder: StmtSRef, buffer: ir.Buffer, found: Sequence[Access], widen_for: str = ""
+) -> list[Extent]:
+    """What some accesses touch in one run of `holder`'s body, clipped to the shape.
+
+    It also spans the outer loops whose threads share a buffer of the scope `widen_for`.
+    """
+    outer = [] if holder.is_block else [at.stmt for at in (*holder.loops, holder)]
+    shared = [
+        loop
+        for loop in outer
+        if loop.thread_binding and loop.thread_binding.thread_tag.startswith(_SHARED_AMONG.get(widen_for, ()))
+    ]
+    fixed = [loop for loop in outer if loop not in shared]
+    context, touched = state.context(holder, inside=True), []
+    for access in found:
+        loops = (*fixed, *shared, *access.place.loops[len(outer) :])
+        touched.append(access._replace(place=access.place._replace(loops=loops)).touched(context, len(fixed)))
+    return bounding_box(context, buffer.shape, touched, clip=True)
+
+
+def whole_domain(block: ir.Block) -> list[Access]:
+    """The block's regions while its iterators run over all of their domains."""
+    loops = tuple(
+        ir.For(axis.var, axis.range.min, axis.range.extent, ir.ForKind.SERIAL, ir.NO_OP) for axis in block.iter_vars
+    )
+    return declared_accesses(ir.BlockRealize([axis.var for axis in block.iter_vars], ir.TRUE, block), Place(loops))
