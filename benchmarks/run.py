@@ -14,6 +14,7 @@ from pathlib import Path
 
 import primitives
 import startup
+import tuning
 from cases import CASES
 
 from treadle.auto_scheduler import ComputeDAG
@@ -21,7 +22,7 @@ from treadle.cli.report import duration
 from treadle.kernel.peak import peak_flops
 
 #: Groups that are no race between kernels.
-OTHERS = {"startup": startup.report, "primitives": primitives.report}
+OTHERS = {"startup": startup.report, "primitives": primitives.report, "tuning": tuning.report}
 
 
 class Contender:

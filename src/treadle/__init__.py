@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 from treadle.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle import arith, ir, nd, runtime, script, target, te, tir
+    from treadle import arith, auto_scheduler, ir, nd, runtime, script, target, te, tir, topi
     from treadle.driver import build, lower
     from treadle.ir import IRModule
-    from treadle.kernel import Kernel, compile, einsum
+    from treadle.kernel.compiler import compile
+    from treadle.kernel.contraction import einsum
+    from treadle.kernel.kernel import Kernel
+    from treadle.kernel.tuner import tune
     from treadle.runtime import cpu, cuda, device, get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -19,12 +22,13 @@ __version__ = "0.1.0"
 __all__ = [
     "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
     "get_num_threads", "ir", "lower", "nd", "runtime", "script", "set_num_threads", "target", "te", "tir",
+    "auto_scheduler", "topi", "tune",
 ]  # fmt: skip
 
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
 _HOMES = {
     **dict.fromkeys(("build", "lower"), "driver"),
-    **dict.fromkeys(("Kernel", "compile", "einsum"), "kernel"),
+    **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     "IRModule": "ir",
 }
@@ -32,6 +36,7 @@ _PACKAGES = (
     "auto_scheduler",
     "script",
     "testing",
+    "topi",
     "analysis",
     "arith",
     "driver",

@@ -14,6 +14,7 @@ from typing import Any
 
 import treadle
 from treadle import errors
+from treadle.as_tvm.xgb_model import XGBModel
 
 #: Paths that only classic programs use, and the modules that serve them.
 OLD_PATHS = {
@@ -23,6 +24,8 @@ OLD_PATHS = {
     "ir.module": "ir.function",
     "tir.expr": "ir.expr",
     "tir.stmt": "ir.stmt",
+    "auto_scheduler._ffi_api": "as_tvm.search_utils",
+    "auto_scheduler.cost_model.xgb_model": "as_tvm.xgb_model",
     "tir.function": "ir.function",
 }
 
@@ -66,5 +69,6 @@ def install() -> None:
     vars(errors).update(TVMError=errors.TreadleError)
     vars(treadle).update(TVMError=errors.TreadleError, gpu=treadle.cuda)
     for path in OLD_PATHS:
-        if not path.startswith("auto_scheduler"):
-            importlib.import_module(f"tvm.{path}")
+        importlib.import_module(f"tvm.{path}")
+    for name in ("auto_scheduler", "auto_scheduler.cost_model"):
+        vars(importlib.import_module(f"treadle.{name}")).update(XGBModel=XGBModel)

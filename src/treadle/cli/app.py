@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import Annotated
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import treadle
+from treadle.cli import logs
 from treadle.cli.report import console, duration, report
 from treadle.cli.workload import load
 from treadle.kernel.peak import peak_flops
@@ -33,11 +36,32 @@ def run(
 ) -> None:
     """Compile a computation, check its result and time it."""
     workload, start = load(spec, size, dtype), time.perf_counter()
-    kernel = treadle.compile(workload.tensors, target, hints={var: max(n, 1) for var, n in workload.sizes.items()})
+    kernel = treadle.compile(workload.tensors, target, hints=workload.hints)
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
     if explain:
         console.print(kernel.explain())
     report(kernel, workload)
+
+
+@app.command()
+def tune(
+    spec: Spec,
+    size: Sizes = "",
+    dtype: Dtype = "float32",
+    target: TargetName = "llvm",
+    seconds: Annotated[float | None, typer.Option(help="How long to search; 10 unless --trials is given.")] = None,
+    trials: Annotated[int | None, typer.Option(help="How many candidates to measure.")] = None,
+    log: Annotated[Path | None, typer.Option(help="The log to append to, and to resume from.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="An image file for the tuning curve and the roofline.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Fixes the search's random choices.")] = None,
+) -> None:
+    """Search for a faster schedule, which `run` and `compile` then use. Ctrl-C keeps the best so far."""
+    workload = load(spec, size, dtype)
+    options: dict[str, Any] = {"seconds": seconds, "trials": trials, "log": log, "plot": plot, "seed": seed}
+    report(treadle.tune(workload.tensors, target, hints=workload.hints, **options), workload)
+
+
+app.add_typer(logs.app, name="log")
 
 
 @app.command()
@@ -59,6 +83,7 @@ def info() -> None:
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_: f"treadle: warning: {message}\n"
     try:
         app()
     except (treadle.TreadleError, MemoryError) as error:

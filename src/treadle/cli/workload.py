@@ -29,6 +29,10 @@ class Workload:
     #: NumPy's way to the same result, given the inputs and an array to write to.
     numpy: Callable[..., Any] | None = None
 
+    @property
+    def hints(self) -> dict[ir.Var, int]:
+        return {var: max(size, 1) for var, size in self.sizes.items()}
+
 
 def parse_sizes(text: str) -> dict[str, int]:
     sizes = {}

@@ -2,30 +2,64 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.ir.serialize import fingerprint
+from treadle.errors import TreadleError
+from treadle.kernel import tuned
 from treadle.kernel.kernel import Kernel
 from treadle.kernel.request import Request
 from treadle.runtime import cache
 from treadle.runtime.module import Module
 
 
-def _build(request: Request, check_bounds: bool) -> tuple[Module, str]:
+def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Module, str]:
     # Imported here, so that a kernel from the cache does not pay for loading the compiler.
     from treadle.auto_scheduler.compute_dag import ComputeDAG
     from treadle.auto_scheduler.cpu.explain import explain
     from treadle.auto_scheduler.cpu.sketch import Setting, best_tilings, make_sketch
+    from treadle.auto_scheduler.steps import Step
     from treadle.driver import build
 
+    def built(schedule: te.Schedule) -> Module:
+        return build(schedule, request.arguments, request.target, name="kernel", check_bounds=check_bounds)
+
+    dag = ComputeDAG(request.tensors, check_names=False)
+    if winner is not None:
+        try:
+            return built(dag.replayed(list(map(Step.from_record, winner["steps"]))).schedule), str(
+                winner["explanation"]
+            )
+        except (TreadleError, LookupError, TypeError, ValueError) as error:
+            warnings.warn(
+                f"the tuned schedule is damaged and is ignored; tune again to replace it: {error}", stacklevel=4
+            )
     setting = Setting(request.machine, request.threads, request.hints)
-    sketch = make_sketch(ComputeDAG(request.tensors), setting)
+    sketch = make_sketch(dag, setting)
     tilings = best_tilings(sketch, setting)
-    schedule = sketch.filled(tilings).replay.schedule
-    module = build(schedule, request.arguments, request.target, name="kernel", check_bounds=check_bounds)
-    return module, explain(sketch, tilings, setting)
+    return built(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
+
+
+def kernel_for(request: Request, strict: bool, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
+    """The kernel with a tuned schedule or else the model's, from the disk cache if it is there."""
+    key = cache.key_of(
+        tuned.workload_key(request),
+        request.machine,
+        request.threads,
+        len(request.constants),
+        strict,
+        check_bounds,
+        winner,
+    )
+    if (entry := cache.load(key)) is not None:
+        data, code = entry
+        return Kernel(Module.from_record(request.machine, data, code), request.constants, data["explanation"])
+    module, explanation = _build(request, check_bounds, winner)
+    data, code = module.to_record()
+    cache.store(key, {**data, "explanation": explanation}, code)
+    return Kernel(module, request.constants, explanation)
 
 
 def compile(
@@ -37,7 +71,7 @@ def compile(
     strict: bool = False,
     check_bounds: bool = True,
 ) -> Kernel:
-    """Compile a computation, with a schedule that a model of the machine picks.
+    """Compile a computation, with the schedule that `tune` found for it or else one that a machine model picks.
 
     `tensors` lists the inputs, then the results. `constants` fixes the data of some inputs, which calls then
     leave out. `hints` gives typical values of symbolic sizes. `strict` limits changes of rounding to fused
@@ -45,12 +79,4 @@ def compile(
     cannot be proved in range.
     """
     request = Request(tensors, target, constants, hints)
-    definition = fingerprint([request.arguments, request.hints])
-    key = cache.key_of(definition, request.machine, request.threads, len(request.constants), strict, check_bounds)
-    if (entry := cache.load(key)) is not None:
-        data, code = entry
-        return Kernel(Module.from_record(request.machine, data, code), request.constants, data["explanation"])
-    module, explanation = _build(request, check_bounds)
-    data, code = module.to_record()
-    cache.store(key, {**data, "explanation": explanation}, code)
-    return Kernel(module, request.constants, explanation)
+    return kernel_for(request, strict, check_bounds, tuned.load_winner(request))

@@ -9,11 +9,21 @@ import numpy as np
 
 from treadle import te
 from treadle.driver import build
+from treadle.kernel.compiler import compile
 from treadle.runtime.module import time_calls
 from treadle.runtime.native import get_num_threads
 from treadle.target import Target
 
 _STEPS = 1 << 15
+
+
+def peak_bandwidth() -> float:
+    """Bytes a second that all threads read from memory, summing an array far larger than the caches."""
+    rows, width = 1 << 12, 1 << 14
+    data, k = te.placeholder((rows, width), name="data"), te.reduce_axis((0, width), "k")
+    kernel = compile([data, te.compute((rows,), lambda i: te.sum(data[i, k], axis=k), "sums")], "llvm")
+    array = np.ones((rows, width), "float32")
+    return array.nbytes / time_calls(functools.partial(kernel, array), 1, 5, 0).min
 
 
 def peak_flops(dtype: str = "float32") -> float:

@@ -19,6 +19,13 @@ def _reducing_values(realize: ir.BlockRealize) -> list[tuple[ir.IterVar, ir.Expr
     ]
 
 
+def _reduction_only(realize: ir.BlockRealize) -> set[ir.Var]:
+    """The variables that feed reduce iterators and no others."""
+    pairs = zip(realize.block.iter_vars, realize.iter_values)
+    others = variables(*(value for axis, value in pairs if axis.iter_type != ir.IterVar.CommReduce))
+    return variables(*(value for _, value in _reducing_values(realize))) - others
+
+
 class _InitLowerer(ScopedRewriter):
     def __init__(self, context: Simplifier, for_target: bool) -> None:
         super().__init__(context)
@@ -33,9 +40,7 @@ class _InitLowerer(ScopedRewriter):
             inner = inner.body
         if not isinstance(inner, ir.BlockRealize) or inner.block.init is None:
             return False
-        reducing = [value for _, value in _reducing_values(inner)]
-        spatial = [value for value in inner.iter_values if not any(value is other for other in reducing)]
-        return loop.loop_var in variables(*reducing) - variables(*spatial)
+        return loop.loop_var in _reduction_only(inner)
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         if not (self.for_target and self._only_reduces(loop)) or self.context.can_prove(loop.extent > 0):
@@ -55,7 +60,7 @@ class _InitLowerer(ScopedRewriter):
         is_first = op.conjunction(axis.var.equal(axis.range.min) for axis, _ in reducing)
         terms, late = op.conjuncts(realize.predicate), []
         if forced:  # an empty reduction is still initialised, so what bounds it may guard only the update
-            steps = variables(*(value for _, value in reducing))
+            steps = _reduction_only(realize)
             late = [term for term in terms if not variables(term).isdisjoint(steps)]
             terms = [term for term in terms if variables(term).isdisjoint(steps)]
         body = ir.sequence(

@@ -128,9 +128,13 @@ class Stage:
         found = self.op.reduction if isinstance(self.op, ComputeOp) else None
         return None if found is None else found.combiner
 
-    def require_factoring(self, request: str) -> None:
+    @property
+    def can_factor(self) -> bool:
         reducer = self._reducer()
-        if reducer is not None and not allows_factoring(reducer):
+        return reducer is None or allows_factoring(reducer)
+
+    def require_factoring(self, request: str) -> None:
+        if not self.can_factor:
             raise self.refuse(
                 f"{request} combines partial results, which could change the result of its reducer; "
                 "that is allowed for sums, products, min, max and bit operations with their usual identities"

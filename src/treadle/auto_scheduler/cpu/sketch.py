@@ -54,10 +54,11 @@ class Sketch(NamedTuple):
     state: State
     problems: dict[int, Problem]
 
-    def filled(self, tilings: Sequence[Tiling]) -> State:
+    def filled(self, tilings: Sequence[Sequence[Any]]) -> State:
+        """The whole state, given the roles and the decisions of each stage."""
         state = self.state.copy()
         for (stage_id, problem), tiling in zip(self.problems.items(), tilings):
-            apply_tiling(state, stage_id, problem, tiling.roles, tiling.decisions)
+            apply_tiling(state, stage_id, problem, *tiling[:2])
         return state
 
 

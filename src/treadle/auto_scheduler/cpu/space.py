@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +57,7 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
         yield Roles(None, None, None, 1)
 
 
-def _batch(rows: list[tuple[int, ...]]) -> Decisions:
+def as_batch(rows: Sequence[tuple[int, ...]]) -> Decisions:
     return Decisions(*np.array(rows, np.int64).reshape(-1, len(Decisions._fields)).T)
 
 
@@ -112,9 +112,47 @@ def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], thr
     )
 
 
-def _tiling(roles: Roles, batch: Decisions, estimate: Estimate, at: int) -> Tiling:
+def tiling_at(roles: Roles, batch: Decisions, estimate: Estimate, at: int) -> Tiling:
     parts = (float(np.broadcast_to(part, batch.rows.shape)[at]) for part in estimate)
     return Tiling(roles, Decisions(*(int(field[at]) for field in batch)), Estimate(*parts))
+
+
+def _fits(model: Model) -> np.ndarray:
+    d = model.d
+    return (
+        (model.registers() <= model.unit.registers)
+        | (d.rows * d.columns * d.partials == 1)
+        | (not model.problem.reduce)
+    )
+
+
+def neighbours(problem: Problem, roles: Roles, d: Decisions, machine: Machine) -> list[Decisions]:
+    """The valid tilings that differ from `d` in one decision."""
+
+    def scaled(value: int) -> set[int]:
+        return {value // 2, value * 3 // 4, value - 1, value + 1, ceil_div(value * 4, 3), value * 2}
+
+    height, by_column, by_row = _extent(problem, roles.row), *packed_operands(problem, roles)
+    width = ceil_div(_extent(problem, roles.column), roles.lanes if roles.vector == roles.column else 1)
+    choices: dict[str, Any] = {
+        "rows": [n for n in (d.rows - 1, d.rows + 1) if n <= height],
+        "columns": [n for n in (d.columns - 1, d.columns + 1) if n <= width],
+        "partials": (d.partials // 2, d.partials * 2) if roles.vector in problem.reduce else (),
+        "row_tiles": {min(n, ceil_div(height, d.rows)) for n in scaled(d.row_tiles)},
+        "column_tiles": {min(n, ceil_div(width, d.columns)) for n in scaled(d.column_tiles)},
+        "depth_unroll": (1, 2, 4, 8) if problem.reduce and not any(axis.is_rigid for axis in problem.axes) else (),
+        "depth": {min(n, _extent(problem, problem.reduce[0])) for n in scaled(d.depth)}
+        if problem.can_resume and problem.reduce
+        else (),
+    }
+    found = [d._replace(**{name: value}) for name, values in choices.items() for value in sorted(values) if value >= 1]
+    flags = {"pack_columns": by_column, "pack_rows": by_row, "parallel": True}
+    found += [d._replace(**{name: 1 - getattr(d, name)}) for name, applies in flags.items() if applies]
+    for at, new in enumerate(found):
+        unit = depth_unit(problem, roles, new.partials) * new.depth_unroll
+        found[at] = new._replace(depth=ceil_div(new.depth, unit) * unit)
+    fits = _fits(Model(problem, roles, as_batch(found), machine, 1, DEFAULT_COSTS))
+    return [new for new, ok in zip(found, fits) if ok and new != d]
 
 
 def _promising_tiles(
@@ -126,13 +164,9 @@ def _promising_tiles(
         tiles = _register_tiles(problem, roles, machine)
         whole = _extent(problem, problem.reduce[0] if problem.reduce else None)
         trials = list(itertools.product({256, 8} if problem.can_resume else {whole}, (0, 1), (0, 1)))
-        batch = _batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
+        batch = as_batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
         model = Model(problem, roles, batch, machine, threads, costs)
-        fits = (
-            (model.registers() <= machine.vector.registers)
-            | (batch.rows * batch.columns * batch.partials == 1)
-            | (not problem.reduce)
-        )
+        fits = _fits(model)
         cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1).min(axis=1)
         scored += [(score, roles, tile) for score, tile in zip(cycles, tiles) if score < np.inf]
     kept: dict[Roles, list[tuple[int, int, int]]] = {}
@@ -155,7 +189,7 @@ def candidates(
 def ranked_tilings(problem: Problem, machine: Machine, threads: int, count: int = 1) -> list[Tiling]:
     """The `count` tilings that the model expects to be fastest, best first."""
     found = [
-        _tiling(roles, batch, estimate, at)
+        tiling_at(roles, batch, estimate, at)
         for roles, batch, estimate in candidates(problem, machine, threads)
         for at in np.argsort(estimate.elapsed, kind="stable")[:count]
     ]

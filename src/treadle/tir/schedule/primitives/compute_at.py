@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle import ir
 from treadle.analysis.region import Extent
-from treadle.arith.linear import Kind
+from treadle.arith.linear import Kind, Linear
 from treadle.arith.simplify import Simplifier
 from treadle.ir.printer import brief
 from treadle.ir.traverse import variables
@@ -70,9 +70,9 @@ def _ranges(
 
 def _extent(context: Simplifier, span: Extent, dtype: str) -> ir.Expr:
     """The size of a range; where it ends at a minimum, as `min(a - low, b - low) + 1`."""
-    top = (span.high - span.high.const).atom
-    if top is not None and top.kind is Kind.MIN:
-        return (context.minimum(*(end + span.high.const - span.low for end in top.args)) + 1).to_expr(dtype)
+    gap = span.high - span.low
+    for atom in (atom for atom, coefficient in gap.terms.items() if atom.kind is Kind.MIN and coefficient == 1):
+        return (context.minimum(*(gap - Linear({atom: 1}) + end for end in atom.args)) + 1).to_expr(dtype)
     return span.size.to_expr(dtype)
 
 

@@ -1,0 +1,125 @@
+"""What a worker does. A computation reaches it as serialised IR, so it imports nothing of the user's."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle import ir, te
+from treadle.auto_scheduler.compute_dag import ComputeDAG
+from treadle.auto_scheduler.steps import Step
+from treadle.driver import build as build_module
+from treadle.reference.check import Checker, random_inputs
+from treadle.runtime.module import Module, time_calls
+from treadle.runtime.native import set_num_threads
+from treadle.target import Target
+
+#: What `Module.to_record` gives.
+Code = tuple[dict[str, Any], bytes]
+
+#: A candidate whose first run is this many times slower than the yardstick is not run again.
+CLEARLY_SLOW = 1.6
+FLUSHED_BYTES = 128 << 20
+
+
+class Workload(NamedTuple):
+    #: The arguments and the values of their symbolic sizes, as `save_json` wrote them.
+    definition: str
+    target: str
+    threads: int
+    check_bounds: bool = False
+
+
+class ReplayFailed(Exception):
+    """The steps are no schedule of this computation."""
+
+
+@functools.lru_cache(maxsize=16)
+def _loaded(definition: str) -> tuple[list[Any], dict[ir.Var, int], ComputeDAG]:
+    arguments, sizes = ir.load_json(definition)
+    return (
+        list(arguments),
+        sizes,
+        ComputeDAG([item for item in arguments if isinstance(item, te.Tensor)], check_names=False),
+    )
+
+
+def build(workload: Workload, steps: Sequence[Step]) -> Code:
+    arguments, _, dag = _loaded(workload.definition)
+    try:
+        schedule = dag.replayed(steps).schedule
+    except Exception as error:
+        raise ReplayFailed(error) from error
+    data, code = build_module(schedule, arguments, workload.target, check_bounds=workload.check_bounds).to_record()
+    return {**data, "source": ""}, code
+
+
+_checkers: dict[str, Checker] = {}
+
+
+def _verified_call(
+    workload: Workload, code: Code, given: dict[str, np.ndarray]
+) -> tuple[Callable[[], object], list[Any]]:
+    """A call of the kernel, once it has given the right answer."""
+    arguments, sizes, _ = _loaded(workload.definition)
+    if workload.definition not in _checkers or given:
+        inputs = random_inputs(arguments, sizes)
+        inputs.update({key: given[key.name] for key in inputs if key.name in given})
+        _checkers.clear()
+        _checkers[workload.definition] = Checker(arguments, inputs)
+    set_num_threads(workload.threads)
+    function = Module.from_record(Target(workload.target).machine, *code).entry_func
+    return function, _checkers[workload.definition].check(function)
+
+
+def run(
+    workload: Workload,
+    code: Code,
+    given: dict[str, np.ndarray],
+    number: int,
+    repeat: int,
+    min_repeat_ms: float,
+    flush: bool,
+) -> list[float]:
+    """Check a kernel, then time it as the classic runner does."""
+    function, args = _verified_call(workload, code, given)
+    call = functools.partial(function, *args)
+    if not flush:
+        return list(time_calls(call, number, repeat, min_repeat_ms).results)
+    costs, ballast = [], np.zeros(FLUSHED_BYTES, np.uint8)
+    for _ in range(repeat):
+        ballast += 1
+        costs.append(_timed(call, 1))
+    return costs
+
+
+def _timed(call: Callable[[], object], number: int) -> float:
+    start = time.perf_counter()
+    for _ in range(number):
+        call()
+    return (time.perf_counter() - start) / number
+
+
+def race(workload: Workload, codes: Sequence[Code], seconds: float, is_final: bool) -> tuple[float, list[float]]:
+    """Check kernels, then time them in alternating rounds on the same arrays for about `seconds`.
+
+    Gives the best time of the first, which is the yardstick, and each kernel's median ratio to it. Both
+    meet the same noise in a round, so the ratio holds still when the machine's speed does not.
+    """
+    verified = [_verified_call(workload, code, {}) for code in codes]
+    calls = [functools.partial(function, *verified[0][1]) for function, _ in verified]
+    deadline, rounds = time.perf_counter() + seconds, [[_timed(call, 1) for call in calls]]
+    number = math.ceil(2e-4 / min(rounds[0]))
+    if number > 1:  # a single run of a tiny kernel mostly measures the wake-up of its threads
+        rounds = [[_timed(call, number) for call in calls]]
+    while (is_final or rounds[0][-1] < CLEARLY_SLOW * rounds[0][0]) and (
+        len(rounds) < 2 or time.perf_counter() < deadline
+    ):
+        rounds.append([_timed(call, number) for call in calls])
+    times = np.array(rounds)
+    return float(times[:, 0].min()), np.median(times / times[:, :1], axis=0).tolist()

@@ -1,0 +1,45 @@
+"""The winners of tuning, kept beside the kernel cache for `compile` to find."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from treadle.ir.serialize import fingerprint
+from treadle.kernel.request import Request
+from treadle.runtime import cache
+
+FORMAT_VERSION = 1
+
+
+def workload_key(request: Request) -> str:
+    return json.dumps(["treadle", fingerprint([request.arguments, request.hints])])
+
+
+def machine_key(request: Request) -> str:
+    """What timings depend on, in words."""
+    machine = request.machine
+    return f"{machine.cpu} {machine.vector.name} L2={machine.caches.l2 >> 10}K threads={request.threads}"
+
+
+def default_log(request: Request) -> Path:
+    return cache.cache_folder() / "tuning" / f"{fingerprint([workload_key(request), machine_key(request)])[:32]}.jsonl"
+
+
+def load_winner(request: Request) -> dict[str, Any] | None:
+    """The steps of the best tuned schedule and a note on it, if there is one."""
+    try:
+        winner = json.loads(default_log(request).with_suffix(".best").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return winner if isinstance(winner, dict) and winner.get("version") == FORMAT_VERSION else None
+
+
+def store_winner(request: Request, winner: dict[str, Any]) -> None:
+    path = default_log(request).with_suffix(".best")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{os.getpid()}")
+    draft.write_text(json.dumps({"version": FORMAT_VERSION, **winner}))
+    draft.replace(path)
