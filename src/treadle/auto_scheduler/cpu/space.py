@@ -84,7 +84,9 @@ def _even_sizes(total: int, wishes: Iterator[int] | tuple[int, ...], multiple_of
     return sorted({ceil_div(total, count) for count in parts})
 
 
-def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int) -> Decisions:
+def _cache_tiles(
+    problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int, may_unroll: bool
+) -> Decisions:
     rows, columns, partials = tile
     down = ceil_div(_extent(problem, roles.row), rows)
     across = ceil_div(_extent(problem, roles.column), columns * (roles.lanes if roles.vector == roles.column else 1))
@@ -104,6 +106,8 @@ def _cache_tiles(problem: Problem, roles: Roles, tile: tuple[int, int, int], thr
     batch = Decisions(*(axis.ravel() for axis in grid))
     # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
     if min(rows, columns) == 1 or len(problem.reduce) != 1 or any(axis.is_symbolic for axis in problem.axes):
+        return batch
+    if not may_unroll:
         return batch
     unit = depth_unit(problem, roles, partials) * DEPTH_UNROLL
     unroll = np.where(batch.depth >= 4 * unit, DEPTH_UNROLL, 1)
@@ -180,8 +184,11 @@ def candidates(
     problem: Problem, machine: Machine, threads: int, costs: Costs = DEFAULT_COSTS
 ) -> Iterator[tuple[Roles, Decisions, Estimate]]:
     """Batches of candidates, each with its estimates."""
+    # With lane operands, LLVM loads the scalars of all unrolled steps at once, and the tile spills.
+    may_unroll = not machine.vector.has_lane_operand
     for roles, tiles in _promising_tiles(problem, machine, threads, costs).items():
-        batch = Decisions(*map(np.concatenate, zip(*(_cache_tiles(problem, roles, tile, threads) for tile in tiles))))
+        batches = (_cache_tiles(problem, roles, tile, threads, may_unroll) for tile in tiles)
+        batch = Decisions(*map(np.concatenate, zip(*batches)))
         yield roles, batch, Model(problem, roles, batch, machine, threads, costs).estimate()
 
 
