@@ -22,7 +22,12 @@ from treadle.cli.report import duration
 from treadle.kernel.peak import peak_flops
 
 #: Groups that are no race between kernels.
-OTHERS = {"startup": startup.report, "primitives": primitives.report, "tuning": tuning.report}
+OTHERS = {
+    "startup": startup.report,
+    "primitives": primitives.report,
+    "tuning": tuning.report,
+    "tuning-memory": tuning.report_memory,
+}
 
 
 class Contender:

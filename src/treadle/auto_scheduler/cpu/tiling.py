@@ -133,7 +133,9 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
             unrolled.append(group)
     # A symbolic size already multiplies the code by its kinds of leftover tile.
     has_many_tails = any(axis is not None and problem.axes[axis].is_symbolic for axis in roles[:2])
-    for it in () if has_many_tails else reversed(inner_reduce[outer_reduce is not None :]):
+    # In a single row, unrolling a shallow depth block gives each stream its own loads, which prefetchers follow.
+    keeps_depth_loop = outer_reduce is not None and d.rows > 1
+    for it in () if has_many_tails else reversed(inner_reduce[keeps_depth_loop:]):
         if not it.extent or it.extent > MAX_UNROLLED_STEPS or (work := work * it.extent) > MAX_UNROLLED_WORK:
             break
         unrolled += [it] * (it not in unrolled)
