@@ -133,3 +133,17 @@ def test_a_seed_fixes_the_candidates():
         return [[step.to_record() for step in inp.state.transform_steps] for inp in policy.propose(8, 0.0)]
 
     assert len(first := proposed()) == 8 and first == proposed()
+
+
+def test_an_interrupt_returns_the_best_so_far(tmp_path, monkeypatch):
+    measure = Session._measure
+
+    def interrupted(session, *args):
+        if len(session.trials) == 2:
+            raise KeyboardInterrupt
+        measure(session, *args)
+
+    monkeypatch.setattr(Session, "_measure", interrupted)
+    kernel = treadle.tune(tensors := product(20), trials=50, log=tmp_path / "log", verbose=False)
+    assert "Tuned in 2 trials" in kernel.explain()
+    check_kernel(kernel, tensors)
