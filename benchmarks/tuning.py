@@ -16,17 +16,13 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from cases import matmul
 
 import treadle
-from treadle import auto_scheduler, te
+from treadle import auto_scheduler
 from treadle.auto_scheduler.workers.pool import POOL
 
 SECONDS = 10
-
-
-def matmul(m, k, n):
-    a, b, r = te.placeholder((m, k), name="A"), te.placeholder((k, n), name="B"), te.reduce_axis((0, k), "k")
-    return [a, b, te.compute((m, n), lambda i, j: te.sum(a[i, r] * b[r, j], axis=r), "C")]
 
 
 def race_metaschedule(sizes, call):

@@ -105,9 +105,8 @@ def _cache_tiles(
     )
     batch = Decisions(*(axis.ravel() for axis in grid))
     # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
-    if min(rows, columns) == 1 or len(problem.reduce) != 1 or any(axis.is_symbolic for axis in problem.axes):
-        return batch
-    if not may_unroll:
+    is_symbolic = any(axis.is_symbolic for axis in problem.axes)
+    if not may_unroll or min(rows, columns) == 1 or len(problem.reduce) != 1 or is_symbolic:
         return batch
     unit = depth_unit(problem, roles, partials) * DEPTH_UNROLL
     unroll = np.where(batch.depth >= 4 * unit, DEPTH_UNROLL, 1)
