@@ -1,6 +1,10 @@
 """The benchmark's cases. Each gives Treadle's definition, and the peers' ways to the same result."""
 
+import ctypes
+import functools
 import runpy
+import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,8 +25,12 @@ class Case:
     define: Callable
     #: For each peer, a function of the inputs and the output array that gives the call to time.
     peers: dict = field(default_factory=dict)
-    #: For each further Treadle contender, a function that gives its kernel.
+    #: For each further Treadle contender, a function that gives what `peers` has for a peer.
     variants: dict = field(default_factory=dict)
+
+
+def calling(kernel):
+    return lambda *args: functools.partial(kernel, *args)
 
 
 def matmul(m, k, n, batch=(), transposed=""):
@@ -65,16 +73,29 @@ def matmul_case(group, m, k, n, batch=(), transposed=""):
 def symbolic_case(rows):
     def any_rows():
         m = te.var("m")
-        return treadle.compile(matmul(m, 768, 768), hints={m: 128})
+        return calling(treadle.compile(matmul(m, 768, 768), hints={m: 128}))
 
     return Case(f"M×768×768 at M={rows}", "symbolic", lambda: matmul(rows, 768, 768), variants={"symbolic": any_rows})
 
 
 def by_hand_case(n):
     def build():
-        return treadle.build(runpy.run_path(str(EXAMPLES / "matmul_by_hand.py"))["scheduled"](n).mod)
+        return calling(treadle.build(runpy.run_path(str(EXAMPLES / "matmul_by_hand.py"))["scheduled"](n).mod))
 
     return replace(matmul_case("by-hand", n, n, n), name=f"{n}×{n}×{n}, tir.Schedule", variants={"by hand": build})
+
+
+def export_case(case):
+    def exported():
+        """The C file, built as a user would build it, behind a ctypes call."""
+        with tempfile.TemporaryDirectory() as folder:
+            treadle.compile(case.define()).export_c(folder, name="product")
+            flags = "-O2 -march=native -fopenmp -shared -fPIC product.c -o product.so -lm".split()
+            subprocess.run(["gcc", *flags], cwd=folder, check=True)
+            function = ctypes.CDLL(f"{folder}/product.so").product
+        return lambda *arrays: functools.partial(function, *(x.ctypes.data_as(ctypes.c_void_p) for x in arrays))
+
+    return Case(f"{case.name} in C", "export", case.define, variants={"exported": exported})
 
 
 def small_add():
@@ -119,3 +140,4 @@ CASES = [
     *map(symbolic_case, (64, 100, 384)),
     Case("a + b, 16 elements", "call", small_add, {"numpy": lambda a, b, out: lambda: np.add(a, b, out)}),
 ]
+CASES += [export_case(case) for case in CASES if case.group == "matmul"]

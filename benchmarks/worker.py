@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-from cases import CASES
+from cases import CASES, calling
 
 import treadle
 from treadle.reference.check import Checker, random_inputs
@@ -19,10 +19,7 @@ def prepare(contender, case):
     if contender in case.peers:
         bind = case.peers[contender]
     else:
-        kernel = case.variants[contender]() if contender in case.variants else treadle.compile(tensors)
-
-        def bind(*args):
-            return lambda: kernel(*args)
+        bind = case.variants[contender]() if contender in case.variants else calling(treadle.compile(tensors))
 
     def run(*args):
         calls.append(bind(*args))

@@ -9,7 +9,7 @@ from treadle.errors import TreadleError
 
 if TYPE_CHECKING:
     from treadle import arith, auto_scheduler, ir, nd, runtime, script, target, te, tir, topi
-    from treadle.driver import build, lower
+    from treadle.driver import build, export_c, lower
     from treadle.ir import IRModule
     from treadle.kernel.compiler import compile
     from treadle.kernel.contraction import einsum
@@ -22,12 +22,12 @@ __version__ = "0.1.0"
 __all__ = [
     "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
     "get_num_threads", "ir", "lower", "nd", "runtime", "script", "set_num_threads", "target", "te", "tir",
-    "auto_scheduler", "topi", "tune",
+    "auto_scheduler", "export_c", "topi", "tune",
 ]  # fmt: skip
 
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
 _HOMES = {
-    **dict.fromkeys(("build", "lower"), "driver"),
+    **dict.fromkeys(("build", "export_c", "lower"), "driver"),
     **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     "IRModule": "ir",

@@ -33,6 +33,15 @@ def command(monkeypatch, capsys, tmp_path):
     return run
 
 
+def test_export_for_another_cpu(command, tmp_path):
+    status, output = command(
+        "export", "ops.py:row_sums", "--size", "n=64", "-o", "out", "--target", "c -mtriple=aarch64-linux-gnu"
+    )
+    assert (status, output) == (0, "Wrote out/kernel.c, out/kernel.h.\n")
+    assert "int kernel(const float *A, float *S, int64_t n);" in (tmp_path / "out" / "kernel.h").read_text()
+    assert "f32x4" in (tmp_path / "out" / "kernel.c").read_text()
+
+
 @pytest.mark.parametrize("subscripts", ["mk,kn->mn", "km,nk", "mk,kn,n->m"])
 def test_run_compares_an_einsum_with_numpy(command, subscripts):
     code, printed = command("run", subscripts, "--size", "m=20, k=30,n=40", "--explain")

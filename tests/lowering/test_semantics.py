@@ -16,6 +16,12 @@ INTEGERS = ["int8", "int32", "int64", "uint8", "uint32", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
 
 
+@pytest.fixture(params=["llvm", "c"])
+def back_end(request):
+    with treadle.target.Target(request.param):
+        yield
+
+
 def awkward(dtype):
     if dtype == "bool":
         return np.array([False, True])
@@ -50,7 +56,7 @@ def pairs(dtype):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS + FLOATS + ["bool"])
-def test_binary_operators(dtype):
+def test_binary_operators(dtype, back_end):
     same = [operator.add, operator.mul, operator.lt, operator.ge, operator.eq, operator.ne]
     if dtype in INTEGERS:
         same += [operator.sub, operator.floordiv, operator.mod, operator.lshift, operator.rshift, operator.xor]
@@ -62,7 +68,7 @@ def test_binary_operators(dtype):
             np.testing.assert_array_equal(got, function(*pairs(dtype)), str(function))
 
 
-def test_division_by_constants_floors_and_truncates():
+def test_division_by_constants_floors_and_truncates(back_end):
     values, divisors = awkward("int32"), (2, 3, 8, -1, -4)
     results = run(
         [lambda a, f=f, d=d: f(a, d) for d in divisors for f in (te.floordiv, te.floormod, te.truncmod)], values
@@ -72,7 +78,7 @@ def test_division_by_constants_floors_and_truncates():
     np.testing.assert_array_equal(results, expected)
 
 
-def test_casts():
+def test_casts(back_end):
     to_int, to_byte, to_bool = run([lambda a, t=t: a.astype(t) for t in ("int32", "uint8", "bool")], awkward("float32"))
     assert to_int.tolist() == [0, 0, 1, -1, 2, 300, 2**31 - 1, -(2**31), 0, 2**31 - 1, -(2**31), 0]
     assert to_byte.tolist() == [0, 0, 1, 0, 2, 255, 255, 0, 0, 255, 0, 0]
@@ -82,7 +88,7 @@ def test_casts():
     )
 
 
-def test_float64_to_float16_rounds_once():
+def test_float64_to_float16_rounds_once(back_end):
     values = np.array([1 + 2**-11 + 2**-40, 1 + 2**-11, 1 + 3 * 2**-11 - 2**-40, 1e300, -1e-300, np.nan, 65519.99999])
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(run([lambda a: a.astype("float16")], values)[0], values.astype("float16"))
@@ -98,6 +104,10 @@ def test_maths_functions(dtype):
     tensors = [x, *(te.compute(x.shape, lambda i: f(x[i])) for f in functions)]
     values = np.array([*np.linspace(-3, 3, 13), 0.1, 20, -0.9, np.inf, -np.inf, np.nan], dtype)
     check_kernel(treadle.compile(tensors), tensors, {x: values})
+    s = te.create_schedule(tensors[1:])
+    for result in tensors[1:]:
+        s[result].vectorize(s[result].split(result.op.axis[0], 8)[1])
+    check_kernel(treadle.build(s, tensors, "c"), tensors, {x: values})
 
 
 def test_reducers_start_from_infinity_and_pass_nan_on():

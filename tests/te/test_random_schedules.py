@@ -41,3 +41,10 @@ def test_every_pass_keeps_the_numbers(seed):
 def test_compile_matches_the_definition(seed):
     computation = Computation(random.Random(seed), extents=(1, 2, 3, 7, 16, 31, 33, 64, 70))
     check_compiled(computation.tensors, computation.sizes)
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_c_matches_the_definition(seed):
+    schedule, tensors, inputs = scheduled_stages(seed)
+    check_kernel(behind_fences(treadle.build(schedule, tensors, "c")), tensors, inputs, samples=10**5)

@@ -74,3 +74,11 @@ def test_stage_schedules_print_and_parse_too(seed):
     module = treadle.driver.build_module.schedule_to_module(schedule, tensors, check_bounds=True)
     assert_round_trips(module)
     lower_function(module["main"], Options(Target("llvm").machine), lambda _, func: assert_round_trips(func))
+
+
+@settings(max_examples=40)
+@given(seeds)
+def test_c_matches_the_definition(seed):
+    _, sch, computation = scheduled(seed)
+    inputs = random_inputs(computation.tensors, computation.sizes, seed)
+    check_kernel(behind_fences(treadle.build(sch.mod, "c")), computation.tensors, inputs, samples=10**5)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.errors import TreadleError
 from treadle.ir.printer import brief
-from treadle.ir.traverse import Visit, Walker, pre_order, variables
+from treadle.ir.traverse import Visit, Walker, pre_order, statements, variables
 
 
 class Parameter(NamedTuple):
@@ -29,6 +30,13 @@ class Interface(NamedTuple):
     sizes: tuple[ir.Var, ...]
     #: The positions of an output and an input that may be the very same array.
     in_place: tuple[tuple[int, int], ...]
+
+    def exclusive_pairs(self) -> Iterator[tuple[int, int, bool]]:
+        """The positions of an output and an argument that must not overlap, and whether they may be one array."""
+        for first, output in enumerate(self.parameters):
+            for second, other in enumerate(self.parameters) if output.is_written else ():
+                if second != first and not (other.is_written and second < first):
+                    yield first, second, (first, second) in self.in_place and output.dtype == other.dtype
 
 
 class _FreeVariables(Walker):
@@ -60,7 +68,7 @@ def free_variables(body: ir.Stmt) -> list[ir.Var]:
 def written_pointers(body: ir.Stmt) -> set[ir.Var]:
     """The buffers that flat IR stores to, or hands to code that might."""
     found = set()
-    for item in pre_order(body):
+    for item in pre_order(body, lambda x: not (ir.is_call(x, "tir.array") and ir.is_const(x.args[2], 0))):
         if type(item) is ir.Store:
             found.add(item.buffer_var)
         elif isinstance(item, ir.Var) and item.dtype == "handle":
@@ -92,3 +100,33 @@ def interface_of(func: ir.PrimFunc) -> Interface:
             )
     pairs = tuple((int(output), int(source)) for output, source in func.attr("treadle.in_place", ()))
     return Interface(tuple(parameters), tuple(sizes), pairs)
+
+
+def aliased_pointers(func: ir.PrimFunc, interface: Interface) -> set[ir.Var] | None:
+    """The pointers of a lowered function that may overlap another, or None if any may."""
+    for stmt in statements(func.body):
+        is_alias = (
+            type(stmt) is ir.LetStmt and stmt.var.dtype == "handle" and not ir.is_call(stmt.value, "tir.workspace")
+        )
+        if is_alias or (type(stmt) is ir.Evaluate and ir.is_call(stmt.value, "tir.call_linked")):
+            return None
+    return {interface.parameters[at].var for pair in interface.in_place for at in pair}
+
+
+class ModuleBuffer(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def module_buffers(functions: Iterable[ir.PrimFunc]) -> dict[str, ModuleBuffer]:
+    """The module-level buffers that lowered functions use, by name."""
+    found: dict[str, ModuleBuffer] = {}
+    for stmt in (stmt for func in functions for stmt in statements(func.body)):
+        if type(stmt) is ir.LetStmt and ir.is_call(stmt.value, "tir.module_buffer"):
+            name, dtype, *shape = (arg.value for arg in stmt.value.args)  # type: ignore[attr-defined]
+            buffer = ModuleBuffer(dtype, tuple(shape))
+            if found.setdefault(name, buffer) != buffer:
+                raise TreadleError(
+                    f"two module buffers are called {name!r}, with different types or shapes; rename one"
+                )
+    return found

@@ -186,6 +186,21 @@ def _as_expr(result: Linear | Any, original: Any) -> Any:
     return original if type(original) is ir.IntImm else result.to_expr(original.dtype)
 
 
+def _decided_mask(x: Any) -> ir.Expr:
+    """A comparison of lane numbers with a constant, as a constant if all lanes agree."""
+    if type(x) in (ir.LT, ir.GE) and type(x.a) is ir.Ramp and ir.is_const(x.a.base, 0) and ir.is_const(x.a.stride, 1):
+        edge = x.b.value if type(x.b) is ir.Broadcast else None
+        if type(edge) is ir.IntImm and not 0 < edge.value < x.a.lanes:
+            return ir.const((edge.value > 0) == (type(x) is ir.LT), x.dtype)
+    return x
+
+
+def uniform(x: ir.Expr) -> int | None:
+    """The integer that every lane holds, if that is a constant."""
+    value = x.value if isinstance(x, ir.Broadcast) else x
+    return value.value if isinstance(value, ir.IntImm) else None
+
+
 class _Reader(Walker):
     """Gives a `Linear` for an int32 or int64 scalar where it can, and otherwise an expression."""
 
@@ -275,7 +290,7 @@ class _Reader(Walker):
 
     def visit_Compare(self, x: ir.Compare) -> Visit[Any]:
         if x.a.dtype not in INDEX_TYPES:
-            return (yield from self.visit_Node(x))
+            return _decided_mask((yield from self.visit_Node(x)))
         context, kind, dtype = self.context, type(x), x.a.dtype
         a, b = (yield from self._operand(x.a)), (yield from self._operand(x.b))
         if kind in (ir.GT, ir.GE):
@@ -299,6 +314,11 @@ class _Reader(Walker):
 
     def visit_And(self, x: ir.BinaryOp) -> Visit[ir.Expr]:
         a = yield x.a
+        if x.dtype != "bool":  # masks
+            pair = a, (yield x.b)
+            known = [at for at, side in enumerate(pair) if uniform(side) is not None]
+            decides = known and uniform(pair[known[0]]) == isinstance(x, ir.Or)
+            return pair[known[0] ^ (not decides)] if known else rebuilt(x, list(pair))
         if isinstance(x, ir.And):
             return op.logical_and(a, (yield from self._under(a, x.b)))
         return op.logical_or(a, (yield from self._under(ir.Not(a), x.b)))
@@ -313,13 +333,14 @@ class _Reader(Walker):
             return (yield _NEGATION[type(inner)](inner.a, inner.b))
         if isinstance(inner, ir.And | ir.Or):
             return (yield (ir.Or if type(inner) is ir.And else ir.And)(ir.Not(inner.a), ir.Not(inner.b)))
-        return op.logical_not((yield inner))
+        value = yield inner
+        return op.logical_not(value) if (holds := uniform(value)) is None else ir.const(not holds, x.dtype)
 
     def visit_Select(self, x: Any) -> Visit[Any]:
         condition, a, b = x.children()
         condition = yield condition
-        if isinstance(condition, ir.IntImm):
-            return (yield a if condition.value else b)
+        if (holds := uniform(condition)) is not None:
+            return (yield a if holds else b)
         a, b = (yield from self._under(condition, a)), (yield from self._under(ir.Not(condition), b))
         return rebuilt(x, [condition, a, b])
 
@@ -356,7 +377,8 @@ class _Reader(Walker):
 
     def visit_Load(self, x: ir.Load) -> Visit[Any]:
         indices, _ = yield from self._indices([x.index])
-        return rebuilt(x, [*indices, (yield from self._expr(x.predicate))])
+        mask = yield from self._expr(x.predicate)
+        return ir.const(0, x.dtype) if uniform(mask) == 0 else rebuilt(x, [*indices, mask])
 
     def visit_Reduce(self, x: ir.Reduce) -> Visit[ir.Expr]:
         with self.context.scope():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 import warnings
@@ -59,6 +60,28 @@ def tune(
     workload = load(spec, size, dtype)
     options: dict[str, Any] = {"seconds": seconds, "trials": trials, "log": log, "plot": plot, "seed": seed}
     report(treadle.tune(workload.tensors, target, hints=workload.hints, **options), workload)
+
+
+@app.command()
+def export(
+    spec: Spec,
+    size: Sizes = "",
+    dtype: Dtype = "float32",
+    target: TargetName = "llvm",
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("."),
+    name: Annotated[str, typer.Option(help="The name of the function and of its files.")] = "kernel",
+    convention: Annotated[str, typer.Option(help="plain (pointers) or packed (tagged values).")] = "plain",
+    runtime: Annotated[
+        str, typer.Option(help="Where the packed types go: inline, or in a header of their own.")
+    ] = "inline",
+    prefix: Annotated[str, typer.Option(help="What every symbol starts with.")] = "",
+    scalar: Annotated[bool, typer.Option("--scalar", help="Write ISO C99, with no vectors.")] = False,
+) -> None:
+    """Write a computation as a C source file and a header."""
+    workload, machine = load(spec, size, dtype), re.sub(r"^\s*c(?=\s|$)", "llvm", target)
+    kernel = treadle.compile(workload.tensors, machine, hints=workload.hints)
+    files = kernel.export_c(output, name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar).files
+    console.print(f"Wrote {', '.join(str(output / file) for file in files)}.")
 
 
 app.add_typer(logs.app, name="log")

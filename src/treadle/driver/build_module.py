@@ -6,13 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.analysis.interface import interface_of
+from treadle.analysis.interface import Interface, interface_of, module_buffers
+from treadle.codegen import c
+from treadle.codegen.c.bridge import bridge_text
 from treadle.codegen.llvm import emit_module
 from treadle.errors import ArgumentError
 from treadle.lowering.options import Options
-from treadle.lowering.pipeline import lower_function
+from treadle.lowering.pipeline import lower_function, lower_module
 from treadle.runtime.module import Module
 from treadle.runtime.signature import Signature
+from treadle.runtime.toolchain import CModule
 from treadle.target.target import Target, resolve
 from treadle.te.translate import schedule_to_function
 
@@ -76,14 +79,29 @@ def _exported(modules: Sequence[ir.IRModule]) -> dict[str, ir.PrimFunc]:
     return functions
 
 
-def _build_llvm(functions: Mapping[str, ir.PrimFunc], target: Target, check_bounds: bool) -> Module:
-    machine = target.machine
-    lowered = {
-        name: lower_function(func, Options(machine, check_bounds=check_bounds)) for name, func in functions.items()
-    }
-    interfaces = {name: interface_of(func) for name, func in lowered.items()}
-    source = emit_module({name: (lowered[name], interfaces[name]) for name in lowered}, machine)
-    return Module(machine, source.text, [Signature(*entry) for entry in interfaces.items()], source.faults)
+def functions_of(
+    inputs: Any, args: Any, target: Any, name: str, binds: Binds, check_bounds: bool, lone_name: str = "main"
+) -> tuple[dict[str, ir.PrimFunc], Target]:
+    """The functions by name, and the target. `name` is for a schedule, and `lone_name` for a bare function."""
+    if isinstance(inputs, Mapping):
+        if len(inputs) != 1:
+            raise ArgumentError(f"a module is built for one target, got {len(inputs)}")
+        ((target, inputs),) = inputs.items()
+    if isinstance(args, str | Target) and target is None:
+        args, target = None, args
+    chosen = resolve(target)
+    if chosen.kind.name not in ("llvm", "c"):
+        raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm' or 'c'")
+    parts = inputs if isinstance(inputs, list | tuple) else [inputs]
+    modules = [
+        _as_module(part, args, name if isinstance(part, te.Schedule) else lone_name, binds, check_bounds)
+        for part in parts
+    ]
+    return _exported(modules), chosen
+
+
+def lowered_for(functions: Mapping[str, ir.PrimFunc], options: Options) -> dict[str, tuple[ir.PrimFunc, Interface]]:
+    return {name: (func, interface_of(func)) for name, func in lower_module(functions, options).items()}
 
 
 def build(
@@ -100,17 +118,14 @@ def build(
     `inputs` is a schedule (with `args`), a function, a module, a list of modules or `{target: module}`.
     With `check_bounds`, an index that cannot be proved in range is checked when the kernel runs.
     """
-    if isinstance(inputs, Mapping):
-        if len(inputs) != 1:
-            raise ArgumentError(f"a module is built for one target, got {len(inputs)}")
-        ((target, inputs),) = inputs.items()
-    if isinstance(args, str | Target) and target is None:
-        args, target = None, args
-    chosen = resolve(target)
-    if chosen.kind.name != "llvm":
-        raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm'")
-    parts = inputs if isinstance(inputs, list | tuple) else [inputs]
-    modules = [
-        _as_module(part, args, name if isinstance(part, te.Schedule) else "main", binds, check_bounds) for part in parts
-    ]
-    return _build_llvm(_exported(modules), chosen, check_bounds)
+    functions, chosen = functions_of(inputs, args, target, name, binds, check_bounds)
+    machine = chosen.machine
+    lowered = lowered_for(functions, Options(machine, check_bounds=check_bounds))
+    signatures = [Signature(key, interface) for key, (_, interface) in lowered.items()]
+    buffers = module_buffers(func for func, _ in lowered.values())
+    if chosen.kind.name == "llvm":
+        source = emit_module(lowered, machine)
+        return Module(machine, source.text, signatures, source.faults, buffers=buffers)
+    export, unit = c.emit_module(lowered, machine, c.Style("module"))
+    named = {key: (unit.buffers[key], buffer) for key, buffer in buffers.items()}
+    return CModule(machine, export.files, bridge_text(unit, lowered), signatures, unit.faults, named)

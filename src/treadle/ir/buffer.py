@@ -25,6 +25,8 @@ from treadle.ir.expr import (
 from treadle.ir.node import Node, node
 
 DEFAULT_ALIGNMENT = 128
+#: A buffer in this scope lasts as long as its module, and every function that names it gets the same memory.
+MODULE_SCOPE = "module"
 
 
 @node
@@ -50,8 +52,7 @@ class Buffer(Node):
         self.shape, self.strides = as_exprs(self.shape), as_exprs(self.strides)
 
     def scope(self) -> str:
-        pointer = self.data.type_annotation
-        return pointer.storage_scope if isinstance(pointer, PointerType) else "global"
+        return scope_of(self.data)
 
     def actual_strides(self) -> Sequence[Expr]:
         """`strides`, with the compact ones worked out."""
@@ -96,6 +97,11 @@ def _wide_product(a: Expr, b: Expr) -> Expr:
     """`a * b`, in 64 bits if both are constant and 32 would overflow."""
     overflows = isinstance(a, IntImm) and isinstance(b, IntImm) and a.value * b.value >= 2**31
     return a.astype("int64") * b if overflows else a * b
+
+
+def scope_of(pointer: Var) -> str:
+    kind = pointer.type_annotation
+    return kind.storage_scope if isinstance(kind, PointerType) else "global"
 
 
 def pointer_to(name: str, dtype: str, scope: str = "") -> Var:

@@ -35,12 +35,14 @@ PURE = frozenset(
 )
 
 
+EXTERNS = ("tir.call_extern", "tir.call_pure_extern")
 #: Operators that are not worked out lane by lane: calls, addresses, checks and markers.
 _OTHERS = {
     f"tir.{name}"
     for name in (
         *("call_extern", "call_pure_extern", "address_of", "checked_index", "any_lane", "workspace", "ret", "prefetch"),
         *("type_annotation", "isnullptr", "call_llvm_intrin", "call_llvm_pure_intrin", "call_packed"),
+        *("call_function", "call_linked", "array", "module_buffer"),
     )
 }
 

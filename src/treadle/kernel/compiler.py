@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle import ir, te
 from treadle.errors import TreadleError
@@ -14,24 +15,24 @@ from treadle.kernel.request import Request
 from treadle.runtime import cache
 from treadle.runtime.module import Module
 
+if TYPE_CHECKING:
+    from treadle.codegen.c import CExport
 
-def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Module, str]:
+T = TypeVar("T")
+
+
+def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[te.Schedule], T]) -> tuple[T, str]:
+    """What `use` makes of the tuned schedule or else the model's, and the explanation of that schedule."""
     # Imported here, so that a kernel from the cache does not pay for loading the compiler.
     from treadle.auto_scheduler.compute_dag import ComputeDAG
     from treadle.auto_scheduler.cpu.explain import explain
     from treadle.auto_scheduler.cpu.sketch import Setting, best_tilings, make_sketch
     from treadle.auto_scheduler.steps import Step
-    from treadle.driver import build
-
-    def built(schedule: te.Schedule) -> Module:
-        return build(schedule, request.arguments, request.target, name="kernel", check_bounds=check_bounds)
 
     dag = ComputeDAG(request.tensors, check_names=False)
     if winner is not None:
         try:
-            return built(dag.replayed(list(map(Step.from_record, winner["steps"]))).schedule), str(
-                winner["explanation"]
-            )
+            return use(dag.replayed(list(map(Step.from_record, winner["steps"]))).schedule), str(winner["explanation"])
         except (TreadleError, LookupError, TypeError, ValueError) as error:
             warnings.warn(
                 f"the tuned schedule is damaged and is ignored; tune again to replace it: {error}", stacklevel=4
@@ -39,7 +40,28 @@ def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) 
     setting = Setting(request.machine, request.threads, request.hints)
     sketch = make_sketch(dag, setting)
     tilings = best_tilings(sketch, setting)
-    return built(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
+    return use(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
+
+
+def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Module, str]:
+    from treadle.driver import build
+
+    options: dict[str, Any] = {"name": "kernel", "check_bounds": check_bounds}
+    return _scheduled(request, winner, lambda s: build(s, request.arguments, request.target, **options))
+
+
+def _export(
+    request: Request, check_bounds: bool, winner: dict[str, Any] | None, folder: Any, **options: Any
+) -> CExport:
+    from treadle.codegen.c import Style
+    from treadle.driver.build_module import schedule_to_module
+    from treadle.driver.export import exported
+
+    style = Style(**options)
+    module, _ = _scheduled(
+        request, winner, lambda s: schedule_to_module(s, request.arguments, check_bounds=check_bounds)
+    )
+    return exported(module["main"], None, request.target, None, check_bounds, style, folder, request.constants)
 
 
 def kernel_for(request: Request, strict: bool, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
@@ -53,13 +75,14 @@ def kernel_for(request: Request, strict: bool, check_bounds: bool, winner: dict[
         check_bounds,
         winner,
     )
+    exporter = functools.partial(_export, request, check_bounds, winner)
     if (entry := cache.load(key)) is not None:
         data, code = entry
-        return Kernel(Module.from_record(request.machine, data, code), request.constants, data["explanation"])
+        return Kernel(Module.from_record(request.machine, data, code), request.constants, data["explanation"], exporter)
     module, explanation = _build(request, check_bounds, winner)
     data, code = module.to_record()
     cache.store(key, {**data, "explanation": explanation}, code)
-    return Kernel(module, request.constants, explanation)
+    return Kernel(module, request.constants, explanation, exporter)
 
 
 def compile(

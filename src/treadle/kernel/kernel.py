@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from treadle.runtime.function import Function
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty, importer_like
 from treadle.runtime.signature import evaluate_extent
+
+if TYPE_CHECKING:
+    from treadle.codegen.c import CExport
 
 #: Results from this size on are given whole cache lines; for smaller ones that costs more than it gains.
 ALIGNED_FROM_BYTES = 1 << 16
@@ -31,7 +34,14 @@ class Kernel:
     tuple. `kernel(*inputs, *outputs)` writes into the given arrays, and returns those.
     """
 
-    def __init__(self, module: Module, constants: Sequence[np.ndarray], explanation: str) -> None:
+    def __init__(
+        self,
+        module: Module,
+        constants: Sequence[np.ndarray],
+        explanation: str,
+        exporter: Callable[..., CExport] | None = None,
+    ) -> None:
+        self._exporter = exporter
         self.module, self._constants, self._explanation = module, tuple(constants), explanation
         (self._signature,) = module.signatures
         #: The function takes the constants, then the inputs, then the outputs.
@@ -108,6 +118,24 @@ class Kernel:
     def get_source(self, fmt: str = "") -> str:
         """The LLVM IR, or with `"asm"` the assembly."""
         return self.module.get_source(fmt)
+
+    def export_c(
+        self,
+        folder: Any = None,
+        name: str = "kernel",
+        *,
+        convention: str = "plain",
+        runtime: str = "inline",
+        prefix: str = "",
+        scalar: bool = False,
+    ) -> CExport:
+        """This kernel's schedule as `name.c` and `name.h`, written into `folder` if one is given.
+
+        Constants are part of the source. The options are those of `treadle.export_c`.
+        """
+        if self._exporter is None:
+            raise ArgumentError("this kernel does not know its schedule; export one that `compile` or `tune` returned")
+        return self._exporter(folder, name=name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar)
 
     def _listed(self, written: bool) -> str:
         return ", ".join(parameter.describe() for parameter in self._parameters if parameter.is_written == written)

@@ -71,7 +71,9 @@ class Request:
     ) -> None:
         listed, self.target = _checked_tensors(tensors), resolve(target)
         if self.target.kind.name != "llvm":
-            raise ArgumentError(f"compile has no back end for the target {self.target.kind.name}; use 'llvm'")
+            raise ArgumentError(
+                f"compile has no back end for the target {self.target.kind.name}; use 'llvm', and Kernel.export_c for C"
+            )
         fixed = dict(constants or {})
         for tensor in fixed:
             if not isinstance(tensor, Tensor) or not _is_input(tensor):

@@ -1,7 +1,7 @@
 """Spells out the operations whose meaning no machine instruction has.
 
 Afterwards there is no floor division; `Div`, `Mod` and shifts cannot trap or be undefined; bools take part
-only in logic; and float16 reaches maths functions as float32. Products feeding sums become fused
+only in logic; and float16 is only stored, and converted to and from float32. Products feeding sums become fused
 multiply-adds where the CPU has them, which is the one change of rounding that `build` allows itself.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.arith.simplify import uniform
 from treadle.ir import intrinsics
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
 from treadle.ir.traverse import is_pure, rewrite_pairs
@@ -17,6 +18,7 @@ from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH, *intrinsics.ROUNDING)}
+_COMPUTING = {*_MATH, "tir.fabs", "tir.fma", "tir.isnan"}
 _AS_LOGIC = {ir.Add: "or", ir.Max: "or", ir.Mul: "and", ir.Min: "and", ir.Sub: "xor"}
 _DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
 
@@ -37,14 +39,9 @@ def reinterpreted(x: ir.Expr, scalar: str) -> ir.Expr:
     return ir.Call(with_lanes(scalar, info(x.dtype).lanes), "tir.reinterpret", [x])
 
 
-def _uniform(x: ir.Expr) -> int | None:
-    value = x.value if isinstance(x, ir.Broadcast) else x
-    return value.value if isinstance(value, ir.IntImm) else None
-
-
 def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
     """Integer division. `positive` says that a >= 0 and b >= 0 are proved."""
-    divisor, floors, wants_quotient = _uniform(b), kind in (ir.FloorDiv, ir.FloorMod), kind in (ir.Div, ir.FloorDiv)
+    divisor, floors, wants_quotient = uniform(b), kind in (ir.FloorDiv, ir.FloorMod), kind in (ir.Div, ir.FloorDiv)
     positive = positive or info(a.dtype).kind == "uint"
     if divisor is not None and divisor > 0 and divisor & (divisor - 1) == 0 and (floors or positive):
         return (
@@ -75,7 +72,7 @@ def _shift(x: ir.Call) -> ir.Expr:
     if kind.kind == "bool":
         a, b = retyped(a, "uint8"), retyped(b, "uint8")
         return _shift(ir.Call(a.dtype, x.op, [a, b])).astype(x.dtype)
-    if 0 <= (amount if (amount := _uniform(b)) is not None else -1) < kind.bits:
+    if 0 <= (amount if (amount := uniform(b)) is not None else -1) < kind.bits:
         return x
     count = retyped(b, f"uint{kind.bits}")
     shifted = x.with_children([a, ir.Min(count, like(count, kind.bits - 1)).astype(x.dtype)])
@@ -92,11 +89,19 @@ def _to_half(x: ir.Expr) -> ir.Expr:
     return retyped(reinterpreted(odd, "float32"), "float16")
 
 
+def _is_narrow(x: ir.Expr) -> bool:
+    return info(x.dtype).is_float and info(x.dtype).bits == 16
+
+
+def _converted(x: ir.Cast) -> ir.Expr:
+    """A cast from or to a narrow float, by way of float32."""
+    if info(x.value.dtype).scalar == "float64":
+        return _to_half(x.value)
+    return retyped(x.value, "float32").astype(x.dtype)
+
+
 def _math(x: ir.Call) -> ir.Expr:
     name, first = x.op.name.removeprefix("tir."), x.args[0]
-    if info(x.dtype).bits == 16:
-        args = [retyped(arg, "float32") if info(arg.dtype).is_float else arg for arg in x.args]
-        return _math(ir.Call(args[0].dtype, x.op, args)).astype(x.dtype)
     if name == "sigmoid":
         return ir.Div(like(x, 1), ir.Add(like(x, 1), _math(ir.Call(x.dtype, "tir.exp", [-first]))))
     if name == "rsqrt":
@@ -118,12 +123,18 @@ class _Spell(ScopedRewriter):
 
     def _step(self, x: Any, original: Any) -> ir.Expr:
         kind = type(x)
+        if kind is ir.Cast:
+            return _converted(x) if _is_narrow(x) or _is_narrow(x.value) else x
+        computes = isinstance(x, ir.BinaryOp) or (kind is ir.Call and x.op.name in _COMPUTING)
+        if computes and _is_narrow(x.children()[0]):
+            args = [retyped(arg, "float32") if _is_narrow(arg) else arg for arg in x.children()]
+            is_real_call = kind is ir.Call and _is_narrow(x)
+            wide = ir.Call(args[0].dtype, x.op, args) if is_real_call else x.with_children(args)
+            return self._step(wide, wide).astype(x.dtype)
         if kind is ir.Call:
             if x.op.name in ("tir.shift_left", "tir.shift_right"):
                 return _shift(x)
             return _math(x) if x.op.name in _MATH else x
-        if kind is ir.Cast and info(x.dtype).scalar == "float16" and info(x.value.dtype).scalar == "float64":
-            return _to_half(x.value)
         if not isinstance(x, ir.BinaryOp):
             return x
         element = info(x.a.dtype)
@@ -138,7 +149,7 @@ class _Spell(ScopedRewriter):
         if element.is_float and kind in (ir.FloorDiv, ir.FloorMod):
             whole = _math(ir.Call(x.dtype, "tir.floor", [ir.Div(x.a, x.b)]))
             return whole if kind is ir.FloorDiv else ir.Sub(x.a, ir.Mul(whole, x.b))
-        if element.is_float and kind is ir.Add and self.has_fma and element.bits > 16:
+        if element.is_float and kind is ir.Add and self.has_fma:
             for product, addend in ((x.b, x.a), (x.a, x.b)):
                 if type(product) is ir.Mul:
                     return call("fma", product.a, product.b, addend)

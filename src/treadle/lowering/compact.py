@@ -23,6 +23,7 @@ from treadle.arith.interval import hull, span_of
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
 from treadle.errors import TreadleError
+from treadle.ir.buffer import MODULE_SCOPE
 from treadle.ir.op import conjunction
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import rewrite_pairs, statements, variables
@@ -113,7 +114,7 @@ class _Compactor:
         found = self.uses.get(buffer.data, [])
         origin, shape, home = [ir.ZERO] * len(buffer.shape), list(buffer.shape), id(owner)
         is_plain = bool(found) and all(access.buffer is buffer and access.region is not None for access in found)
-        if is_plain and not buffer.strides and buffer not in self.aliased:
+        if is_plain and not buffer.strides and buffer not in self.aliased and buffer.scope() != MODULE_SCOPE:
             loops = found[0].place.loops[: min(shared_depth(found[0].place, access.place) for access in found)]
             deepest = next(
                 (at for at, loop in enumerate(loops) if at >= depth and loop.thread_binding is not None), len(loops)

@@ -13,6 +13,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import TreadleError
+from treadle.ir.buffer import MODULE_SCOPE
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, Walker
 from treadle.lowering.options import Options
@@ -49,6 +50,10 @@ class _Flattener(Walker):
         return ir.Store(buffer.data, (yield store.value).astype(dtype).astype(stored_type(dtype)), index)
 
     def _allocated(self, buffer: ir.Buffer, body: ir.Stmt) -> Visit[ir.Stmt]:
+        if buffer.scope() == MODULE_SCOPE:  # its users see its shape and type
+            if buffer.strides or not ir.is_const(buffer.elem_offset, 0):
+                raise TreadleError(f"the module buffer {buffer.name} must be compact; drop its strides and offset")
+            return ir.Allocate(buffer.data, buffer.dtype, buffer.shape, ir.TRUE, body)
         return ir.Allocate(buffer.data, stored_type(buffer.dtype), [(yield buffer.size())], ir.TRUE, body)
 
     def visit_BlockRealize(self, realize: ir.BlockRealize) -> Visit[ir.Stmt]:

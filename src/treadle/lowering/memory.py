@@ -17,6 +17,7 @@ from treadle.arith.interval import Interval, relax
 from treadle.arith.linear import Linear, constant
 from treadle.errors import TreadleError
 from treadle.ir import ForKind
+from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.dtype import info
 from treadle.ir.traverse import Visit, Walker, pre_order, rebuilt, variables
 from treadle.lowering.options import Options
@@ -30,6 +31,10 @@ def pointers_in(root: ir.Node) -> set[ir.Var]:
     """The buffers that are read, written or handed on."""
     found = (getattr(item, "buffer_var", item) for item in pre_order(root))
     return {var for var in found if isinstance(var, ir.Var) and var.dtype == "handle"}
+
+
+def _is_module_buffer(allocate: ir.Allocate) -> bool:
+    return scope_of(allocate.buffer_var) == MODULE_SCOPE
 
 
 @dataclass
@@ -81,9 +86,26 @@ class _Planner(Walker):
             self.on_stack[allocate.buffer_var] = size.const
         return allocate.buffer_var in self.on_stack
 
+    def visit_Evaluate(self, stmt: ir.Evaluate) -> ir.Stmt:
+        """A callee's workspace starts where the caller's live buffers end."""
+        if not ir.is_call(call := stmt.value, "tir.call_linked"):
+            return stmt
+        if self.in_parallel:
+            raise TreadleError(f"the function {call.args[0]!r} cannot be called from a parallel loop")
+        common, each = (relax(self.context, self.context.linear(x), self.ranges).high for x in call.args[2:4])
+        if common is None or each is None:
+            raise TreadleError(f"the sizes that {call.args[0]!r} is called with must not depend on data")
+        self.peak = list(map(self.context.maximum, self.peak, (self.used[0] + common, each)))
+        return ir.Evaluate(call.with_children([call.args[0], self.used[0].to_expr("int64"), *call.args[2:]]))
+
     def visit_Allocate(self, first: ir.Allocate) -> Visit[ir.Stmt]:
+        if _is_module_buffer(first):
+            if not all(isinstance(extent, ir.IntImm) for extent in first.extents):
+                raise TreadleError(f"the module buffer {first.buffer_var.name} needs a constant shape")
+            place = ir.Call("handle", "tir.module_buffer", [first.buffer_var.name, first.dtype, *first.extents])
+            return ir.LetStmt(first.buffer_var, place, (yield first.body))
         chain: list[Any] = [first]
-        while isinstance(chain[-1].body, ir.Allocate):
+        while isinstance(chain[-1].body, ir.Allocate) and not _is_module_buffer(chain[-1].body):
             chain.append(chain[-1].body)
         part, before = int(self.in_parallel), self.used[self.in_parallel]
         sizes = {item.buffer_var: size for item in chain if not self._fits_stack(item, size := self._bytes(item))}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from treadle import ir
 from treadle.target.machine import Machine
@@ -17,6 +17,10 @@ class Options:
     simple_mode: bool = False
     #: Check at run time the indices that cannot be proved in range.
     check_bounds: bool = False
+    #: Leave vectorised loops serial, for a back end that has no vectors.
+    scalar: bool = False
+    #: The module's functions that this one may call, lowered already.
+    callees: Mapping[str, ir.PrimFunc] = field(default_factory=dict)
 
 
 Pass = Callable[[ir.PrimFunc, Options], ir.PrimFunc]

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+import graphlib
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from treadle import ir
+from treadle.errors import TreadleError
 from treadle.lowering.arithmetic import spell_out_arithmetic
 from treadle.lowering.blocks import lower_aliases, lower_init
+from treadle.lowering.calls import called_names, link_calls
 from treadle.lowering.checks import bind_layouts, check_accesses, find_in_place_pairs
 from treadle.lowering.compact import compact_buffers
+from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.memory import lift_allocations, plan_memory
@@ -39,6 +44,8 @@ LOWERING: tuple[Step, ...] = (
     Step(lower_aliases),  # after compaction has settled the strides that an alias inherits
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
     _target_only(bind_layouts),
+    _target_only(type_library_calls),  # before vectorising, which only operators take part in
+    _target_only(link_calls),
     Step(simplify),
     Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
     _target_only(limit_lanes),
@@ -64,3 +71,22 @@ def lower_function(
             if watch is not None:
                 watch(step.run.__name__, func)
     return func
+
+
+def lower_module(functions: Mapping[str, ir.PrimFunc], options: Options) -> dict[str, ir.PrimFunc]:
+    """Lower functions that may call one another. In the result, each comes after those that it calls."""
+    calls = {name: called_names(func) for name, func in functions.items()}
+    for caller, missing in ((name, callee) for name in calls for callee in calls[name] if callee not in functions):
+        raise TreadleError(
+            f"{caller} calls {missing!r}, but the module has only {list(functions)}; "
+            "build them together, as in build([lower(..., name=...), lower(..., name=...)])"
+        )
+    try:
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        raise TreadleError(f"functions cannot call one another in a circle: {' -> '.join(error.args[1])}") from None
+    lowered: dict[str, ir.PrimFunc] = {}
+    for name in order:
+        lowered[name] = lower_function(functions[name], dataclasses.replace(options, callees=lowered))
+    require_one_prototype(lowered.values())
+    return lowered

@@ -13,6 +13,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.arith.linear import Kind, Linear, constant, leaf
+from treadle.arith.simplify import uniform
 from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.op import conjunction
 from treadle.ir.traverse import Visit, is_pure, rebuilt
@@ -95,9 +96,9 @@ class Simplify(ScopedRewriter):
 
     def visit_Store(self, store: ir.Store) -> ir.Stmt:
         context = self.context
-        return rebuilt(
-            store, [context.simplify(store.value), context.index(store.index), context.simplify(store.predicate)]
-        )
+        if uniform(mask := context.simplify(store.predicate)) == 0:
+            return ir.NO_OP
+        return rebuilt(store, [context.simplify(store.value), context.index(store.index), mask])
 
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[ir.Stmt]:
         body = yield allocate.body

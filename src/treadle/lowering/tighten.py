@@ -16,6 +16,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.arith.linear import Linear
+from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.traverse import Visit, pre_order, rebuilt
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
@@ -65,9 +66,8 @@ class _Tightener(ScopedRewriter):
 
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[tuple[ir.Stmt, Effects]]:
         body, effects = yield allocate.body
-        return allocate.replace(body=body), {
-            key: needs for key, needs in effects.items() if key is not allocate.buffer_var
-        }
+        dying = () if scope_of(allocate.buffer_var) == MODULE_SCOPE else {allocate.buffer_var}
+        return allocate.replace(body=body), {key: needs for key, needs in effects.items() if key not in dying}
 
     def visit_LetStmt(self, let: ir.LetStmt) -> Visit[tuple[ir.Stmt, Effects]]:
         body, effects = yield let.body

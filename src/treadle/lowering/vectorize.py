@@ -18,6 +18,7 @@ from treadle import ir
 from treadle.analysis.region import guarded_loads
 from treadle.arith.linear import constant
 from treadle.ir import ForKind
+from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.op import ceildiv
 from treadle.ir.traverse import Visit, replace_nodes, rewrite, substitute
@@ -39,7 +40,7 @@ class _Vectorizer(ScopedRewriter):
 
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[ir.Stmt]:
         size = math.prod(map(self.context.linear, allocate.extents), start=constant(1))
-        self.memory[allocate.buffer_var] = Memory(size, True)
+        self.memory[allocate.buffer_var] = Memory(size, scope_of(allocate.buffer_var) != MODULE_SCOPE)
         return allocate.replace(body=(yield allocate.body))
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
@@ -106,10 +107,17 @@ class _Vectorizer(ScopedRewriter):
 
 
 def limit_lanes(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Cut a vectorised loop of too many steps into a serial loop over vectors."""
+    """Cut a vectorised loop of too many steps into a serial loop over vectors, or with no vectors make it serial."""
 
     def step(loop: Any) -> Any:
-        if type(loop) is not ir.For or loop.kind != ForKind.VECTORIZED or getattr(loop.extent, "value", 0) <= MAX_LANES:
+        if options.scalar and type(loop) is ir.For and loop.kind == ForKind.VECTORIZED:
+            return loop.replace(kind=ForKind.SERIAL)
+        if (
+            type(loop) is not ir.For
+            or loop.kind != ForKind.VECTORIZED
+            or not isinstance(loop.extent, ir.IntImm)
+            or loop.extent.value <= MAX_LANES
+        ):
             return loop
         var, width = loop.loop_var, MAX_LANES // 2
         outer, lane = var.fresh(f"{var.name}.outer"), var.fresh(f"{var.name}.inner")

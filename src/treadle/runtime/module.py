@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from treadle import ir
+from treadle.analysis.interface import ModuleBuffer
 from treadle.errors import ArgumentError, TreadleError, UnknownNameError
 from treadle.runtime import jit
 from treadle.runtime.function import Function, exports_of
@@ -54,6 +58,10 @@ def time_calls(call: Callable[[], object], number: int, repeat: int, min_repeat_
     return BenchmarkResult(tuple(results))
 
 
+def buffer_symbol(name: str) -> str:
+    return f"treadle_buffer.{name}"
+
+
 class Module:
     """What `build` returns. Call it if it has one function; otherwise pick one with `module[name]`."""
 
@@ -67,7 +75,9 @@ class Module:
         signatures: Sequence[Signature],
         faults: Sequence[Sequence[str]],
         code: bytes | None = None,
+        buffers: Mapping[str, ModuleBuffer] | None = None,
     ) -> None:
+        self._buffers = buffers or {}
         self._machine, self._source, self._faults = machine, source, faults
         self._signatures = {signature.name: signature for signature in signatures}
         self._code = jit.compile_object(source, machine) if code is None else code
@@ -87,15 +97,32 @@ class Module:
     def signatures(self) -> list[Signature]:
         return list(self._signatures.values())
 
+    def _link(self) -> Any:
+        exports = [export for name in self._signatures for export in exports_of(name)]
+        return jit.link(self._code, [*exports, *map(buffer_symbol, self._buffers)])
+
     @functools.cached_property
-    def _functions(self) -> dict[str, Function]:
+    def _library(self) -> Any:
         if missing := missing_features(self._machine):
             raise TreadleError(
                 f"this module was built for {self._machine.cpu} and needs {', '.join(missing)}, which this "
                 "computer lacks; it can show its source but not run"
             )
-        library = jit.link(self._code, [export for name in self._signatures for export in exports_of(name)])
-        return {name: Function(signature, library, self._faults) for name, signature in self._signatures.items()}
+        return self._link()
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, Function]:
+        return {name: Function(signature, self._library, self._faults) for name, signature in self._signatures.items()}
+
+    def get_buffer(self, name: str) -> np.ndarray:
+        """A view of a module-level buffer, to read or to fill."""
+        if name not in self._buffers:
+            raise UnknownNameError(f"the module has no buffer {name!r}; it has {list(self._buffers)}")
+        dtype, shape = self._buffers[name]
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory: Any = (ctypes.c_byte * size).from_address(self._library[buffer_symbol(name)])
+        memory.owner = self._library
+        return np.ndarray(shape, dtype, memory)
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
         if name == self.entry_name and len(self._signatures) == 1:

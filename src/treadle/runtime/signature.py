@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -54,12 +54,6 @@ class Signature:
         rows, sizes, in_place = data
         return Signature(name, Interface(tuple(Parameter(*row) for row in rows), sizes, in_place))
 
-    def _exclusive_pairs(self) -> Iterator[tuple[int, int, bool]]:
-        for first, output in enumerate(self.arguments):
-            for second, other in enumerate(self.arguments) if output.is_written else ():
-                if second != first and not (other.is_written and second < first):
-                    yield first, second, (first, second) in self.in_place and output.dtype == other.dtype
-
     @property
     def is_checked_natively(self) -> bool:
         """False if there are scalars or extents like `n + 1`, which only `check` looks at."""
@@ -80,7 +74,7 @@ class Signature:
                 else:
                     slot = slots.get(extent, -1) if isinstance(extent, ir.Var) else -1
                     words += [slot, 0, _LARGEST if slot < 0 else integer_limits(extent.dtype)[1]]
-        pairs = list(self._exclusive_pairs())
+        pairs = list(self.interface.exclusive_pairs())
         return np.array([*words, len(pairs), *(word for pair in pairs for word in pair)], np.int64)
 
     def _mistake(self, argument: Parameter, problem: str, kind: type[ArgumentError] = ArgumentError) -> ArgumentError:
@@ -158,7 +152,7 @@ class Signature:
                 raise self._mistake(argument, f"must be aligned to its {array.itemsize}-byte elements; pass a copy")
             if argument.is_written and not array.flags.writeable:
                 raise self._mistake(argument, "must be writable, got a read-only array")
-        for first, second, may_be_same in self._exclusive_pairs():
+        for first, second, may_be_same in self.interface.exclusive_pairs():
             a, b = arrays[first], arrays[second]
             if np.may_share_memory(a, b) and not (
                 may_be_same and a.ctypes.data == b.ctypes.data and a.nbytes == b.nbytes

@@ -42,7 +42,7 @@ from treadle.ir.op import div, floordiv, floormod, if_then_else, truncdiv, trunc
 from treadle.ir.op import floordiv as indexdiv
 from treadle.ir.op import floormod as indexmod
 from treadle.te.declare import compute, placeholder, reduce_axis, size_var, tag_scope, thread_axis, var
-from treadle.te.extern import ExternOp, extern
+from treadle.te.extern import ExternOp, call_function, extern
 from treadle.te.prim_func import create_prim_func
 from treadle.te.reducer import comm_reducer, max, min, sum
 from treadle.te.schedule import Schedule, create_schedule
@@ -51,7 +51,7 @@ from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, Tenso
 
 __all__ = [
     "ComputeOp", "ExternOp", "Operation", "PlaceholderOp", "Schedule", "Stage", "Tensor", "TensorSlice",
-    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "ceil", "comm_reducer",
+    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "call_function", "ceil", "comm_reducer",
     "compute", "cos", "cosh", "create_prim_func", "create_schedule", "div", "erf", "exp", "extern",
     "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",
     "isnan", "log", "log10", "log2", "max", "max_value", "min", "min_value", "nearbyint", "placeholder",

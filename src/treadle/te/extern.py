@@ -97,3 +97,22 @@ def extern(
         ir.stmt_seq(body),
     )
     return made.outputs() if len(outs) > 1 else made.output(0)
+
+
+def call_function(function: str, inputs: Sequence[Any], shape: Any, dtype: Any = None, name: str | None = None) -> Any:
+    """The result of another function of the module, which takes `inputs` and then that result.
+
+    `inputs` are tensors and scalars. As with `extern`, a list of shapes gives a list of results.
+    """
+    if not isinstance(function, str) or not isinstance(inputs, list | tuple):
+        raise ArgumentError(f"call_function takes a function's name and a list of inputs, got {function!r}, {inputs!r}")
+
+    def array(buffer: ir.Buffer, is_written: bool) -> ir.Expr:
+        return ir.Call("handle", "tir.array", [buffer.data, buffer.dtype, is_written, *buffer.shape])
+
+    def call(ins: list[ir.Buffer], outs: list[ir.Buffer]) -> ir.Expr:
+        buffers = iter(ins)
+        given = [array(next(buffers), False) if isinstance(item, Tensor) else item for item in inputs]
+        return ir.Call("int32", "tir.call_function", [function, *given, *(array(out, True) for out in outs)])
+
+    return extern(shape, [item for item in inputs if isinstance(item, Tensor)], call, name or function, dtype)

@@ -47,6 +47,10 @@ class Schedule:
         twin, heirs = copy.copy(self), {stage: stage.copy() for stage in self.stages}
         for stage in heirs.values():
             stage.attach_stage = stage.attach_stage and heirs.get(stage.attach_stage, stage.attach_stage)
+            stage.sibling = stage.sibling and stage.sibling._replace(
+                host=heirs.get(stage.sibling.host, stage.sibling.host)
+            )
+            stage.buffer_mates = tuple(heirs.get(mate, mate) for mate in stage.buffer_mates)
         twin.stages = list(heirs.values())
         twin.stage_map = {op: heirs[stage] for op, stage in self.stage_map.items()}
         return twin

@@ -7,14 +7,15 @@ import enum
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import IterVar
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
-from treadle.te.tensor import ComputeOp, Operation, Tensor
+from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 TAIL_POLICIES = ("peel", "guard")
 
@@ -49,6 +50,11 @@ class Pack:
     read: int | None
 
 
+class Sibling(NamedTuple):
+    host: Stage
+    loop: IterVar
+
+
 class Stage:
     """Found as `schedule[tensor]`. Its methods only take notes; `lower` and `build` act on them."""
 
@@ -57,6 +63,8 @@ class Stage:
         self.attach_type = Attach.ROOT
         self.attach_stage: Stage | None = None
         self.attach_ivar: IterVar | None = None
+        self.sibling: Sibling | None = None
+        self.buffer_mates: tuple[Stage, ...] = ()
         self.scope = ""
         self.is_output = False
         self.redefine(op)
@@ -209,15 +217,49 @@ class Stage:
         if not isinstance(parent, Stage):
             raise ArgumentTypeError(f"compute_at takes a stage, as in s[T], got {parent!r}")
         parent.position(scope)
-        self.attach_type, self.attach_stage, self.attach_ivar = Attach.AT_AXIS, parent, scope
+        self._place(Attach.AT_AXIS, parent, scope)
+
+    def _place(self, kind: Attach, parent: Stage | None = None, scope: IterVar | None = None) -> None:
+        self.attach_type, self.attach_stage, self.attach_ivar, self.sibling = kind, parent, scope, None
+
+    def _require_other(self, request: str, other: Any) -> None:
+        if not isinstance(other, Stage):
+            raise ArgumentTypeError(f"{request} takes a stage, as in s[T], got {other!r}")
+        if other is self:
+            raise self.refuse(f"{request} needs another stage")
+
+    def compute_with(self, sibling: Stage, scope: IterVar) -> None:
+        """Run inside `sibling`'s loops down to `scope`, just before it, in place of this stage's own first loops.
+
+        Unlike with `compute_at`, the whole tensor is computed and `sibling` need not read it. The shared loops
+        must match in extent and kind.
+        """
+        self._require_other("compute_with", sibling)
+        sibling.position(scope)
+        self._place(Attach.ROOT)
+        self.sibling = Sibling(sibling, scope)
+
+    def share_buffer_with(self, other: Stage) -> None:
+        """Keep both stages' tensors in one buffer. The earlier must not be needed once the later overwrites it."""
+        self._require_other("share_buffer_with", other)
+        own, theirs = (stage.origin_op.output(0) for stage in (self, other))
+        if any(isinstance(stage.op, PlaceholderOp) or stage.op.num_outputs > 1 for stage in (self, other)):
+            raise self.refuse(f"it cannot share a buffer with {other.op.name}: both must compute exactly one tensor")
+        if (own.dtype, own.ndim) != (theirs.dtype, theirs.ndim) or not all(
+            map(Simplifier().equal, own.shape, theirs.shape)
+        ):
+            raise self.refuse(
+                f"a buffer needs one type and shape, got {own.dtype} {own!r} and {theirs.dtype} {theirs!r}"
+            )
+        self.buffer_mates += (other,)
 
     def compute_inline(self) -> None:
         """Store nothing: work each element out where it is read."""
-        self.attach_type, self.attach_stage, self.attach_ivar = Attach.INLINE, None, None
+        self._place(Attach.INLINE)
 
     def compute_root(self) -> None:
         """Compute all of it before its readers start."""
-        self.attach_type, self.attach_stage, self.attach_ivar = Attach.ROOT, None, None
+        self._place(Attach.ROOT)
 
     def _require_independent(self, verb: str, axis: IterVar) -> None:
         self.position(axis)

@@ -5,28 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.masks import leading_lanes
 from treadle.codegen.llvm.builder import suffix_of, type_of
 from treadle.codegen.llvm.expressions import Expressions, lane_list
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit
-
-
-def _leading_lanes(mask: Any) -> int | None:
-    """How many lanes a mask turns on, if that is a constant run from the first."""
-    is_run = (
-        type(mask) is ir.LT
-        and type(mask.a) is ir.Ramp
-        and ir.is_const(mask.a.base, 0)
-        and ir.is_const(mask.a.stride, 1)
-    )
-    if (
-        is_run
-        and type(mask.b) is ir.Broadcast
-        and type(mask.b.value) is ir.IntImm
-        and 0 < mask.b.value.value <= mask.a.lanes
-    ):
-        return mask.b.value.value
-    return None
 
 
 class Memory(Expressions):
@@ -89,7 +72,7 @@ class Memory(Expressions):
             return (yield from self.store(x.replace(value=x.value.astype(with_lanes("int8", kind.lanes)))))
         value, stored = (yield x.value), type_of(dtype)
         is_contiguous = type(index) is ir.Ramp and ir.is_const(index.stride, 1)
-        if is_contiguous and (count := _leading_lanes(mask)):  # narrower stores beat a masked one
+        if is_contiguous and (count := leading_lanes(mask)):  # narrower stores beat a masked one
             value = self.b.pure(f"shufflevector {stored} {value}, {stored} poison, {lane_list(range(count))}")
             stored, mask = f"<{count} x {type_of(kind.scalar)}>", ir.TRUE
         if mask is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.interface import Interface, free_variables
+from treadle.analysis.interface import Interface, aliased_pointers, free_variables, module_buffers
 from treadle.codegen.llvm.builder import symbol, type_of
 from treadle.codegen.llvm.memory import Memory
 from treadle.errors import TreadleError
@@ -101,9 +101,25 @@ class _Function(Memory):
             self._fail("index", getattr(what, "value", ""), culprit, limit)
         return index
 
+    def _call_function(self, x: Any) -> Visit[str]:
+        name, offset, _, _, *args = x.args
+        values, start = (yield from self.each(args)), (yield offset)
+        listed = "".join(f"{type_of(arg.dtype)} {value}, " for arg, value in zip(args, values))
+        workspace = self.b.value(f"getelementptr i8, ptr %workspace, i64 {start}")
+        status = self.b.value(f"call i32 {symbol('treadle.' + name.value)}({listed}ptr {workspace}, ptr %call)")
+        with self._when(self.b.value(f"icmp ne i32 {status}, 0")):
+            self.b.do("ret i32 1")
+        return status
+
     def visit_Call(self, x: ir.Call) -> Visit[str]:
         if x.op.name == "tir.checked_index":
             return (yield from self._checked_index(x))
+        if x.op.name == "tir.call_linked":
+            return (yield from self._call_function(x))
+        if x.op.name == "tir.array":
+            return (yield x.args[0])
+        if x.op.name == "tir.module_buffer":
+            return symbol(f"treadle_buffer.{getattr(x.args[0], 'value', '')}")
         if x.op.name == "tir.workspace":
             base = "%own" if ir.is_const(x.args[1], 1) else "%workspace"
             offset = yield x.args[0]
@@ -295,23 +311,20 @@ done:
 }"""
 
 
-def _aliased(func: ir.PrimFunc, interface: Interface) -> set[ir.Var] | None:
-    """The pointers that may overlap another, or None if any may."""
-    lets = (stmt for stmt in statements(func.body) if type(stmt) is ir.LetStmt and stmt.var.dtype == "handle")
-    if any(not ir.is_call(let.value, "tir.workspace") for let in lets):
-        return None
-    return {interface.parameters[at].var for pair in interface.in_place for at in pair}
-
-
 def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine: Machine) -> LLVMSource:
     """Print functions that have been lowered for `machine`."""
     shared = _Shared(LLVMSource(), {}, [])
     for name, (func, interface) in functions.items():
         shared.name, shared.workspace = f"treadle.{name}", func.attr("treadle.workspace")
-        shared.aliased = _aliased(func, interface)
+        shared.aliased = aliased_pointers(func, interface)
         _Function(shared, [*(p.var for p in interface.parameters), *interface.sizes]).define_main(func.body)
         for gives_size in (False, True):
             _Function(shared, ()).define_wrapper(interface, gives_size)
+    for name, (dtype, shape) in module_buffers(func for func, _ in functions.values()).items():
+        size = max(1, math.prod(shape)) * info(dtype).bytes * info(dtype).lanes
+        shared.definitions.append(
+            f"{symbol('treadle_buffer.' + name)} = global [{size} x i8] zeroinitializer, align 64"
+        )
     bits = machine.vector.bytes * 8
     attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
     parts = (

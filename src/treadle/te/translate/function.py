@@ -12,9 +12,11 @@ from treadle.arith.linear import constant
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir import op
-from treadle.ir.traverse import rewrite, statements
+from treadle.ir.buffer import MODULE_SCOPE
+from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
 from treadle.te.schedule import Schedule
+from treadle.te.stage import Stage
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.accumulate import accumulated
 from treadle.te.translate.checks import check_reads
@@ -22,6 +24,8 @@ from treadle.te.translate.graph import Graph
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
 from treadle.te.translate.plan import Plan, plan_stages
+from treadle.te.translate.sharing import check_sharing, sharing_groups
+from treadle.te.translate.siblings import Plans, execution_order, shared_depth
 
 #: A tensor's buffer, and the index of the tensor that the buffer starts at.
 Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
@@ -45,9 +49,9 @@ def _statement(nest: Nest) -> ir.Stmt:
     for panel in plan.panels:
         add_panel(nest, panel)
     if plan.reduction is None:
-        return nest.opened(0, nest.elementwise())
+        return nest.elementwise()
     in_place = plan.accumulator_depth is None
-    return nest.opened(0, nest.reduction_in_place(plan.reduction) if in_place else accumulated(nest, plan.reduction))
+    return nest.reduction_in_place(plan.reduction) if in_place else accumulated(nest, plan.reduction)
 
 
 def _in_place_pairs(plans: Sequence[Plan], params: Sequence[Any]) -> list[tuple[int, int]]:
@@ -69,7 +73,7 @@ def _in_place_pairs(plans: Sequence[Plan], params: Sequence[Any]) -> list[tuple[
         output = None if reader is None else position.get(reader.stage.origin_op.output(0).identity)
         # A reader attached inside the output's loops may run after some of the output is written.
         nested = any(plan.path and any(load.producer.identity == key for load, _ in plan.reads()) for plan in plans)
-        if output is not None and not nested:
+        if output is not None and key in position and not nested:
             pairs.append((output, position[key]))
     return pairs
 
@@ -131,6 +135,74 @@ def parameters(
     return params, storage
 
 
+def _share_storage(groups: Sequence[Sequence[Stage]], storage: dict[Hashable, Storage]) -> None:
+    """Give each group the buffer that one of its tensors has already, or else a new one."""
+    for group in groups:
+        tensors = [stage.origin_op.output(0) for stage in group]
+        given = {storage[t.identity][0].data: storage[t.identity] for t in tensors if t.identity in storage}
+        if len(given) > 1:
+            names = " and ".join(buffer.name for buffer, _ in given.values())
+            raise group[0].refuse(f"{names} are arguments or bound buffers of their own, so they cannot be shared")
+        first = tensors[0]
+        shared = next(iter(given.values()), None) or _whole(ir.decl_buffer(first.shape, first.dtype, first.name))
+        for tensor in tensors:
+            storage.setdefault(tensor.identity, shared)
+
+
+def _unowned(graph: Graph, params: Sequence[Any], storage: Mapping[Hashable, Storage]) -> list[ir.Buffer]:
+    """The buffers so far that no caller passes, and that the function must therefore hold."""
+    passed = {getattr(param, "data", param) for param in params}
+    found = {buffer.data: buffer for buffer, _ in storage.values() if buffer.data not in passed}
+    for tensor in (stage.op.output(0) for stage in graph.stages if isinstance(stage.op, PlaceholderOp)):
+        buffer = storage[tensor.identity][0]
+        if buffer.data in found and buffer.scope() != MODULE_SCOPE:
+            raise ArgumentError(
+                f"the input {tensor.name} is bound to {buffer.name}, which is not among the arguments; add it, "
+                f'or declare it with scope="{MODULE_SCOPE}"'
+            )
+    return list(found.values())
+
+
+def _root_statements(
+    graph: Graph, plans: Plans, storage: dict[Hashable, Storage]
+) -> tuple[dict[Stage, ir.Stmt], list[ir.Buffer]]:
+    """The statement of each root stage that has loops of its own, and the buffers that live at the root."""
+    nests, fresh, allocated = {}, {}, list[ir.Buffer]()
+    for stage in graph.stages:
+        tensors = stage.origin_op.outputs()
+        own = {
+            t.identity: _own_storage(plans[stage], t)
+            if stage in plans
+            else _whole(ir.decl_buffer(t.shape, t.dtype, t.name))
+            for t in tensors
+            if t.identity not in storage and (stage in plans or isinstance(stage.op, ExternOp))
+        }
+        storage.update(own)
+        fresh[stage] = [buffer for buffer, _ in own.values()]
+        if stage in plans:
+            nests[stage] = Nest(plans[stage], [storage[tensor.identity][0] for tensor in tensors])
+    hosts = {stage.sibling.host for stage in nests if stage.sibling}
+    roots: dict[Stage, ir.Stmt] = {}
+    borrowed: dict[ir.Var, ir.Expr] = {}
+    for stage in sorted(graph.stages, key=lambda stage: stage in hosts):
+        nest = nests.get(stage)
+        if nest is not None and nest.plan.path and stage.attach_stage is not None:
+            host = nests[stage.attach_stage]
+            depth = len(nest.plan.path) - len(host.plan.path)
+            host.before.setdefault(depth, []).append(nest.opened(0, _statement(nest)))
+            host.allocated.setdefault(depth, []).extend(fresh[stage])
+            continue
+        allocated += fresh[stage]
+        if nest is not None and stage.sibling is not None:
+            nest.borrowed = shared_depth(stage)
+            borrowed.update(nests[stage.sibling.host].take_in(nest, _statement(nest)))
+        elif nest is not None:
+            roots[stage] = nest.opened(0, _statement(nest))
+        elif isinstance(stage.op, ExternOp):
+            roots[stage] = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
+    return {stage: substitute(_with_buffers(body, storage), borrowed) for stage, body in roots.items()}, allocated
+
+
 def schedule_to_function(
     schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
 ) -> ir.PrimFunc:
@@ -138,36 +210,17 @@ def schedule_to_function(
     params, storage = parameters(args, binds)
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
     body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
-    plans = list(reversed(plan_stages(graph).values()))
-    nests, fresh = {}, {}
-    for plan in plans:
-        tensors = plan.stage.origin_op.outputs()
-        own = {tensor.identity: _own_storage(plan, tensor) for tensor in tensors if tensor.identity not in storage}
-        storage.update(own)
-        fresh[plan] = [buffer for buffer, _ in own.values()]
-        nests[plan.stage] = Nest(plan, [storage[tensor.identity][0] for tensor in tensors])
-    allocated: list[ir.Buffer] = []
-    for stage in graph.stages:
-        if isinstance(stage.op, ExternOp):
-            hidden = {
-                t.identity: _whole(ir.decl_buffer(t.shape, t.dtype, t.name))
-                for t in stage.op.outputs()
-                if t.identity not in storage
-            }
-            storage.update(hidden)
-            allocated += [buffer for buffer, _ in hidden.values()]
-            body.append(stage.op.as_block(lambda tensor: storage[tensor.identity][0]))
-        elif stage in nests:
-            plan, statement = nests[stage].plan, _statement(nests[stage])
-            if plan.path and stage.attach_stage is not None:
-                host = nests[stage.attach_stage]
-                depth = len(plan.path) - len(host.plan.path)
-                host.before.setdefault(depth, []).append(statement)
-                host.allocated.setdefault(depth, []).extend(fresh[plan])
-            else:
-                body.append(statement)
-                allocated += fresh[plan]
-    root = ir.scope_block("root", _with_buffers(ir.sequence(body), storage), allocated)
+    plans = dict(reversed(plan_stages(graph).items()))
+    order = execution_order(graph, plans)
+    groups = sharing_groups(graph, {key: buffer for key, (buffer, _) in storage.items()})
     outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
-    in_place = [] if any(isinstance(stage.op, ExternOp) for stage in graph.stages) else _in_place_pairs(plans, args)
+    for group in groups:
+        check_sharing(graph, plans, order, group, {args[at].identity for at in outputs})
+    _share_storage(groups, storage)
+    held = _unowned(graph, params, storage)
+    roots, allocated = _root_statements(graph, plans, storage)
+    body = [_with_buffers(ir.sequence(body), storage), *(roots[stage] for stage in order if stage in roots)]
+    root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
+    is_plain = not groups and not any(isinstance(stage.op, ExternOp) or stage.sibling for stage in graph.stages)
+    in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
     return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place})

@@ -40,6 +40,14 @@ class Graph:
         for tensor in arguments:
             if not isinstance(tensor.op, PlaceholderOp):
                 self.visible.add(schedule[tensor])
+        for stage in schedule.stages:  # these two need the whole tensor as well
+            related = [*stage.buffer_mates, *([stage.sibling.host] if stage.sibling else ())]
+            if strangers := [other.op.name for other in related if other not in schedule.stages]:
+                raise stage.refuse(f"the stage {strangers[0]} belongs to another schedule")
+            if stage.buffer_mates:
+                self.visible.update((stage, *stage.buffer_mates))
+            if stage.sibling:
+                self.visible.add(stage)
         #: The box of each stage that any schedule may compute: all that is visible, or that is read.
         self.domain: dict[Stage, list[Extent]] = {}
         self._find_domains()

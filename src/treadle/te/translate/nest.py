@@ -34,6 +34,8 @@ class Nest:
         #: For each depth: the statements that come first there, and the buffers that live there.
         self.before: dict[int, list[ir.Stmt]] = {}
         self.allocated: dict[int, list[ir.Buffer]] = {}
+        #: How many of the first loops are a sibling's. What belongs in them is left in `before` for it to take.
+        self.borrowed = 0
         #: For each packed load, the read of its panel.
         self.packed: dict[int, ir.Expr] = {}
         self.axis_values = {var: value.to_expr(var.dtype) for var, value in plan.values.items()}
@@ -112,7 +114,7 @@ class Nest:
 
     def main_nest(self, begin: int, end: int, body: ir.Stmt) -> ir.Stmt:
         """The loops from depth `begin` to `end` around `body`, with what is attached inside them."""
-        for depth in range(end, begin, -1):
+        for depth in range(end, max(begin, self.borrowed), -1):
             loop = self.plan.loops[depth - 1]
             body = self.loop(loop, self.opened(depth, body))
             attr = self.stage.attr(loop.axis)
@@ -152,7 +154,21 @@ class Nest:
         else:
             store = self.block(f"{self.name}.init", self.spatial_guards(), places, [self.resolved(x) for x in start])
             init = self.side_nest([loop for loop in plan.loops[depth:] if not loop.reduces], store, "init")
-        return self.main_nest(0, depth, ir.sequence([init, self.main_nest(depth, len(plan.loops), update)]))
+        steps = self.main_nest(depth, len(plan.loops), update)
+        if depth < self.borrowed:
+            self.before.setdefault(depth, []).append(init)
+            return steps
+        return self.main_nest(0, depth, ir.sequence([init, steps]))
+
+    def take_in(self, guest: Nest, statement: ir.Stmt) -> dict[ir.Var, ir.Expr]:
+        """Put a stage that has borrowed some of these loops into them, and give the values of its variables."""
+        guest.before.setdefault(guest.borrowed, []).append(statement)
+        for depth in range(guest.borrowed + 1):
+            self.before.setdefault(depth, []).extend(guest.before.get(depth, ()))
+            if depth in guest.allocated:
+                self.allocated.setdefault(depth, []).extend(guest.allocated[depth])
+        pairs = zip(guest.plan.loops[: guest.borrowed], self.plan.loops)
+        return {own.var: host.value.to_expr(own.var.dtype) for own, host in pairs}
 
     def _initialise_box(self, buffers: Sequence[ir.Buffer], start: Sequence[ir.Expr]) -> ir.Stmt:
         """Plain loops over the stage's box, for when no scheduled loop is purely spatial."""

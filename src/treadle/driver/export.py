@@ -1,0 +1,55 @@
+"""From a schedule, a function or a module to C that stands alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.codegen.c import CExport, Style, emit_module
+from treadle.driver.build_module import Binds, functions_of, lowered_for
+from treadle.lowering.options import Options
+
+
+def exported(
+    inputs: Any,
+    args: Sequence[Any] | None,
+    target: Any,
+    binds: Binds,
+    check_bounds: bool,
+    style: Style,
+    folder: Any,
+    constants: Sequence[np.ndarray] = (),
+) -> CExport:
+    """As `export_c`, with data for the first few arguments of a single function."""
+    functions, chosen = functions_of(inputs, args, target, style.name, binds, check_bounds, lone_name=style.name)
+    lowered = lowered_for(functions, Options(chosen.machine, check_bounds=check_bounds, scalar=style.scalar))
+    fixed = {p.var: array for _, interface in lowered.values() for p, array in zip(interface.parameters, constants)}
+    export, _ = emit_module(lowered, chosen.machine, style, fixed)
+    if folder is not None:
+        export.write(folder)
+    return export
+
+
+def export_c(
+    inputs: Any,
+    args: Sequence[Any] | None = None,
+    target: Any = None,
+    *,
+    folder: Any = None,
+    name: str = "kernel",
+    binds: Binds = None,
+    check_bounds: bool = False,
+    convention: str = "plain",
+    runtime: str = "inline",
+    prefix: str = "",
+    scalar: bool = False,
+) -> CExport:
+    """A C source file and a header for what `build` takes. With `folder`, they are also written there.
+
+    `name` names the files, and the function too unless `inputs` are modules. `convention` is "plain" (pointers
+    and sizes) or "packed" (tagged values); the latter's types are "inline" in the header or in a "header" of
+    their own, as `runtime` says. `prefix` starts every symbol. `scalar` gives ISO C99 with no vectors.
+    """
+    return exported(inputs, args, target, binds, check_bounds, Style(name, convention, runtime, prefix, scalar), folder)
