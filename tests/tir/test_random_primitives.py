@@ -4,7 +4,7 @@ import contextlib
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.common import behind_fences, check_interpreted
 from support.generate import Computation, random_block_step, scheduled_stages
@@ -41,6 +41,8 @@ def assert_round_trips(func):
 
 @settings(max_examples=150)
 @given(seeds)
+@example(309)  # a loop that feeds a spatial and a reduce iterator
+@example(553)  # such a loop over an empty reduction
 def test_built_kernel_and_trace(seed):
     func, sch, computation = scheduled(seed)
     inputs = random_inputs(computation.tensors, computation.sizes, seed)

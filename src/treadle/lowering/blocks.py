@@ -26,6 +26,12 @@ def _reduction_only(realize: ir.BlockRealize) -> set[ir.Var]:
     return variables(*(value for _, value in _reducing_values(realize))) - others
 
 
+def _inside(stmt: ir.Stmt) -> ir.Stmt:
+    while isinstance(stmt, ir.For):
+        stmt = stmt.body
+    return stmt
+
+
 class _InitLowerer(ScopedRewriter):
     def __init__(self, context: Simplifier, for_target: bool) -> None:
         super().__init__(context)
@@ -35,16 +41,33 @@ class _InitLowerer(ScopedRewriter):
 
     def _only_reduces(self, loop: ir.For) -> bool:
         """Whether the loop holds just one block, which has an init, and feeds only its reduction."""
-        inner = loop.body
-        while isinstance(inner, ir.For):
-            inner = inner.body
+        inner = _inside(loop)
         if not isinstance(inner, ir.BlockRealize) or inner.block.init is None:
             return False
         return loop.loop_var in _reduction_only(inner)
 
+    def _init_if_empty(self, nest: ir.For) -> ir.Stmt:
+        """A loop that feeds both kinds of iterator never runs if the reduction is empty, so init gets its own."""
+        inner = _inside(nest)
+        if not isinstance(inner, ir.BlockRealize) or inner.block.init is None:
+            return ir.NO_OP
+        reducing = _reducing_values(inner)
+        if variables(*(value for _, value in reducing)) <= _reduction_only(inner):
+            return ir.NO_OP
+        own = {stmt.loop_var for stmt in statements(nest) if isinstance(stmt, ir.For)}
+        if any(map(self.context.is_confined, variables(*inner.iter_values) - own)):
+            return ir.NO_OP
+        body = inner.block.init
+        for axis in reversed([axis for axis in inner.block.iter_vars if axis.iter_type != ir.IterVar.CommReduce]):
+            var = axis.var.fresh()
+            body = ir.For(var, axis.range.min, axis.range.extent, ir.ForKind.SERIAL, substitute(body, {axis.var: var}))
+        is_empty = op.any_of(*(axis.range.extent <= 0 for axis, _ in reducing))
+        return ir.guarded(self.context.simplify(is_empty), body)
+
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         if not (self.for_target and self._only_reduces(loop)) or self.context.can_prove(loop.extent > 0):
-            return (yield from super().visit_For(loop))
+            first = self._init_if_empty(loop) if self.for_target else ir.NO_OP
+            return ir.sequence([first, (yield from super().visit_For(loop))])
         self.forced.append(loop.loop_var < loop.min + loop.extent)
         result = yield from super().visit_For(loop.replace(extent=op.maximum(loop.extent, 1)))
         self.forced.pop()

@@ -34,21 +34,25 @@ def _x86(verb: str, dtype: str) -> _Native | None:
         "sqrt": f"return {mm}_sqrt_{end}(a);" if width < 512 else f"return {mm}_maskz_sqrt_{end}(-1, a);",
         # GCC would otherwise load the value again for each multiply that uses it.
         "in_register": '__asm__("" : "+v"(a));\n  return a;',
+        # With the intrinsic, GCC moves running sums from register to register, and spills some.
+        "accumulate": f'__asm__("vfmadd231{end} {{%2, %1, %0|%0, %1, %2}}" : "+v"(c) : "v"(a), "v"(b));\n  return c;',
         "floor": f"return {mm}_floor_{end}(a);",
         "ceil": f"return {mm}_ceil_{end}(a);",
     }
+    p = "(float *)((uintptr_t)p + (uintptr_t)start * sizeof *p)"  # lanes that are off may lie outside the array
     if kind.bits == 32 and width == 512:
-        codes["load_masked"] = f"return _mm512_maskz_loadu_ps({bits}, p);"
-        codes["store_masked"] = f"_mm512_mask_storeu_ps(p, {bits}, a);"
+        codes["load_masked"] = f"return _mm512_maskz_loadu_ps({bits}, {p});"
+        codes["store_masked"] = f"_mm512_mask_storeu_ps({p}, {bits}, a);"
     elif kind.bits == 32:
-        codes["load_masked"] = f"return {mm}_maskload_ps(p, {integers});"
-        codes["store_masked"] = f"{mm}_maskstore_ps(p, {integers}, a);"
-    macro = "__AVX512F__" if width == 512 else "__FMA__" if verb == "fma" else "__AVX__"
+        codes["load_masked"] = f"return {mm}_maskload_ps({p}, {integers});"
+        codes["store_masked"] = f"{mm}_maskstore_ps({p}, {integers}, a);"
+    macro = "__AVX512F__" if width == 512 else "__FMA__" if verb in ("fma", "accumulate") else "__AVX__"
     return _Native(macro, "immintrin.h", codes[verb]) if verb in codes else None
 
 
 def _neon(verb: str, dtype: str) -> _Native | None:
     names = {"fma": "vfmaq_{}(c, a, b)", "sqrt": "vsqrtq_{}(a)", "floor": "vrndmq_{}(a)", "ceil": "vrndpq_{}(a)"}
+    names["accumulate"] = names["fma"]
     if dtype not in ("float32x4", "float64x2") or verb not in names:
         return None
     return _Native("__aarch64__", "arm_neon.h", f"return {names[verb].format(suffix(info(dtype).scalar))};")

@@ -75,8 +75,11 @@ class Memory(Expressions):
         elif not _is_contiguous(index):
             verb, more, at = f"{verb}_strided", ", int64_t stride", "i * stride"
             args.append((yield from self.index(index.stride)))
-        test = ""
+        test, base = "", index.base if type(index) is ir.Ramp else ir.ZERO
         if access.predicate is not ir.TRUE:
+            if type(index) is ir.Ramp:  # C does not allow a pointer to a first lane that lies outside the array
+                args.insert(0, (yield from self.index(base)))
+                more, at, base = f", int64_t start{more}", f"start + {at}", ir.ZERO
             masks = with_lanes("bool", lanes)
             verb, more, test = f"{verb}_masked", f"{more}, {helpers.type(masks)} mask", "if (mask[i]) "
             args.append((yield access.predicate.astype(masks)))
@@ -88,7 +91,7 @@ class Memory(Expressions):
                 return helpers.each_lane(dtype, f"mask[i] ? p[{at}] : 0")
             return [f"return {helpers.vector(dtype, [f'p[{at}]'.replace('i', str(n), 1) for n in range(lanes)])};"]
 
-        pointer = yield from self.address(access.buffer_var, dtype, index.base if type(index) is ir.Ramp else ir.ZERO)
+        pointer = yield from self.address(access.buffer_var, dtype, base)
         return helpers.access(verb, dtype, more, body, pointer, *value, *args)
 
     def spell_Load(self, x: ir.Load) -> Visit[Text]:
@@ -109,7 +112,11 @@ class Memory(Expressions):
 
     def store(self, x: ir.Store) -> Visit[str]:
         dtype, index, helpers = x.value.dtype, x.index, self.helpers
-        kind, value = info(dtype), (yield x.value)
+        kind, own = info(dtype), x.value
+        if x.buffer_var in self.cells and ir.is_call(own, "tir.fma"):
+            value = helpers.formula("accumulate", dtype, [dtype] * 3, "a * b + c", *(yield from self.each(own.args)))
+        else:
+            value = yield own
         if (element := (yield from self._element(x, dtype))) is not None:
             return f"{element} = {value};"
         self.used.add(x.buffer_var)

@@ -29,11 +29,9 @@ _RESTRICT = "#ifdef __cplusplus\n#define restrict __restrict\n#endif"
 _INLINE = "#define INLINE static inline __attribute__((always_inline))"
 _PARALLEL = """#ifdef _OPENMP
 #include <omp.h>
-#define PARALLEL_FOR(kind) PARALLEL_FOR_##kind
-#define PARALLEL_FOR_dynamic _Pragma("omp parallel for num_threads(threads) schedule(dynamic)")
-#define PARALLEL_FOR_guided _Pragma("omp parallel for num_threads(threads) schedule(guided)")
+#define PARALLEL_FOR _Pragma("omp parallel for num_threads(threads) schedule(guided)")
 #else
-#define PARALLEL_FOR(kind) (void)threads;
+#define PARALLEL_FOR (void)threads;
 #endif"""
 _VECTOR_ABI = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
 #if !defined(__clang__) || __clang_major__ >= 11

@@ -12,14 +12,11 @@ from typing import Any
 from treadle import ir
 from treadle.codegen.c.memory import Memory, element_count, vector_cells
 from treadle.codegen.c.names import Names, comment
-from treadle.codegen.c.text import SUM, Text, binary, block, call, element_type, indented, literal, unary
+from treadle.codegen.c.text import SUM, Text, binary, block, element_type, indented, literal, unary
 from treadle.codegen.c.unit import Unit
 from treadle.errors import TreadleError
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, pre_order, statements
-
-#: Up to this many steps of a parallel loop are handed out one at a time, and more in shrinking chunks.
-MAX_SINGLE_TASKS = 1024
 
 
 class Statements(Memory):
@@ -221,8 +218,7 @@ class Statements(Memory):
             name = self.values[x.loop_var] = Text(self.names.new(x.loop_var.name))
             body = yield from self._parallel_body(x) if is_parallel else self.inside(x.body)
         if is_parallel:
-            is_few = isinstance(x.extent, ir.IntImm) and x.extent.value <= MAX_SINGLE_TASKS
-            self.lines.append(call("PARALLEL_FOR", "dynamic" if is_few else "guided").code)
+            self.lines.append("PARALLEL_FOR")
         self.lines += block(f"for (int64_t {name} = {begin}; {name} < {end.within(SUM)}; ++{name})", body)
         if is_parallel and self._skips:
             self.lines.append("if (fault->status) return fault->status;")
