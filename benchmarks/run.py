@@ -6,12 +6,17 @@ that their spinning threads disturb nobody. The best time counts, and every answ
 
 import argparse
 import json
+import math
+import re
 import signal
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
+import chart
+import limits
+import numpy as np
 import primitives
 import startup
 import tuning
@@ -19,7 +24,6 @@ from cases import CASES
 
 from treadle.auto_scheduler import ComputeDAG
 from treadle.cli.report import duration
-from treadle.kernel.peak import peak_flops
 
 #: Groups that are no race between kernels.
 OTHERS = {
@@ -45,32 +49,39 @@ class Contender:
         if not answer:
             sys.exit(f"{self.name} failed on {case.name}")
         self.process.send_signal(signal.SIGSTOP)
-        return float(answer)
+        return tuple(map(float, answer.split()))
 
 
-def race(cases, rounds, contenders, peak):
-    ratios = {}
+def share_of_limit(case, seconds):
+    """The larger share of the two limits: of arithmetic, and of moving each argument once."""
+    tensors = case.define()
+    size = sum(math.prod(map(int, tensor.shape)) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
+    arithmetic = ComputeDAG(tensors).flop_ct / seconds / limits.operations(tensors[0].dtype)
+    share, limit = max((arithmetic, "peak"), (size / seconds / limits.bandwidth(size), "bandwidth"))
+    return f"{share:4.0%} of {limit:9}"
+
+
+def race(cases, options, contenders):
+    """Gives (case name, contender, rival, ratio) for each of Treadle's contenders in each case."""
+    results = []
     for case in cases:
-        names = ["treadle", *case.peers, *case.variants]
+        names = ["treadle", *["tuned"] * options.tune, *case.peers, *case.variants]
         contenders.update((name, Contender(name)) for name in names if name not in contenders)
-        times = dict(
-            zip(names, map(min, zip(*([contenders[name].time(case) for name in names] for _ in range(rounds)))))
-        )
-        rival = min(case.peers or ["treadle"], key=times.get)
+        rounds = [[contenders[name].time(case) for name in names] for _ in range(options.rounds)]
+        best = dict(zip(names, map(min, zip(*rounds))))
+        rival = min(case.peers or ["treadle"], key=best.get)
         for name in (name for name in names if name not in case.peers and name != rival):
-            rate = ComputeDAG(case.define()).flop_ct / times[name]
-            ratios.setdefault((name, "its peers" if case.peers else rival), []).append(times[rival] / times[name])
+            (seconds, ready), theirs = best[name], best[rival][0]
+            results.append((case.name, name, rival, theirs / seconds))
             print(
-                f"  {case.name:28} {name:9}{duration(times[name]):>10} {rate / 1e9:6.1f} GFLOP/s "
-                f"{rate / peak:4.0%} of peak"
-                f"   {rival} {duration(times[rival]):>9}   {times[rival] / times[name]:.2f}×",
+                f"  {case.name:28} {name:9}{duration(seconds):>9} {share_of_limit(case, seconds)} "
+                f"ready in {ready:4.1f} s  {rival:>11} {duration(theirs):>9}   {theirs / seconds:.2f}×",
                 flush=True,
             )
-    for (name, rival), found in ratios.items():
-        print(
-            f"  {name} against {rival}: "
-            f"geometric mean {statistics.geometric_mean(found):.2f}×, lowest {min(found):.2f}×"
-        )
+    for name in dict.fromkeys(name for _, name, _, _ in results):
+        if ratios := [ratio for _, own, _, ratio in results if own == name]:
+            print(f"  {name}: geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
+    return results
 
 
 def main():
@@ -78,21 +89,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(groups)}; all by default")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the cases whose names match")
+    parser.add_argument("--tune", action="store_true", help="also race what ten seconds of tuning find")
+    parser.add_argument("--chart", metavar="FILE", help="draw the ratios as an image")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
-    peak, contenders = max(peak_flops() for _ in range(5)), {}
-    print(f"measured peak: {peak / 1e9:.0f} GFLOP/s")
+    contenders, results = {}, []
+    print(f"measured peak: {limits.operations('float32') / 1e9:.0f} GFLOP/s")
     try:
         for group in options.groups or groups:
             print(group)
             if group in OTHERS:
                 OTHERS[group](min(options.rounds, 3))
             else:
-                race([case for case in CASES if case.group == group], options.rounds, contenders, peak)
+                cases = [case for case in CASES if case.group == group and re.search(options.only, case.name)]
+                results += race(cases, options, contenders)
+        if options.chart:
+            chart.draw(results, options.chart)
     finally:
         for contender in contenders.values():
-            contender.process.kill()
+            contender.process.send_signal(signal.SIGCONT)
+            contender.process.stdin.close()
+            contender.process.wait()
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ import treadle
 from cases import CASES
 case = next(case for case in CASES if case.name == sys.argv[1])
 start = time.perf_counter()
-for make in case.variants.values() or [lambda: treadle.compile(case.define())]:
-    make().module.entry_func
+for make in case.variants.values() or [lambda: treadle.compile(case.define()).module.entry_func]:
+    make()
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from cases import matmul
+from matmuls import matmul
 
 import treadle
 from treadle import auto_scheduler

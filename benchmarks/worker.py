@@ -1,45 +1,73 @@
-"""One contender, in a process of its own. It answers each case name on its input with a time."""
+"""One contender, in a process of its own. It answers each case name on its input with two times: of a call, and of
+getting ready for it."""
 
 import json
+import os
 import sys
+import tempfile
 import time
+import warnings
 
-from cases import CASES, calling
+import numpy as np
+from cases import CASES
 
 import treadle
 from treadle.reference.check import Checker, random_inputs
 from treadle.runtime.module import time_calls
 
-SECONDS_A_ROUND = 0.06
+SECONDS_A_ROUND, TUNING_SECONDS = 0.06, 10
+
+
+def own_binder(contender, case, tensors):
+    def bind(*args):
+        constants = {tensors[at]: args[at] for at in case.constants}
+        if contender == "tuned":
+            kernel = treadle.tune(tensors, constants=constants, seconds=TUNING_SECONDS, verbose=False)
+        else:
+            kernel = treadle.compile(tensors, constants=constants)
+        others = [arg for at, arg in enumerate(args) if at not in case.constants]
+        return lambda: kernel(*others)
+
+    return case.variants[contender]() if contender in case.variants else bind
 
 
 def prepare(contender, case):
-    """The call to time, after its answer has been checked."""
-    tensors, calls = case.define(), []
-    if contender in case.peers:
-        bind = case.peers[contender]
-    else:
-        bind = case.variants[contender]() if contender in case.variants else calling(treadle.compile(tensors))
+    """The calls to time, after their answers have been checked, and how long making them took."""
+    tensors, calls, took = case.define(), [], []
+    checker = Checker(tensors, random_inputs(tensors))
 
-    def run(*args):
-        calls.append(bind(*args))
-        calls[0]()
+    def run(*args, number=0):
+        if not calls:
+            began = time.perf_counter()
+            made = (case.peers.get(contender) or own_binder(contender, case, tensors))(*args)
+            calls.extend(made if isinstance(made, list) else [made])
+            took.append(time.perf_counter() - began)
+        if hasattr(result := calls[number](), "shape"):
+            args[-1][...] = np.asarray(result)
 
-    Checker(tensors, random_inputs(tensors)).check(run)
-    return calls[0]
+    checker.check(run)
+    for number in range(1, len(calls)):
+        checker.check(lambda *args: run(*args, number=number))
+    return calls, took[0]
 
 
 def main(contender):
-    name, call = None, None
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints must not be taken for an answer
+    warnings.simplefilter("ignore")
+    name = None
     for line in sys.stdin:
         if json.loads(line) != name:
             name = json.loads(line)
-            call = prepare(contender, next(case for case in CASES if case.name == name))
-        best, deadline = float("inf"), time.perf_counter() + SECONDS_A_ROUND
-        while time.perf_counter() < deadline:
-            best = min(best, time_calls(call, 1, 3, 1).min)
-        print(best, flush=True)
+            calls, took = prepare(contender, next(case for case in CASES if case.name == name))
+        best = float("inf")
+        for call in calls:
+            deadline = time.perf_counter() + SECONDS_A_ROUND
+            while time.perf_counter() < deadline:
+                best = min(best, time_calls(call, 1, 3, 1).min)
+        print(best, took, file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with tempfile.TemporaryDirectory() as os.environ["TREADLE_CACHE_DIR"]:
+        main(sys.argv[1])

@@ -20,10 +20,12 @@ def typical_value(context: Simplifier, x: Linear, known: Mapping[ir.Var, int]) -
     return context.substitute(x, {var: constant(known.get(var, DEFAULT_SIZE)) for var in x.variables}).value
 
 
-def typical_stride(context: Simplifier, load: Any, var: ir.Var, hints: Mapping[ir.Var, int] | None = None) -> int:
-    """How many elements a tensor read moves when `var` goes up by one."""
+def typical_stride(
+    context: Simplifier, load: Any, var: ir.Var, hints: Mapping[ir.Var, int] | None = None, shape: Any = None
+) -> int:
+    """How many elements a tensor read moves when `var` goes up by one. `shape` is that of its buffer."""
     total, pitch = 0, 1
-    for index, extent in zip(reversed(load.indices), reversed(load.producer.shape)):
+    for index, extent in zip(reversed(load.indices), reversed(shape or load.producer.shape)):
         form = context.linear(index).where(lambda atom: var in atom.variables)
         if form.terms:
             sizes = {v: n for v, n in (hints or {}).items() if v in form.variables}

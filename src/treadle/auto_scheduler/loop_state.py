@@ -201,6 +201,18 @@ class State:
         """See `te.Schedule.inline_reduction`."""
         self._step("IR", stage, self.stage_id(reader))
 
+    def hoist(self, stage: Any, reciprocals: bool = False) -> None:
+        """See `te.Schedule.hoist`."""
+        self._step("HS", stage, int(reciprocals))
+
+    def winograd(self, stage: Any, tile_size: int = 4) -> None:
+        """See `te.Schedule.winograd`."""
+        self._step("WG", stage, tile_size)
+
+    def tensorize_dot(self, stage: Any, operator: str) -> None:
+        """See `te.Schedule.tensorize_dot`."""
+        self._step("DOT", stage, operator)
+
     def accumulate(self, stage: Any, across: Iterator, partial: Sequence[Iterator] = ()) -> None:
         """See `te.Stage.accumulate`."""
         self._loop_step("ACC", stage, across, self._places(stage, partial))
@@ -212,9 +224,10 @@ class State:
         at: Iterator | None = None,
         layout: Sequence[Iterator] = (),
         read: int | None = None,
+        once: bool = False,
     ) -> None:
         """See `te.Stage.pack`."""
-        where, order = -1 if at is None else self._place(stage, at), self._places(stage, layout)
+        where, order = -1 - once if at is None else self._place(stage, at), self._places(stage, layout)
         self._step("PK", stage, self.stage_id(tensor), tensor.value_index, where, order, -1 if read is None else read)
 
     def set_tail(self, stage: Any, iterator: Iterator, policy: str) -> None:

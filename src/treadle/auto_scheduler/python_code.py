@@ -59,9 +59,12 @@ class CodeWriter:
             (*map(self._spell, args), *(f"{key}={self._spell(value)}" for key, value in keywords.items()))
         )
         call, made = f"{self._spell(on)}.{method}({listed})", result if isinstance(result, list | tuple) else [result]
+        made = made or [None]
         if isinstance(made[0], ir.IterVar):
             names = [self._name(axis, f"{self.names[on.origin_op]}_{axis.var.name}") for axis in made]
             call = f"{', '.join(names)} = {call}"
+        elif isinstance(made[0], te.Tensor) and made[0].op is not made[-1].op:
+            call = f"{', '.join(self._name(tensor.op, tensor.op.name) for tensor in made)} = {call}"
         elif isinstance(made[0], te.Tensor):
             call = f"{self._name(made[0].op, made[0].op.name)} = {call}" + "[0]" * (made is result)
         self.lines.append(call)

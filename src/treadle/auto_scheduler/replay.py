@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -244,6 +245,11 @@ class Replay:
         self._call(self.schedule, "rfactor", self._tensor(s), self._loop(s, i).axis, position)
         self._inserted_before(s)
 
+    def _expand(self, s: int, option: Any, method: str) -> None:
+        if count := len(self._call(self.schedule, method, self._tensor(s), option)):
+            self.stages[s:s] = map(Stage.plain, self.schedule.stages[s : s + count])
+            self._redefined(s + count)
+
     def _inline_reduction(self, s: int, reader: int) -> None:
         self._call(self.schedule, "inline_reduction", self._tensor(s), self._tensor(reader))
         self._change(s, compute_at=INLINED)
@@ -256,6 +262,7 @@ class Replay:
         options = {
             "at": None if i < 0 else self._loop(s, i).axis,
             "layout": self._axes(s, layout) or None,
+            "once": True if i == -2 else None,
             "read": None if read < 0 else read,
         }
         self._call(
@@ -270,6 +277,9 @@ class Replay:
         **{"AN": _annotate, "PR": _pragma, "SA": _storage_align, "CA": _compute_at, "CR": _compute_root},
         **{"CI": _compute_inline, "CHR": _cache_read, "CHW": _cache_write, "RF": _rfactor},
         **{"IR": _inline_reduction, "ACC": _accumulate, "PK": _pack, "TL": _set_tail},
+        "HS": functools.partial(_expand, method="hoist"),
+        "WG": functools.partial(_expand, method="winograd"),
+        "DOT": functools.partial(_expand, method="tensorize_dot"),
     }
 
 

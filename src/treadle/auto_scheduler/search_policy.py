@@ -12,7 +12,7 @@ import numpy as np
 
 from treadle.auto_scheduler.cost_model import LearnedModel, PythonBasedModel, RandomModel
 from treadle.auto_scheduler.cpu.search import Search
-from treadle.auto_scheduler.cpu.sketch import Setting
+from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.measure import MeasureInput, MeasureResult
 from treadle.auto_scheduler.measure_record import load_records
@@ -137,7 +137,9 @@ class SketchPolicy(SearchPolicy):
             )
         return Search(
             task.compute_dag,
-            Setting(task.target.machine, max(1, task.hardware_params.num_cores), task.hints),
+            Setting(
+                task.target.machine, max(1, task.hardware_params.num_cores), task.hints, task.constants, task.strict
+            ),
             self.seed,
         )
 

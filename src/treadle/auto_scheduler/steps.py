@@ -25,8 +25,11 @@ FIELDS = {
     "RF": "nn",  # rfactor: loop, position of the new axis
     "IR": "n",  # inline reduction: reader
     "ACC": "nl",  # accumulate: loop, partial loops
-    "PK": "nnnln",  # pack: source stage, its output, loop or -1, layout (may be empty), read or -1
+    "PK": "nnnln",  # pack: source stage, its output, loop (-1 none, -2 once), layout (may be empty), read or -1
     "TL": "ns",  # set tail: loop, policy
+    "HS": "n",  # hoist: whether to take reciprocals
+    "WG": "n",  # Winograd: tile size
+    "DOT": "s",  # tensorize dot: operator
 }
 #: The steps that add a stage.
 INSERTING = ("CHR", "CHW", "RF")
@@ -36,6 +39,11 @@ class Step(NamedTuple):
     kind: str
     stage_id: int
     args: tuple[Any, ...]
+
+    @property
+    def changes_rounding(self) -> bool:
+        """Whether `strict` forbids it."""
+        return self.kind == "WG" or (self.kind, *self.args) in (("HS", 1), ("DOT", "bf16"))
 
     def to_record(self) -> list[Any]:
         return [self.kind, self.stage_id, *(list(arg) if isinstance(arg, tuple) else arg for arg in self.args)]

@@ -85,6 +85,8 @@ class Task:
         self.arguments: Sequence[Any] | None = None
         self.hints: dict[ir.Var, int] = {}
         self.check_bounds = False
+        #: How many of the first arguments are constants, and whether rewrites that change rounding are forbidden.
+        self.constants, self.strict = 0, True
 
     def with_dag(self, dag: ComputeDAG) -> Self:
         twin = copy.copy(self)
@@ -105,7 +107,9 @@ class Task:
         if self.compute_dag is None:
             raise TreadleError("this task was read from a log; rebuild it with recover_measure_input first")
         definition = ir.save_json([self.arguments or self.compute_dag.tensors, self.sizes()])
-        return Workload(definition, str(self.target), max(1, self.hardware_params.num_cores), self.check_bounds)
+        return Workload(
+            definition, str(self.target), max(1, self.hardware_params.num_cores), self.check_bounds, self.constants
+        )
 
     def given_inputs(self) -> dict[str, np.ndarray]:
         """The arrays that stand in for random data, by the names of their placeholders."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 import re
 import struct
@@ -12,13 +13,13 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 
-_BITS = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64)}
+_BITS = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64), "bfloat": (16,)}
 _FLOAT_FORMAT = {16: "e", 32: "f", 64: "d"}
 INDEX_TYPES = ("int32", "int64")
 
 
 class DType(NamedTuple):
-    """A parsed type. `kind` is "bool", "int", "uint", "float" or "handle"."""
+    """A parsed type. `kind` is "bool", "int", "uint", "float", "bfloat" or "handle"."""
 
     kind: str
     bits: int
@@ -35,7 +36,7 @@ class DType(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.kind == "float"
+        return self.kind in ("float", "bfloat")
 
     @property
     def is_integer(self) -> bool:
@@ -45,17 +46,19 @@ class DType(NamedTuple):
 @functools.cache
 def info(dtype: str) -> DType:
     """Parse a type name."""
-    found = re.fullmatch(r"(bool|handle|uint|int|float)(\d*)(?:x([1-9]\d*))?", dtype)
+    found = re.fullmatch(r"(bool|handle|uint|int|float|bfloat)(\d*)(?:x([1-9]\d*))?", dtype)
     if found:
         kind, bits, lanes = found[1], found[2], int(found[3] or 1)
         if (kind, bits) in (("bool", ""), ("uint", "1")):
             return DType("bool", 1, lanes)
         if (kind, bits, lanes) == ("handle", "", 1):
             return DType(kind, 64, 1)
+        if kind == "bfloat":
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the name
         if int(bits or 32) in _BITS.get(kind, ()):
             return DType(kind, int(bits or 32), lanes)
     raise ArgumentError(
-        f"unknown dtype {dtype!r}; use bool, int8 to int64, uint8 to uint64, float16, float32 or float64"
+        f"unknown dtype {dtype!r}; use bool, int8 to int64, uint8 to uint64, bfloat16, or float16 to float64"
     )
 
 
@@ -85,8 +88,17 @@ def wrap(value: int, dtype: str) -> int:
     return (value - low) % (high - low + 1) + low
 
 
+def float_limits(dtype: str) -> Any:
+    """What `np.finfo` gives, for bfloat16 too."""
+    import ml_dtypes
+
+    return ml_dtypes.finfo(np.dtype(info(dtype).scalar))
+
+
 def round_float(value: float, dtype: str) -> float:
     """The nearest value that a float type holds."""
+    if info(dtype).kind == "bfloat":
+        return float(np.float32(round_float(value, "float32")).astype("bfloat16"))
     code = "=" + _FLOAT_FORMAT[info(dtype).bits]
     try:
         return struct.unpack(code, struct.pack(code, value))[0]

@@ -11,7 +11,8 @@ import numpy as np
 
 from treadle.errors import TreadleError
 from treadle.ir import op
-from treadle.ir.dtype import canonical, info, integer_limits, round_float, with_lanes
+from treadle.ir.dots import DOTS
+from treadle.ir.dtype import canonical, float_limits, info, integer_limits, round_float, with_lanes
 from treadle.ir.expr import Call, Expr, FloatImm, IntImm, Select, as_expr, const
 
 UNARY_MATH = (
@@ -30,6 +31,7 @@ PURE = frozenset(
         *BINARY_MATH,
         *ROUNDING,
         *BITWISE,
+        *(name.removeprefix("tir.") for name in DOTS),
         *("fabs", "fma", "isnan", "popcount", "clz", "reinterpret", "likely", "if_then_else"),
     )
 )
@@ -106,7 +108,7 @@ def abs(x: Any) -> Expr:
     kind = info(a.dtype).kind
     if isinstance(a, FloatImm):
         return FloatImm(a.dtype, builtins.abs(a.value))
-    if kind == "float":
+    if info(a.dtype).is_float:
         return _floats("fabs", a)
     if isinstance(a, IntImm):
         return a if a.value >= 0 else -a
@@ -150,7 +152,7 @@ def isfinite(x: Any) -> Expr:
 def max_value(dtype: str) -> Expr:
     """The greatest finite value of a type."""
     kind = info(canonical(dtype))
-    return const(float(np.finfo(kind.scalar).max) if kind.is_float else integer_limits(kind.scalar)[1], dtype)
+    return const(float(float_limits(dtype).max) if kind.is_float else integer_limits(kind.scalar)[1], dtype)
 
 
 def min_value(dtype: str) -> Expr:

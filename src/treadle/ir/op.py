@@ -36,6 +36,8 @@ def common_type(left: str, right: str) -> str:
     a, b = info(left), info(right)
     if "handle" in (left, right) or (a.lanes != b.lanes and min(a.lanes, b.lanes) > 1):
         raise TreadleError(f"cannot combine values of types {left} and {right}")
+    if {a.scalar, b.scalar} == {"float16", "bfloat16"}:
+        return with_lanes("float32", max(a.lanes, b.lanes))
     winner = max(a, b, key=lambda t: (t.is_float, t.bits, t.kind == "uint"))
     return with_lanes(winner.scalar, max(a.lanes, b.lanes))
 

@@ -13,7 +13,7 @@ from treadle.kernel import tuned
 from treadle.kernel.kernel import Kernel
 from treadle.kernel.request import Request
 from treadle.runtime import cache
-from treadle.runtime.module import Module
+from treadle.runtime.staged import Staged, prepared
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
@@ -26,7 +26,8 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
     # Imported here, so that a kernel from the cache does not pay for loading the compiler.
     from treadle.auto_scheduler.compute_dag import ComputeDAG
     from treadle.auto_scheduler.cpu.explain import explain
-    from treadle.auto_scheduler.cpu.sketch import Setting, best_tilings, make_sketch
+    from treadle.auto_scheduler.cpu.setting import Setting
+    from treadle.auto_scheduler.cpu.sketch import best_tilings, make_sketch
     from treadle.auto_scheduler.steps import Step
 
     dag = ComputeDAG(request.tensors, check_names=False)
@@ -37,52 +38,56 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
             warnings.warn(
                 f"the tuned schedule is damaged and is ignored; tune again to replace it: {error}", stacklevel=4
             )
-    setting = Setting(request.machine, request.threads, request.hints)
+    setting = Setting(request.machine, request.threads, request.hints, len(request.constants), request.strict)
     sketch = make_sketch(dag, setting)
     tilings = best_tilings(sketch, setting)
     return use(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
 
 
-def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Module, str]:
-    from treadle.driver import build
+def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Staged, str]:
+    from treadle.driver.staging import build_staged
 
-    options: dict[str, Any] = {"name": "kernel", "check_bounds": check_bounds}
-    return _scheduled(request, winner, lambda s: build(s, request.arguments, request.target, **options))
+    count = len(request.constants)
+    return _scheduled(
+        request, winner, lambda s: build_staged(s, request.arguments, count, request.target, check_bounds)
+    )
 
 
 def _export(
     request: Request, check_bounds: bool, winner: dict[str, Any] | None, folder: Any, **options: Any
 ) -> CExport:
     from treadle.codegen.c import Style
-    from treadle.driver.build_module import schedule_to_module
     from treadle.driver.export import exported
+    from treadle.driver.staging import staged_function
 
-    style = Style(**options)
-    module, _ = _scheduled(
-        request, winner, lambda s: schedule_to_module(s, request.arguments, check_bounds=check_bounds)
+    style, count = Style(**options), len(request.constants)
+    (prepare, kept, func), _ = _scheduled(
+        request, winner, lambda s: staged_function(s, request.arguments, count, check_bounds)
     )
-    return exported(module["main"], None, request.target, None, check_bounds, style, folder, request.constants)
+    return exported(
+        func, None, request.target, None, check_bounds, style, folder, prepared(prepare, kept, request.constants)
+    )
 
 
-def kernel_for(request: Request, strict: bool, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
+def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
     """The kernel with a tuned schedule or else the model's, from the disk cache if it is there."""
     key = cache.key_of(
         tuned.workload_key(request),
         request.machine,
         request.threads,
         len(request.constants),
-        strict,
+        request.strict,
         check_bounds,
         winner,
     )
-    exporter = functools.partial(_export, request, check_bounds, winner)
     if (entry := cache.load(key)) is not None:
-        data, code = entry
-        return Kernel(Module.from_record(request.machine, data, code), request.constants, data["explanation"], exporter)
-    module, explanation = _build(request, check_bounds, winner)
-    data, code = module.to_record()
-    cache.store(key, {**data, "explanation": explanation}, code)
-    return Kernel(module, request.constants, explanation, exporter)
+        staged, explanation = Staged.from_record(request.machine, *entry), entry[0]["explanation"]
+    else:
+        staged, explanation = _build(request, check_bounds, winner)
+        data, code = staged.to_record()
+        cache.store(key, {**data, "explanation": explanation}, code)
+    constants = prepared(staged.prepare, staged.kept, request.constants)
+    return Kernel(staged.run, constants, explanation, functools.partial(_export, request, check_bounds, winner))
 
 
 def compile(
@@ -101,5 +106,5 @@ def compile(
     multiply-adds and the order of a reduction. `check_bounds=False` drops the run-time check of indices that
     cannot be proved in range.
     """
-    request = Request(tensors, target, constants, hints)
-    return kernel_for(request, strict, check_bounds, tuned.load_winner(request))
+    request = Request(tensors, target, constants, hints, strict)
+    return kernel_for(request, check_bounds, tuned.load_winner(request))

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from treadle import te
+from treadle import ir, te
 from treadle.driver import build
+from treadle.ir.dots import DOTS
 from treadle.kernel.compiler import compile
 from treadle.runtime.module import time_calls
 from treadle.runtime.native import get_num_threads
 from treadle.target import Target
+from treadle.target.dots import instruction_for
 
 _STEPS = 1 << 15
 
@@ -26,23 +30,37 @@ def peak_bandwidth() -> float:
     return array.nbytes / time_calls(functools.partial(kernel, array), 1, 5, 0).min
 
 
-def peak_flops(dtype: str = "float32") -> float:
-    """Floating-point operations a second, on all threads, of multiply-adds that touch no memory."""
+def _chains_a_second(dtype: str, step: Callable[[Any, Any], Any]) -> float:
+    """Lanes a second, on all threads, of `x = step(x, y)` on registers alone. No step can be skipped."""
     unit, tasks = Target("llvm").machine.vector, get_num_threads() * 8
     shape = (tasks, unit.registers * 3 // 4, unit.lanes(np.dtype(dtype).itemsize))
     seed = te.placeholder(shape, dtype, "seed")
-    step = te.reduce_axis((0, _STEPS), "step")
-    # x * y + y, over and over: each step needs the last, so none can be skipped.
-    chain = te.comm_reducer(lambda x, y: x * y + y, lambda t: 0.0)
-    result = te.compute(shape, lambda t, r, v: chain(seed[t, 0, v], axis=step, init=seed[t, r, v]), "chain")
+    steps = te.reduce_axis((0, _STEPS), "step")
+    chain = te.comm_reducer(step, lambda t: 0)
+    result = te.compute(shape, lambda t, r, v: chain(seed[t, 0, v], axis=steps, init=seed[t, r, v]), "chain")
     schedule = te.create_schedule(result)
     stage, (task, register, lane) = schedule[result], result.op.axis
-    stage.reorder(task, step, register, lane)
+    stage.reorder(task, steps, register, lane)
     stage.parallel(task)
     stage.unroll(register)
     stage.vectorize(lane)
-    stage.accumulate(step)
+    stage.accumulate(steps)
     call = functools.partial(
         build(schedule, [seed, result], "llvm"), np.full(shape, 0.5, dtype), np.empty(shape, dtype)
     )
-    return 2 * math.prod(shape) * _STEPS / time_calls(call, 1, 100, 0).min
+    return math.prod(shape) * _STEPS / time_calls(call, 1, 100, 0).min
+
+
+def peak_flops(dtype: str = "float32") -> float:
+    """Floating-point operations a second, on all threads, of multiply-adds that touch no memory."""
+    return 2 * _chains_a_second(dtype, lambda x, y: x * y + y)
+
+
+def peak_dot_operations() -> float:
+    """The same for the widest exact dot product of integers that this CPU has."""
+    machine = Target("llvm").machine
+    owned = [
+        n for n, dot in DOTS.items() if dot.result == "int32" and instruction_for(machine, n, machine.vector.bytes * 8)
+    ]
+    name = max(owned or ["tir.dot_i16"], key=lambda name: DOTS[name].size)
+    return 2 * DOTS[name].size * _chains_a_second("int32", lambda x, y: x + ir.Call("int32", name, [x, y]))

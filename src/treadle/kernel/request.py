@@ -67,8 +67,14 @@ class Request:
     """What to compile, and for what. `arguments` are the constants, then the other inputs, then the results."""
 
     def __init__(
-        self, tensors: Any, target: Any, constants: Mapping[Tensor, Any] | None, hints: Mapping[ir.Var, int] | None
+        self,
+        tensors: Any,
+        target: Any,
+        constants: Mapping[Tensor, Any] | None,
+        hints: Mapping[ir.Var, int] | None,
+        strict: bool,
     ) -> None:
+        self.strict = bool(strict)
         listed, self.target = _checked_tensors(tensors), resolve(target)
         if self.target.kind.name != "llvm":
             raise ArgumentError(

@@ -34,7 +34,10 @@ def load_winner(request: Request) -> dict[str, Any] | None:
         winner = json.loads(default_log(request).with_suffix(".best").read_bytes())
     except (OSError, ValueError):
         return None
-    return winner if isinstance(winner, dict) and winner.get("version") == FORMAT_VERSION else None
+    if not isinstance(winner, dict) or winner.get("version") != FORMAT_VERSION:
+        return None
+    is_allowed = winner.get("is_strict", True) or not request.strict
+    return winner if is_allowed and winner.get("constants") in (None, len(request.constants)) else None
 
 
 def store_winner(request: Request, winner: dict[str, Any]) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.cpu.explain import explain
 from treadle.auto_scheduler.flops import count_operations
 from treadle.auto_scheduler.session import Session
 from treadle.auto_scheduler.task import Task
@@ -35,6 +34,7 @@ def _task(request: Request, check_bounds: bool) -> Task:
         raise ArgumentError(f"cannot tune for {request.target}: this computer lacks {', '.join(missing)}")
     task = Task(ComputeDAG(request.tensors, check_names=False), tuned.workload_key(request), request.target)
     task.arguments, task.hints, task.check_bounds = request.arguments, request.hints, check_bounds
+    task.constants, task.strict = len(request.constants), request.strict
     return task
 
 
@@ -70,7 +70,7 @@ def tune(
     began = time.perf_counter()
     _require_budget(seconds, trials)
     seconds = DEFAULT_SECONDS if seconds is None and trials is None else seconds
-    request, figure = Request(tensors, target, constants, hints), plot and plotting.new_figure(plot)
+    request, figure = Request(tensors, target, constants, hints, strict), plot and plotting.new_figure(plot)
     task = _task(request, check_bounds)
     operations = count_operations(task.compute_dag.ops, task.sizes())
     peak = peak_flops("float64" if request.tensors[-1].dtype == "float64" else "float32") if verbose or plot else 0
@@ -98,7 +98,9 @@ def tune(
         steps = [step.to_record() for step in search.state(winner).transform_steps]
         record = {
             "steps": steps,
-            "explanation": f"{summary}\n{explain(search.sketch, search.tilings(winner), search.setting)}",
+            "constants": len(request.constants),
+            "is_strict": not any(step.changes_rounding for step in search.state(winner).transform_steps),
+            "explanation": f"{summary}\n{search.explained(winner)}",
         }
         try:
             tuned.store_winner(request, record)
@@ -110,4 +112,4 @@ def tune(
         traffic = sum(math.prod(shape_of(t, task.sizes())) * info(t.dtype).bytes for t in request.tensors)
         plotting.draw(figure, session.trials, cost, operations, max(traffic, 1), peak, peak_bandwidth())
         figure.savefig(plot)
-    return kernel_for(request, strict, check_bounds, record or tuned.load_winner(request))
+    return kernel_for(request, check_bounds, record or tuned.load_winner(request))

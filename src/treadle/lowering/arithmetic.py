@@ -1,7 +1,8 @@
 """Spells out the operations whose meaning no machine instruction has.
 
 Afterwards there is no floor division; `Div`, `Mod` and shifts cannot trap or be undefined; bools take part
-only in logic; and float16 is only stored, and converted to and from float32. Products feeding sums become fused
+only in logic; narrow floats are only stored and converted; the common maths functions are written out; and a dot
+product is left only where the CPU has it, with the sum to add to as a third operand. Products feeding sums become fused
 multiply-adds where the CPU has them, which is the one change of rounding that `build` allows itself.
 """
 
@@ -12,10 +13,13 @@ from typing import Any
 from treadle import ir
 from treadle.arith.simplify import uniform
 from treadle.ir import intrinsics
+from treadle.ir.dots import DOTS, Dot
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
 from treadle.ir.traverse import is_pure, rewrite_pairs
+from treadle.lowering import maths
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
+from treadle.target.dots import instruction_for
 
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH, *intrinsics.ROUNDING)}
 _COMPUTING = {*_MATH, "tir.fabs", "tir.fma", "tir.isnan"}
@@ -93,26 +97,58 @@ def _is_narrow(x: ir.Expr) -> bool:
     return info(x.dtype).is_float and info(x.dtype).bits == 16
 
 
-def _converted(x: ir.Cast) -> ir.Expr:
-    """A cast from or to a narrow float, by way of float32."""
-    if info(x.value.dtype).scalar == "float64":
-        return _to_half(x.value)
-    return retyped(x.value, "float32").astype(x.dtype)
+def _to_bfloat(x: ir.Expr) -> ir.Expr:
+    """From float32, to the nearest, with ties to even."""
+    bits = reinterpreted(x, "uint32")
+    odd = call("bitwise_and", call("shift_right", bits, like(bits, 16)), like(bits, 1))
+    rounded = ir.Select(ir.NE(x, x), like(bits, 0x7FC00000), ir.Add(ir.Add(bits, odd), like(bits, 0x7FFF)))
+    return reinterpreted(retyped(call("shift_right", rounded, like(bits, 16)), "uint16"), "bfloat16")
 
 
-def _math(x: ir.Call) -> ir.Expr:
-    name, first = x.op.name.removeprefix("tir."), x.args[0]
-    if name == "sigmoid":
-        return ir.Div(like(x, 1), ir.Add(like(x, 1), _math(ir.Call(x.dtype, "tir.exp", [-first]))))
-    if name == "rsqrt":
-        return ir.Div(like(x, 1), call("sqrt", first))
-    return call("pow", like(x, 10), first) if name == "exp10" else x
+def _converted(x: ir.Expr, dtype: str) -> ir.Expr:
+    """A cast. One from or to a narrow float goes by way of float32."""
+    source, target = info(x.dtype).scalar, info(dtype).scalar
+    if source == target or not {source, target} & {"float16", "bfloat16"}:
+        return x.astype(dtype)
+    if (source, target) == ("float64", "float16"):
+        return _to_half(x)
+    if source == "bfloat16":
+        bits = retyped(reinterpreted(x, "uint16"), "uint32")
+        x = reinterpreted(call("shift_left", bits, like(bits, 16)), "float32")
+    return _to_bfloat(retyped(x, "float32")) if target == "bfloat16" else retyped(x, "float32").astype(dtype)
+
+
+def _dot_by_parts(dot: Dot, a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
+    def element(word: ir.Expr, dtype: str, step: int) -> ir.Expr:
+        bits = call("shift_right", word, like(word, step * 32 // dot.size))
+        part = reinterpreted(retyped(bits, "uint16"), dtype) if info(dtype).is_float else retyped(bits, dtype)
+        return _converted(part, total.dtype)
+
+    for step in range(dot.size):
+        total = ir.Add(total, ir.Mul(element(a, dot.left, step), element(b, dot.right, step)))
+    return total
 
 
 class _Spell(ScopedRewriter):
-    def __init__(self, func: ir.PrimFunc, has_fma: bool) -> None:
+    def __init__(self, func: ir.PrimFunc, options: Options) -> None:
         super().__init__(function_context(func))
-        self.has_fma = has_fma
+        assert options.machine is not None
+        self.machine, self.calls_libm = options.machine, options.scalars_call_libm
+        self.has_fma = options.machine.vector.has_fma
+
+    def _math(self, name: str, *args: ir.Expr) -> ir.Expr:
+        x = args[0]
+        if not (self.calls_libm and info(x.dtype).lanes == 1 and name != "sigmoid"):
+            if (written_out := maths.inlined(name, x, self.has_fma)) is not None:
+                return written_out
+        if name == "rsqrt":
+            return ir.Div(like(x, 1), call("sqrt", x))
+        return call("pow", like(x, 10), x) if name == "exp10" else call(name, *args)
+
+    def _dot(self, name: str, a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
+        if instruction_for(self.machine, name, info(total.dtype).lanes * 32) is None:
+            return _dot_by_parts(DOTS[name], a, b, total)
+        return ir.Call(total.dtype, name, [a, b, total])
 
     def visit_Expr(self, root: ir.Expr) -> ir.Expr:
         return rewrite_pairs(root, self._step)
@@ -124,17 +160,21 @@ class _Spell(ScopedRewriter):
     def _step(self, x: Any, original: Any) -> ir.Expr:
         kind = type(x)
         if kind is ir.Cast:
-            return _converted(x) if _is_narrow(x) or _is_narrow(x.value) else x
+            return _converted(x.value, x.dtype) if _is_narrow(x) or _is_narrow(x.value) else x
         computes = isinstance(x, ir.BinaryOp) or (kind is ir.Call and x.op.name in _COMPUTING)
         if computes and _is_narrow(x.children()[0]):
-            args = [retyped(arg, "float32") if _is_narrow(arg) else arg for arg in x.children()]
+            args = [
+                _converted(a, with_lanes("float32", info(a.dtype).lanes)) if _is_narrow(a) else a for a in x.children()
+            ]
             is_real_call = kind is ir.Call and _is_narrow(x)
             wide = ir.Call(args[0].dtype, x.op, args) if is_real_call else x.with_children(args)
-            return self._step(wide, wide).astype(x.dtype)
+            return _converted(self._step(wide, wide), x.dtype)
         if kind is ir.Call:
             if x.op.name in ("tir.shift_left", "tir.shift_right"):
                 return _shift(x)
-            return _math(x) if x.op.name in _MATH else x
+            if x.op.name in DOTS and len(x.args) == 2:
+                return self._dot(x.op.name, x.args[0], x.args[1], like(x, 0))
+            return self._math(x.op.name.removeprefix("tir."), *x.args) if x.op.name in _MATH else x
         if not isinstance(x, ir.BinaryOp):
             return x
         element = info(x.a.dtype)
@@ -145,10 +185,17 @@ class _Spell(ScopedRewriter):
         if element.is_integer and kind in _DIVISIONS:
             return _divide(kind, x.a, x.b, self._is_positive(original.a) and self._is_positive(original.b))
         if element.is_float and kind is ir.Mod:
-            return _math(ir.Call(x.dtype, "tir.fmod", [x.a, x.b]))
+            return call("fmod", x.a, x.b)
         if element.is_float and kind in (ir.FloorDiv, ir.FloorMod):
-            whole = _math(ir.Call(x.dtype, "tir.floor", [ir.Div(x.a, x.b)]))
+            whole = call("floor", ir.Div(x.a, x.b))
             return whole if kind is ir.FloorDiv else ir.Sub(x.a, ir.Mul(whole, x.b))
+        if (
+            kind is ir.Add
+            and type(x.b) is ir.Call
+            and x.b.op.name in DOTS
+            and len(getattr(original.b, "args", ())) == 2
+        ):
+            return self._dot(x.b.op.name, x.b.args[0], x.b.args[1], x.a)
         if element.is_float and kind is ir.Add and self.has_fma:
             for product, addend in ((x.b, x.a), (x.a, x.b)):
                 if type(product) is ir.Mul:
@@ -157,8 +204,7 @@ class _Spell(ScopedRewriter):
 
 
 def spell_out_arithmetic(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    assert options.machine is not None
-    spell = _Spell(func, options.machine.vector.has_fma)
+    spell = _Spell(func, options)
     return func.with_body(spell(func.body)).with_attr(
         "treadle.workspace", list(map(spell, func.attr("treadle.workspace")))
     )

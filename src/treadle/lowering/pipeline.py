@@ -22,6 +22,7 @@ from treadle.lowering.options import Options, Pass
 from treadle.lowering.simplify import simplify
 from treadle.lowering.tails import peel_tails
 from treadle.lowering.tighten import tighten_loops
+from treadle.lowering.transpose import transpose_strided
 from treadle.lowering.unroll import mark_unrolled, unroll_loops
 from treadle.lowering.vectorize import limit_lanes, vectorize_loops
 
@@ -55,6 +56,7 @@ LOWERING: tuple[Step, ...] = (
     Step(hoist_guards),
     Step(vectorize_loops),
     Step(unroll_loops),  # after vectorising, so that it copies vectors and not loops
+    _target_only(transpose_strided),  # needs neighbouring accesses side by side
     Step(lift_allocations, for_target=False),
     _target_only(plan_memory),
     _target_only(spell_out_arithmetic),  # last: the simplifier must not undo it

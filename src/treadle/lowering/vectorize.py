@@ -5,8 +5,7 @@
 
 Expects flat accesses. The schedule has promised that the steps are independent, so running them together
 changes no result. A loop whose body cannot run as lanes stays serial, as does, in the classic view, one
-with a guard that depends on the lane. An unrolled loop around a vectorised one, reading across rows, loads
-whole rows and transposes them in registers.
+with a guard that depends on the lane.
 """
 
 from __future__ import annotations
@@ -15,17 +14,14 @@ import math
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.region import guarded_loads
 from treadle.arith.linear import constant
 from treadle.ir import ForKind
 from treadle.ir.buffer import MODULE_SCOPE, scope_of
-from treadle.ir.dtype import info, with_lanes
 from treadle.ir.op import ceildiv
-from treadle.ir.traverse import Visit, replace_nodes, rewrite, substitute
-from treadle.lowering.lanes import Lanes, Memory, NotVectorizable, affine
+from treadle.ir.traverse import Visit, rewrite, substitute
+from treadle.lowering.lanes import Lanes, Memory, NotVectorizable
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
-from treadle.lowering.transpose import transposed
 
 #: LLVM takes very long over vectors much wider than this, and they run no faster.
 MAX_LANES = 64
@@ -46,11 +42,9 @@ class _Vectorizer(ScopedRewriter):
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         if loop.kind == ForKind.VECTORIZED:
             try:
-                return self._vectorized(loop, {})
+                return self._vectorized(loop)
             except NotVectorizable:
                 loop = loop.replace(kind=ForKind.SERIAL)
-        if loop.kind == ForKind.UNROLLED and self.for_target and (tile := self._transposing(loop)) is not None:
-            return tile
         outer = self.memory
         if loop.kind == ForKind.PARALLEL:
             self.memory = {var: Memory(known.size, False) for var, known in outer.items()}
@@ -58,52 +52,13 @@ class _Vectorizer(ScopedRewriter):
         self.memory = outer
         return result
 
-    def _vectorized(self, loop: ir.For, vectors: dict[ir.Var, ir.Expr]) -> ir.Stmt:
+    def _vectorized(self, loop: ir.For) -> ir.Stmt:
         if not isinstance(loop.extent, ir.IntImm) or loop.extent.value < 2:
             raise NotVectorizable
         if not ir.is_const(loop.min, 0):
             loop = loop.replace(min=0, body=substitute(loop.body, {loop.loop_var: loop.loop_var + loop.min}))
         with self.context.loop(loop):
-            lanes = Lanes(self.context, loop, self.memory, use_masks=self.for_target)
-            lanes.vectors.update(vectors)
-            return lanes(loop.body)
-
-    def _transposing(self, outer: ir.For) -> ir.Stmt | None:
-        inner: Any = outer.body
-        if type(inner) is not ir.For or inner.kind != ForKind.VECTORIZED or type(inner.body) is not ir.Store:
-            return None
-        size = inner.extent.value if isinstance(inner.extent, ir.IntImm) else 0
-        if size not in (2, 4, 8, 16) or not all(map(ir.is_const, (outer.min, inner.min, outer.extent), (0, 0, size))):
-            return None
-        bindings, columns, stand_ins = [], {}, {}
-        for load, conditions in guarded_loads(inner.body.value):
-            parts = (
-                None if conditions or info(load.dtype).lanes > 1 else affine(self.context, load.index, inner.loop_var)
-            )
-            if parts is None or load.buffer_var is inner.body.buffer_var or not ir.is_const(load.predicate, 1):
-                continue
-            base, stride = parts
-            if base.coefficient(outer.loop_var) == 1 and stride.value not in (0, 1) and not stride.uses(outer.loop_var):
-                start = self.context.substitute(base, {outer.loop_var: constant(0)})
-                ramps = (ir.Ramp((start + stride * row).to_expr("int64"), ir.ONE, size) for row in range(size))
-                stand_ins[id(load)] = ir.Var("column", load.dtype)
-                held, columns[stand_ins[id(load)]] = transposed(
-                    [ir.Load(with_lanes(load.dtype, size), load.buffer_var, r) for r in ramps]
-                )
-                bindings += held
-        if not bindings:
-            return None
-        inner, steps = replace_nodes(inner, stand_ins), []
-        try:
-            for step in range(size):
-                copy = substitute(inner, {outer.loop_var: ir.const(step, outer.loop_var.dtype)})
-                steps.append(self._vectorized(copy, {var: found[step] for var, found in columns.items()}))
-        except NotVectorizable:
-            return None
-        body = ir.sequence(steps)
-        for var, value in reversed(bindings):
-            body = ir.LetStmt(var, value, body)
-        return body
+            return Lanes(self.context, loop, self.memory, use_masks=self.for_target)(loop.body)
 
 
 def limit_lanes(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:

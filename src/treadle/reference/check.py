@@ -10,6 +10,7 @@ import numpy as np
 
 from treadle import ir, te
 from treadle.errors import TreadleError
+from treadle.ir.dtype import info
 from treadle.reference.evaluator import Estimate, evaluate, shape_of
 
 #: The evaluator's bounds are first-order; a kernel may be this many times further off.
@@ -30,7 +31,7 @@ def random_inputs(tensors: Sequence[Any], sizes: Mapping[ir.Var, int] | None = N
     shapes = [shape_of(tensor, inputs) for tensor in placeholders]
     limit = min([n for shape in shapes for n in shape if n > 1] + [100])
     for tensor, shape in zip(placeholders, shapes):
-        if tensor.dtype.startswith("float"):
+        if info(tensor.dtype).is_float:
             data: Any = generator.uniform(-1, 1, shape)
         else:
             data = generator.integers(0, 2 if tensor.dtype == "bool" else limit, shape)
@@ -52,13 +53,13 @@ def sample_points(shape: tuple[int, ...], count: int) -> np.ndarray:
 
 
 def blank(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    return np.full(shape, np.nan if dtype.startswith("float") else UNWRITTEN, dtype)
+    return np.full(shape, np.nan if info(dtype).is_float else UNWRITTEN, dtype)
 
 
 def require_match(name: str, actual: np.ndarray, points: np.ndarray, expected: Estimate) -> None:
     got, (value, error) = actual.reshape(-1)[points], expected
     with np.errstate(all="ignore"):
-        close = np.abs(got.astype("float64") - value) <= SLACK * error if got.dtype.kind == "f" else False
+        close = np.abs(got.astype("float64") - value) <= SLACK * error if info(got.dtype.name).is_float else False
     wrong = ~((got == value) | close | ((got != got) & (value != value)) | np.isinf(error))
     if wrong.any():
         at = wrong.argmax()

@@ -15,6 +15,7 @@ import numpy as np
 
 from treadle import ir, te
 from treadle.errors import ArgumentError, TreadleError
+from treadle.ir.dtype import float_limits, info
 from treadle.ir.traverse import Visit, Walker
 from treadle.reference.interpreter import bind_sizes
 from treadle.reference.numerics import cast, operator_of
@@ -34,7 +35,7 @@ class Estimate(NamedTuple):
 
 
 def _is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
+    return info(dtype).is_float
 
 
 def _working(dtype: str) -> str:
@@ -46,7 +47,7 @@ def _rounded(value: Any, error: Any, dtype: str, ulps: float = 1) -> Estimate:
     error = np.nan_to_num(error, nan=np.inf, posinf=np.inf)
     if not _is_float(dtype):
         return Estimate(value, np.where(error > 0, np.inf, 0.0))
-    limits, size = np.finfo(dtype), np.abs(value)
+    limits, size = float_limits(dtype), np.abs(value)
     error = error + ulps * (float(limits.eps) * np.where(np.isfinite(size), size, 0) + float(limits.smallest_subnormal))
     may_overflow = np.isfinite(size) & (size + error > float(limits.max))
     overflows = size - error > float(limits.max) * 1.001
@@ -201,7 +202,7 @@ class _Evaluator(Walker):
             if fold is np.add and _is_float(x.dtype):
                 error += (
                     np.where(np.isfinite(magnitude), magnitude, 0)
-                    * float(np.finfo(x.dtype).eps)
+                    * float(float_limits(x.dtype).eps)
                     * (np.sqrt(counts) + 1)
                 )
             return _rounded(value, error, x.dtype, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from treadle import ir
+from treadle.ir.dots import DOTS, Dot
+from treadle.ir.dtype import info
 
 
 def _is_float(a: Any) -> bool:
-    return np.asarray(a).dtype.kind == "f"
+    return info(np.asarray(a).dtype.name).is_float
 
 
 def _on_integers(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -43,6 +46,13 @@ def _leading_zeros(a: Any) -> Any:
 
 def _fma(a: Any, b: Any, c: Any) -> Any:
     return (np.asarray(a, np.longdouble) * b + c).astype(np.asarray(a).dtype)
+
+
+def _dot(dot: Dot, a: Any, b: Any, start: Any = 0) -> Any:
+    left, right = (
+        np.array(words, "<i4")[..., None].view(dtype).astype(dot.result) for words, dtype in zip((a, b), dot[:2])
+    )
+    return (left * right).sum(-1, dot.result) + start
 
 
 def cast(value: Any, dtype: str) -> Any:
@@ -94,6 +104,7 @@ OPERATORS: dict[Any, Callable[..., Any]] = {
     "tir.shift_right": _on_integers(np.right_shift),
     "tir.popcount": lambda a: np.bitwise_count(_unsigned(a)).astype(np.asarray(a).dtype),
     "tir.clz": _leading_zeros,
+    **{name: functools.partial(_dot, dot) for name, dot in DOTS.items()},
     "tir.likely": lambda a: a,
     "tir.any_lane": np.any,
 }

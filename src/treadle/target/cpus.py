@@ -90,5 +90,27 @@ def missing_features(machine: Machine) -> list[str]:
     if architecture(machine.triple) != architecture(here.triple):
         return [architecture(machine.triple)]
     switches = dict.fromkeys(x86_features(machine.vector) if machine.vector is not NEON else (), True)
+    switches.update((name, True) for name in _OWNERS if has_feature(machine, name))
     switches.update((feature[1:], feature[0] == "+") for feature in machine.features.split(",") if feature)
     return [name for name, needed in switches.items() if needed and f"-{name}" in here.features.split(",")]
+
+
+_VNNI = "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
+_BF16 = "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5"
+#: The named CPUs that have each feature which the vector unit does not imply.
+_OWNERS = {
+    "sse2": list(X86_CPUS),
+    "avx2": [name for name, unit in X86_CPUS.items() if unit in (AVX2, AVX512)],
+    "avx512bw": [name for name, unit in X86_CPUS.items() if unit is AVX512],
+    "avx512vnni": f"{_VNNI} {_BF16}".split(),
+    "avx512bf16": _BF16.split(),
+    "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest".split(),
+    "dotprod": [
+        name for name in ARM_CPUS if name not in "cortex-a53 cortex-a57 cortex-a72 cortex-a73 a64fx carmel".split()
+    ],
+}
+
+
+def has_feature(machine: Machine, name: str) -> bool:
+    switches = [feature[0] == "+" for feature in machine.features.split(",") if feature[1:] == name]
+    return switches[-1] if switches else machine.cpu in _OWNERS[name]

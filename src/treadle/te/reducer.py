@@ -11,7 +11,7 @@ from treadle.errors import ArgumentError, TreadleError
 from treadle.ir import op
 from treadle.ir.expr import as_exprs
 from treadle.ir.intrinsics import extreme
-from treadle.ir.traverse import substitute
+from treadle.ir.traverse import is_pure, substitute, variables
 
 
 def _is_axis(axis: Any) -> bool:
@@ -96,3 +96,14 @@ def allows_factoring(combiner: ir.CommReducer) -> bool:
         if neutral is not None and getattr(identity, "value", None) != neutral:
             return False
     return True
+
+
+def summed_factors(stage: Any) -> tuple[Any, Any] | None:
+    """The two factors, if a compute operation is nothing but a sum of their products over a fixed box from 0."""
+    body = stage.body[0]
+    if type(body) is not ir.Reduce or len(body.source) > 1 or body.init or not ir.is_const(body.condition, 1):
+        return None
+    ranges, own = [axis.range for axis in body.axis], {axis.var for axis in (*stage.axis, *body.axis)}
+    is_box = all(ir.is_const(dom.min, 0) and is_pure(dom) for dom in ranges) and own.isdisjoint(variables(*ranges))
+    is_sum = type(body.combiner.result[0]) is ir.Add and allows_factoring(body.combiner)
+    return (body.source[0].a, body.source[0].b) if is_box and is_sum and type(body.source[0]) is ir.Mul else None

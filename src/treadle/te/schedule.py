@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.te import dataflow
 from treadle.te.broadcast import from_axes
+from treadle.te.dots import dot_stages
+from treadle.te.hoisting import hoisted_stages
 from treadle.te.stage import Stage
-from treadle.te.tensor import Operation, Tensor, producers_first
+from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from treadle.te.winograd import winograd_stages
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -96,6 +99,42 @@ class Schedule:
         partials, total = dataflow.factored(stage, axis, factor_axis)
         stage.redefine(total)
         return self._insert(partials, stage, after=False)
+
+    def _expand(
+        self, tensor: Tensor, request: str, stages_of: Callable[[ComputeOp], Sequence[ComputeOp]]
+    ) -> list[Tensor]:
+        """Put new stages before a stage, whose operation becomes the last that `stages_of` gives."""
+        stage = self[tensor]
+        *added, last = stages_of(dataflow.compute_op(stage, request))
+        if added:
+            stage.redefine(last)
+        return [self._insert(op, stage, after=False) for op in added]
+
+    def hoist(self, tensor: Tensor, reciprocals: bool = False) -> list[Tensor]:
+        """Give divisions and maths functions that do not vary along the last axis stages of their own.
+
+        With `reciprocals`, dividing by such a value becomes multiplying by its reciprocal, which rounds once more.
+        """
+        return self._expand(tensor, "hoist", lambda op: hoisted_stages(op, bool(reciprocals)))
+
+    def winograd(self, tensor: Tensor, tile_size: int = 4) -> list[Tensor]:
+        """Compute a 3 by 3 or 5 by 5 convolution by Winograd's method, which changes its rounding."""
+        return self._expand(tensor, "winograd", lambda op: winograd_stages(op, tile_size))
+
+    def tensorize_dot(self, tensor: Tensor, operator: str) -> list[Tensor]:
+        """Sum narrow products a 32-bit word at a time, by the dot product "i16", "u8i8", "i8" or "bf16"."""
+        return self._expand(tensor, "tensorize_dot", lambda op: dot_stages(op, operator))
+
+    def change_layout(self, tensor: Tensor) -> Tensor:
+        """Store an intermediate in the order of its present spatial loops; split and reorder those first.
+
+        Gives the tensor in the new layout, whose stage has taken over the computation.
+        """
+        if self[tensor].is_output:
+            raise self[tensor].refuse("an output keeps its layout; define the result with topi.layout_transform")
+        stored = self.cache_write(tensor, "global")
+        self[tensor].compute_inline()
+        return stored
 
     def inline_reduction(self, tensor: Tensor, reader: Tensor) -> None:
         """Move a reduction into the stage that reads it, which then applies its own body as it stores.

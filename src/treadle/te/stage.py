@@ -48,6 +48,7 @@ class Pack:
     at: IterVar | None
     layout: tuple[IterVar, ...] | None
     read: int | None
+    once: bool = False
 
 
 class Sibling(NamedTuple):
@@ -342,15 +343,21 @@ class Stage:
         at: IterVar | None = None,
         layout: Sequence[IterVar] | None = None,
         read: int | None = None,
+        once: bool = False,
     ) -> None:
         """Copy what the loops inside `at` read of `tensor` into a dense panel, and read that instead.
 
         The panel has one dimension for each of those loops that the read depends on, in loop order or as
         `layout` lists them. Past a tail it holds zeros, so that reading it needs no mask. If the stage reads
         the tensor at several indices, `read` picks one of them by position; by default each gets a panel.
+
+        With `once`, the panel serves all iterations of all loops, those of other stages too, and is filled at the
+        root of the function. `compile` fills such a panel of a constant before the first call.
         """
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(f"pack takes a tensor, got {tensor!r}")
+        if once and at is not None:
+            raise ArgumentError(f"stage {self.op.name}: pack takes either at or once")
         for axis in (*(() if at is None else (at,)), *(layout or ())):
             self.position(axis)
-        self.packs.append(Pack(tensor, at, None if layout is None else tuple(layout), read))
+        self.packs.append(Pack(tensor, at, None if layout is None else tuple(layout), read, once))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
-from treadle.auto_scheduler.cpu.sketch import Setting, Sketch
+from treadle.auto_scheduler.cpu.setting import Setting
+from treadle.auto_scheduler.cpu.sketch import Sketch
 from treadle.auto_scheduler.cpu.space import Tiling
 from treadle.auto_scheduler.cpu.tiling import packed_operands
 from treadle.auto_scheduler.loop_state import Stage
@@ -16,7 +17,7 @@ def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -
     roles, d, estimate = tiling
 
     def name(axis: int) -> str:
-        return "·".join(stage.iters[at].name for at in problem.axes[axis].members)
+        return "·".join(stage.iters[at + problem.is_host].name for at in problem.axes[axis].members)
 
     yield (
         "scalar: no axis suits vectors"
@@ -39,9 +40,15 @@ def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -
         yield f"cache tile {' × '.join(spans)}"
     reads = distinct_reads(stage.op)
     for operands, wanted in zip(packed_operands(problem, roles), (d.pack_columns, d.pack_rows)):
-        yield from (f"{reads[at][0].producer.name} is packed once per cache tile" for at in operands if wanted)
+        for at in operands if wanted else ():
+            when = "at compile time" if problem.operands[at].is_constant else "once per cache tile"
+            yield f"{reads[at][0].producer.name} is packed {when}"
     yield (
-        f"tasks shared among {setting.threads} threads" if d.parallel else "one thread: sharing the work would not pay"
+        "in a fused group: each task takes one tile through all of its stages"
+        if problem.rounds
+        else f"tasks shared among {setting.threads} threads"
+        if d.parallel
+        else "one thread: sharing the work would not pay"
     )
     total = sum(estimate[:4]) or 1
     yield "expected time: " + ", ".join(

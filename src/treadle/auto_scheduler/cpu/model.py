@@ -16,6 +16,7 @@ import numpy as np
 from treadle.analysis.strides import IRREGULAR
 from treadle.auto_scheduler.cpu.problem import Operand, Problem
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
 PAGE = 4096
@@ -43,6 +44,8 @@ class Costs:
     stored_vector: float = 1.4
     folded_result: float = 2.4
     gathered_lane: float = 1.9
+    short_stride: float = 2.0
+    transposed_row: float = 1.2
     unaligned_load: float = 0.3
     crowded_load: float = 3.0
     #: Lines of one set that a cache can spare, and streams that its prefetcher follows well.
@@ -81,6 +84,8 @@ class _Access:
     def __init__(self, model: Model, operand: Operand, packed: Any) -> None:
         problem, roles, d = model.problem, model.roles, model.d
         self.model, self.operand, self.packed = model, operand, np.asarray(packed, bool)
+        #: Whether each call makes the copy.
+        self.copied = self.packed & (not operand.is_constant)
         self.row, self.column, self.lane = (0 if axis is None else operand.strides[axis] for axis in roles[:3])
         self.reduces = [at for at in problem.reduce if operand.strides[at]]
         self.depth = math.prod(
@@ -98,6 +103,16 @@ class _Access:
         )
         self.pitch = min((operand.strides[at] for at in self.reduces), default=1) * operand.item_bytes
 
+    def strided(self, rows: Any) -> Any:
+        """Slots for each vector whose lanes lie far apart. Neighbouring rows are transposed, a few at a time."""
+        costs, lanes = self.model.costs, self.model.roles.lanes
+        single, total, left = lanes * costs.gathered_lane, 0, rows
+        size = min(lanes, GROUP_BYTES // self.operand.item_bytes) if self.row == 1 else 1
+        while size > 1:
+            total, left = total + left // size * (lanes * costs.transposed_row + size * math.log2(size)), left % size
+            size //= 2
+        return (total + left * single) / np.maximum(rows, 1)
+
     def loads(self, rows: Any, columns: Any) -> Any:
         """Load slots for one step of a tile."""
         model, costs, lanes = self.model, self.model.costs, self.model.roles.lanes
@@ -105,10 +120,10 @@ class _Access:
         if self.lane == 1:
             aligned = all(stride % lanes == 0 for stride in self.operand.strides if stride > 1)
             each: Any = 1 + costs.unaligned_load * model.vector_bytes / 32 * (1 if aligned else 2)
-        elif self.lane and self.row == 1 and not model.problem.reduce:
-            each = np.where(rows == lanes, costs.transposed_vector * 2, lanes * costs.gathered_lane)
+        elif 1 < self.lane <= MAX_SHORT_STRIDE:
+            each = self.lane * costs.short_stride
         else:
-            each = lanes * costs.gathered_lane if self.lane else 1
+            each = self.strided(rows) if self.lane else 1
         # Rows that are walked together, a multiple of a page apart, evict one another from one cache set.
         walks = ((rows, self.row), (columns, 0 if self.column == self.lane == 1 else self.column))
         together = sum(n * math.gcd(stride * self.operand.item_bytes, PAGE) / PAGE for n, stride in walks if stride)
@@ -163,14 +178,16 @@ class _Access:
         run = 1 / ((1 - lost) / followed + lost / np.minimum(self.run_lines(d.rows, model.tile_width), 8))
         waste = np.where(run < 1, np.minimum(1 / run, 1 + _ramp(self.in_task / run, caches.l1) / run), 1)
         lines = size / caches.line * waste * (1 + costs.run_start / np.maximum(run, 1))
-        if IRREGULAR in self.operand.strides:
-            lines = size / caches.line
+        lines = np.where((self.packed & ~self.copied) | (IRREGULAR in self.operand.strides), size / caches.line, lines)
+        resting = model.resting_line
+        if self.operand.is_local:
+            resting = costs.l2_line * 0.5 * _ramp(size, caches.l1 / 2) + model.far_line(size * 2)
         again = costs.l2_line * _ramp(size, caches.l1) * 0.5 + model.far_line(size + model.held_bytes)
         if is_output:
             spills = _ramp(self.in_task + model.held_bytes, caches.l2 * costs.l2_share)
-            return lines * (model.resting_line * 1.5 + (model.depth_blocks - 1) * spills * again)
+            return lines * (resting * 1.5 + (model.depth_blocks - 1) * spills * again)
         sharers = np.minimum(passes, model.threads)
-        return lines * (model.resting_line * sharers + (passes - sharers) * again)
+        return lines * (resting * sharers + (passes - sharers) * again)
 
     def packing(self) -> Any:
         model, costs, d = self.model, self.model.costs, self.model.d
@@ -192,7 +209,7 @@ class _Access:
             * self.operand.item_bytes
             / model.caches.line
         )
-        return self.packed * model.full_tasks * model.exact_blocks * vectors * (each + spill + self.operand.work / 2)
+        return self.copied * model.full_tasks * model.exact_blocks * vectors * (each + spill + self.operand.work / 2)
 
 
 class Model:
@@ -246,7 +263,9 @@ class Model:
         kept = sum((d.columns * d.partials if access.column else 1) for access in self.reads if not access.row)
         shared = np.where(d.rows > 1, kept, 0) + any(access.row and not access.column for access in self.reads)
         return (
-            d.rows * d.columns * d.partials * self.problem.results + np.maximum(shared, 1) + (self.problem.work > 1) * 2
+            d.rows * d.columns * d.partials * self.problem.results
+            + np.maximum(shared, 1)
+            + min(2, math.ceil(self.problem.work - 1) if self.problem.work > 1 else 0)
         )
 
     def _step(self, rows: Any, columns: Any, feed: Any) -> Any:
@@ -272,7 +291,7 @@ class Model:
     def _store(self, rows: Any, columns: Any) -> Any:
         costs, d, lanes = self.costs, self.d, self.roles.lanes
         each = (
-            costs.stored_vector * (lanes * costs.gathered_lane if self.write.lane > 1 else 1)
+            costs.stored_vector * (self.write.strided(rows) if self.write.lane > 1 else 1)
             + self.problem.epilogue_work / 2
         )
         if self.roles.vector in self.problem.reduce:
@@ -292,8 +311,8 @@ class Model:
                 )
                 stores = stores + count * self.depth_blocks * self._store(rows, columns)
         packing = sum(access.packing() for access in self.reads)
-        exposed = sum(access.traffic() * access.packed for access in self.reads)
-        hidden = sum(access.traffic() * ~access.packed for access in self.reads) + self.write.traffic(is_output=True)
+        exposed = sum(access.traffic() * access.copied for access in self.reads)
+        hidden = sum(access.traffic() * ~access.copied for access in self.reads) + self.write.traffic(is_output=True)
         busy = arithmetic + stores
         memory = exposed + np.maximum(hidden * costs.exposed, hidden - busy * (1 - costs.exposed))
         tasks = self.batch * 1.0 * self.row_tasks * self.column_tasks
@@ -303,4 +322,5 @@ class Model:
             np.ceil(tasks / self.threads) * longest, total / self.threads + longest * (1 - 1 / self.threads)
         )
         shared = shared + costs.fork + 40 * self.threads + costs.straggler * longest
-        return Estimate(arithmetic, stores, packing, memory, np.where(d.parallel, shared, total))
+        elapsed = np.where(d.parallel, shared, total) * max(self.problem.rounds, 1)
+        return Estimate(arithmetic, stores, packing, memory, elapsed)

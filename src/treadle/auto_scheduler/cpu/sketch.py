@@ -1,55 +1,39 @@
-"""The dataflow of a CPU schedule, by rules, and the filling in of each stage that is left.
+"""A CPU schedule whose dataflow is settled, and the filling in of each stage that is left.
 
-The rules go from the last stage to the first. Inline: a stage that is cheaper to work out again than to
-store. FuseEpilogue: a reduction whose only reader uses each element once. Rfactor: a reduction with too
-few results to share among threads. Tile: every other stage.
+The rules run in this order: `rewrites`, then inlining and epilogues from `dataflow`, then `fusion`, and last
+rfactor for the reductions that stand alone.
 """
 
 from __future__ import annotations
 
-import math
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle import ir, te
-from treadle.arith.simplify import Simplifier
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.cpu.problem import Hints, Problem, describe_stage, typical, work_of
+from treadle.auto_scheduler.cpu.dataflow import Dataflow
+from treadle.auto_scheduler.cpu.fusion import Fusion, Group
+from treadle.auto_scheduler.cpu.problem import Problem, Share
+from treadle.auto_scheduler.cpu.rewrites import rewrite_stages
+from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.space import Tiling, ranked_tilings
 from treadle.auto_scheduler.cpu.tiling import apply_tiling
 from treadle.auto_scheduler.loop_state import State
-from treadle.auto_scheduler.replay import ROOT
-from treadle.ir.op import is_choice
-from treadle.ir.traverse import pre_order, variables
-from treadle.target.machine import Machine
-from treadle.te.dataflow import why_not_inlinable
-
-#: Storing an element and loading it again, in vector instructions.
-STORE_WORK = 4
-#: The most copies of one stage's body that inlining may make in another.
-MAX_COPIES = 27
+from treadle.auto_scheduler.replay import INLINED
+from treadle.te.translate.graph import Graph
+from treadle.te.translate.plan import plan_stages
 
 
-@dataclass(frozen=True)
-class Setting:
-    """All that a schedule depends on besides the computation."""
+class Variant(NamedTuple):
+    """Which choice to take among the rewrites, and among the groups: 0 for the expected best, 1 for the next."""
 
-    machine: Machine
-    threads: int
-    hints: Hints
-
-
-class _Use(NamedTuple):
-    """One place where a stage's body would end up if it were inlined."""
-
-    host: te.Operation
-    #: The reads on the way there that are not element for element; the same route is the same place.
-    route: tuple[int, ...]
+    rewrite: int = 0
+    group: int = 0
 
 
 class Sketch(NamedTuple):
-    """A state whose dataflow is settled, and the problem of each stage that is still to be tiled."""
+    """A state, and the problem of each stage that is still to be tiled."""
 
     state: State
     problems: dict[int, Problem]
@@ -62,132 +46,61 @@ class Sketch(NamedTuple):
         return state
 
 
-class _Sketcher:
-    def __init__(self, dag: ComputeDAG, setting: Setting) -> None:
-        self.state, self.setting, self.context = dag.get_init_state(), setting, Simplifier()
-        self.visible = {tensor.op for tensor in dag.tensors}
-        self.uses: dict[te.Operation, set[_Use]] = {}
-        self.readers: dict[te.Operation, set[te.Operation]] = {}
-        self.points: dict[te.Operation, int] = {}
-
-    def size(self, axes: Sequence[ir.IterVar]) -> int:
-        return math.prod(typical(self.context, axis.range.extent, self.setting.hints) for axis in axes)
-
-    def _pays_to_inline(self, op: te.ComputeOp) -> bool:
-        uses = self.uses.get(op, ())
-        if op in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
-            return False
-        repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
-        work = work_of(*op.body) + len(op.loads()) - 1
-        feeds_reduction = any(getattr(use.host, "reduce_axis", ()) for use in uses)
-        if feeds_reduction and repeats > 1 + 1e-9:  # a plain view or cast can be packed; more would sit in the hot loop
-            is_view = all(isinstance(index, ir.Var | ir.IntImm) for load, _ in op.loads() for index in load.indices)
-            return work <= 1 and is_view and not any(map(is_choice, pre_order(op.body[0])))
-        return (repeats - 1) * work <= STORE_WORK
-
-    def _note_reads(self, op: te.ComputeOp, places: set[_Use]) -> None:
-        own, routes = [axis.var for axis in op.axis], dict[Any, int]()
-        for load, _ in op.loads():
-            key = (load.producer.identity, *(self.context.linear(index).key for index in load.indices))
-            is_same = len(own) == len(load.indices) and all(a is b for a, b in zip(own, load.indices))
-            turn = () if is_same else (routes.setdefault(key, id(load)),)
-            self.uses.setdefault(load.producer.op, set()).update(_Use(use.host, use.route + turn) for use in places)
-            self.readers.setdefault(load.producer.op, set()).add(op)
-
-    def inline(self) -> None:
-        for s, stage in reversed(list(enumerate(self.state.stages))):
-            op = stage.op
-            if not isinstance(op, te.ComputeOp):
-                for tensor in op.input_tensors:
-                    self.visible.add(tensor.op)
-            elif self._pays_to_inline(op):
-                self.state.compute_inline(s)
-                self._note_reads(op, self.uses.get(op, set()))
-            else:
-                self.points[op] = self.size([*op.axis, *op.reduce_axis])
-                self._note_reads(op, {_Use(op, ())})
-
-    def _epilogue_chain(self, op: te.ComputeOp) -> list[Any]:
-        """The stages from a reduction's reader to the one that is stored, if each is read once per element."""
-        chain, uses = [], self.uses.get(op, set())
-        if op in self.visible or len(uses) != 1 or self.points[next(iter(uses)).host] != self.size(op.axis):
-            return []
-        host = next(iter(uses)).host
-        source: Any = op
-        while source is not host:
-            if len(self.readers[source]) != 1:
-                break
-            (reader,) = self.readers[source]
-            current = self.state[reader].op
-            if why_not_inlinable(op, source.outputs(), current) or not self._keeps_layout(current, source):
-                break
-            chain.append(source := reader)
-        return chain
-
-    def _keeps_layout(self, reader: te.ComputeOp, source: te.Operation) -> bool:
-        """Whether the reader's axes index the source plainly, so that its loops suit the reduction too."""
-        load = next(load for load, _ in reader.loads() if load.producer.op is source)
-        moving = {axis.var for axis in reader.axis if not ir.is_const(axis.range.extent, 1)}
-        return all(isinstance(index, ir.Var | ir.IntImm) for index in load.indices) and moving <= variables(load)
-
-    def fuse_epilogues(self) -> None:
-        for stage in list(self.state.stages):
-            source = stage.op
-            if isinstance(source, te.ComputeOp) and source.reduction is not None:
-                for reader in self._epilogue_chain(source):
-                    self._absorb(source, reader)
-                    source = reader
-
-    def _absorb(self, source: te.Operation, reader: te.Operation) -> None:
-        if self.state[reader].compute_at != ROOT:
-            self.state.compute_root(reader)
-        self.state.inline_reduction(source, reader)
-
-    def problem(self, state: State, s: int) -> Problem:
-        schedule = state.replay.schedule
-        visible = {schedule.stage_map[op] for op in self.visible if op in schedule.stage_map}
-        return describe_stage(schedule, schedule.stages[s], visible, self.setting.hints)
-
-    def _cycles(self, state: State, *stages: int) -> float:
-        setting = self.setting
-        return sum(
-            ranked_tilings(self.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages
-        )
-
-    def factor_reductions(self) -> None:
-        threads = self.setting.threads
-        for s, stage in reversed(list(enumerate(self.state.stages))):
-            if (
-                stage.compute_at != ROOT
-                or not isinstance(stage.op, te.ComputeOp)
-                or type(stage.op.body[0]) is not ir.Reduce
-            ):
-                continue
-            problem = self.problem(self.state, s)
-            if threads == 1 or not problem.can_factor or not problem.reduce:
-                continue
-            axis = problem.axes[problem.reduce[0]]
-            if axis.extent < 64 * threads or problem.points(problem.spatial) > 16 * axis.extent:
-                continue
-            trial = self.state.copy()
-            members = [stage.iters[at] for at in axis.members]
-            whole = trial.fuse(s, members) if len(members) > 1 else members[0]
-            parts = next((n for n in range(threads, 8 * threads + 1, threads) if axis.extent % n == 0), threads)
-            trial.rfactor(s, trial.split(s, whole, [parts], inner_to_outer=False)[0], 0)
-            if self._cycles(trial, s, s + 1) < 0.95 * self._cycles(self.state, s):
-                self.state = trial
+def _form_group(state: State, host: te.Stage, group: Group) -> None:
+    """Give the host one outermost loop over the tasks, and attach the members to it."""
+    position = state.replay.schedule.stages.index
+    s = position(host)
+    iters = list(state.stages[s].iters)
+    outer = []
+    for axis, size in group.tiles.items():
+        task, iters[axis] = state.split(s, iters[axis], [size])
+        outer.append(task)
+    state.reorder(s, [*outer, *iters])
+    task = state.fuse(s, outer) if len(outer) > 1 else outer[0]
+    task = state.parallel(s, task) if group.is_parallel else task
+    for member in group.members:
+        state.compute_at(position(member), s, task)
 
 
-def make_sketch(dag: ComputeDAG, setting: Setting) -> Sketch:
-    sketcher = _Sketcher(dag, setting)
-    sketcher.inline()
-    sketcher.fuse_epilogues()
-    sketcher.factor_reductions()
-    state = sketcher.state
-    tiled = [
-        s for s, stage in enumerate(state.stages) if stage.compute_at == ROOT and isinstance(stage.op, te.ComputeOp)
-    ]
-    return Sketch(state, {s: sketcher.problem(state, s) for s in tiled})
+def _fuse_stages(flow: Dataflow, rank: int) -> dict[te.Operation, Share]:
+    """Form the groups, and give the share of each of their stages."""
+    state = flow.state
+    schedule, groups = state.replay.schedule, dict[te.Stage, Group]()
+    fusion = Fusion(state, flow.stages(state, flow.visible), flow.stages(state, flow.constant), flow.setting)
+    for host in reversed(schedule.stages):
+        if host in fusion.free:
+            options = fusion.groups(host)
+            if (group := options[min(rank, len(options) - 1)]).members:
+                fusion.free.difference_update(group.members)
+                _form_group(state, host, groups.setdefault(host, group))
+    plans = plan_stages(Graph(schedule, flow.tensors)) if groups else {}
+    shares = {}
+    for host, group in groups.items():
+        members = [member for member in group.members if member in plans]
+        boxes = {m.origin_op: [extent.size.to_expr() for extent in plans[m].box] for m in members}
+        own = [ir.const(group.tiles[at]) if at in group.tiles else n for at, n in enumerate(host.op.output_shape(0))]
+        threads = flow.setting.threads if group.is_parallel else 1
+        for stage in (host, *members):
+            extents = boxes.get(stage.origin_op, own)
+            shares[stage.origin_op] = Share(extents, boxes, -(-group.tasks // threads), stage is host)
+        for member in members:  # a state forgets the ranges of an attached stage
+            s, ranges = schedule.stages.index(member), (ir.Range(loop.extent.to_expr()) for loop in plans[member].loops)
+            iters = tuple(dataclasses.replace(it, range=dom) for it, dom in zip(state.stages[s].iters, ranges))
+            state.replay.stages[s] = dataclasses.replace(state.stages[s], iters=iters)
+    return shares
+
+
+def make_sketch(dag: ComputeDAG, setting: Setting, variant: Variant = Variant()) -> Sketch:  # noqa: B008
+    flow = Dataflow(dag, setting)
+    rewrite_stages(flow.state, flow.constant, setting, variant.rewrite)
+    flow.find_constants()
+    flow.inline()
+    flow.fuse_epilogues()
+    flow.shares = _fuse_stages(flow, variant.group)
+    flow.factor_reductions()
+    stages = enumerate(flow.state.stages)
+    tiled = [s for s, stage in stages if stage.compute_at != INLINED and isinstance(stage.op, te.ComputeOp)]
+    return Sketch(flow.state, {s: flow.problem(flow.state, s) for s in tiled})
 
 
 def best_tilings(sketch: Sketch, setting: Setting) -> list[Tiling]:

@@ -21,6 +21,7 @@ REGISTER_TILES_KEPT = 14
 #: More steps than this between stores would let rounding errors pile up.
 MAX_DEPTH = 2048
 DEPTH_UNROLL = 4
+LIGHT_WORK = 12
 _DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, MAX_DEPTH)
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 256, 1024)
 DEFAULT_COSTS = Costs()
@@ -68,8 +69,14 @@ def _extent(problem: Problem, axis: int | None) -> int:
 def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tuple[int, int, int]]:
     registers, height = machine.vector.registers, _extent(problem, roles.row)
     width = ceil_div(_extent(problem, roles.column), roles.lanes if roles.vector == roles.column else 1)
+    if problem.is_prepared:  # it runs once, so what counts is how soon it compiles
+        return [(1, 1, 1)]
     if not problem.reduce:
-        return [(rows, 1, 1) for rows in {1, roles.lanes if height > 1 else 1}]
+        # Rows are for transposing; columns spread the cost of the loop over more of some light work.
+        accesses = (*problem.operands, problem.output) if height > 1 and roles.vector is not None else ()
+        if any(x.strides[roles.row] == 1 < x.strides[roles.vector] for x in accesses):  # type: ignore[index]
+            return [(1, 1, 1), *((rows, 1, 1) for rows in {min(height, n) for n in (4, roles.lanes, 16)})]
+        return [(1, n, 1) for n in (1, 2, 4) if n == 1 or (n <= width and n * problem.work <= LIGHT_WORK)]
     groups = ceil_div(_extent(problem, roles.vector), roles.lanes) if roles.vector in problem.reduce else 1
     tiles = itertools.product(
         range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)
@@ -88,6 +95,7 @@ def _cache_tiles(
     problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int, may_unroll: bool
 ) -> Decisions:
     rows, columns, partials = tile
+    threads = 1 if problem.rounds else threads
     down = ceil_div(_extent(problem, roles.row), rows)
     across = ceil_div(_extent(problem, roles.column), columns * (roles.lanes if roles.vector == roles.column else 1))
     row_tiles = _even_sizes(down, (1, 4, 8, 16, 32, 64, down, *(ceil_div(down, n) for n in (2, 4, threads))), threads)
@@ -149,7 +157,7 @@ def neighbours(problem: Problem, roles: Roles, d: Decisions, machine: Machine) -
         else (),
     }
     found = [d._replace(**{name: value}) for name, values in choices.items() for value in sorted(values) if value >= 1]
-    flags = {"pack_columns": by_column, "pack_rows": by_row, "parallel": True}
+    flags = {"pack_columns": by_column, "pack_rows": by_row, "parallel": not problem.rounds}
     found += [d._replace(**{name: 1 - getattr(d, name)}) for name, applies in flags.items() if applies]
     for at, new in enumerate(found):
         unit = depth_unit(problem, roles, new.partials) * new.depth_unroll

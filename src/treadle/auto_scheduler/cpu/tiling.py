@@ -80,13 +80,15 @@ def _spare_units(group: Sequence[Iterator]) -> list[Iterator]:
 class _Tiler:
     def __init__(self, state: State, stage_id: int, problem: Problem) -> None:
         self.state, self.s, self.problem = state, stage_id, problem
-        iters = state.stages[stage_id].iters
+        iters = list(state.stages[stage_id].iters)
+        #: The loop over the tasks of a group, which stays outermost.
+        self.lead = [iters.pop(0)] if problem.is_host else []
         groups = [[iters[at] for at in axis.members] for axis in problem.axes]
         #: Spatial loops of one step stay apart: fused in, they would tie a read to axes that it does not use.
         self.units = [it for axis, group in zip(problem.axes, groups) if not axis.reduces for it in _spare_units(group)]
         groups = [[it for it in group if it not in self.units] for group in groups]
         if self.units:
-            state.reorder(stage_id, [*self.units, *(it for group in groups for it in group)])
+            state.reorder(stage_id, [*self.lead, *self.units, *(it for group in groups for it in group)])
         self.whole = [group[0] if len(group) == 1 else state.fuse(stage_id, group) for group in groups]
 
     def split(self, axis: int, *lengths: int | None) -> Sequence[Iterator | None]:
@@ -142,7 +144,7 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     tiled = (roles.row, roles.column)
     tasks = [*(tiler.whole[at] for at in problem.spatial if at not in tiled), *filter(None, (row_0, column_0))]
     inside_tile = [*inner_reduce, *filter(None, (row_2, column_2)), *(partial or filter(None, [lane]))]
-    order = [*tiler.units, *tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
+    order = [*tiler.lead, *tiler.units, *tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
     if any(a.axis is not b.axis for a, b in zip(order, state.stages[s].iters)):
         state.reorder(s, order)
     if d.parallel and tasks:
@@ -152,7 +154,9 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     for at in (*(by_column if d.pack_columns else ()), *(by_row if d.pack_rows else ())):
         load, number, _ = reads[at]
         is_only = sum(other.producer.same_as(load.producer) for other, _, _ in reads) == 1
-        state.pack(s, load.producer, outer_reduce or (tasks[-1] if tasks else None), read=None if is_only else number)
+        once = problem.operands[at].is_constant
+        place = None if once else outer_reduce or next(reversed([*tiler.lead, *tasks]), None)
+        state.pack(s, load.producer, place, read=None if is_only else number, once=once)
     for it in filter(None, unrolled):
         state.unroll(s, it)
     if lane is not None:

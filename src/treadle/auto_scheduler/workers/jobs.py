@@ -13,13 +13,14 @@ import numpy as np
 from treadle import ir, te
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.steps import Step
-from treadle.driver import build as build_module
+from treadle.driver.staging import build_staged
 from treadle.reference.check import Checker, random_inputs
-from treadle.runtime.module import Module, time_calls
+from treadle.runtime.module import time_calls
 from treadle.runtime.native import set_num_threads
+from treadle.runtime.staged import Staged, prepared
 from treadle.target import Target
 
-#: What `Module.to_record` gives.
+#: What `Staged.to_record` gives.
 Code = tuple[dict[str, Any], bytes]
 
 #: A candidate whose first run is this many times slower than the yardstick is not run again.
@@ -33,6 +34,8 @@ class Workload(NamedTuple):
     target: str
     threads: int
     check_bounds: bool = False
+    #: How many of the first arguments are constants.
+    constants: int = 0
 
 
 class ReplayFailed(Exception):
@@ -55,7 +58,9 @@ def build(workload: Workload, steps: Sequence[Step]) -> Code:
         schedule = dag.replayed(steps).schedule
     except Exception as error:
         raise ReplayFailed(error) from error
-    data, code = build_module(schedule, arguments, workload.target, check_bounds=workload.check_bounds).to_record()
+    data, code = build_staged(
+        schedule, arguments, workload.constants, workload.target, workload.check_bounds
+    ).to_record()
     return {**data, "source": ""}, code
 
 
@@ -73,8 +78,12 @@ def _verified_call(
         _checkers.clear()
         _checkers[workload.definition] = Checker(arguments, inputs)
     set_num_threads(workload.threads)
-    function = Module.from_record(Target(workload.target).machine, *code).entry_func
-    return function, _checkers[workload.definition].check(function)
+    (prepare, kept, module), count = Staged.from_record(Target(workload.target).machine, *code), workload.constants
+    checker = _checkers[workload.definition]
+    function = functools.partial(
+        module.entry_func, *prepared(prepare, kept, [checker.inputs[t] for t in arguments[:count]])
+    )
+    return function, checker.check(lambda *args: function(*args[count:]))[count:]
 
 
 def run(

@@ -13,14 +13,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.codegen.c.helpers import for_lanes
 from treadle.codegen.c.names import Names, is_identifier, is_in_library, string
 from treadle.codegen.c.text import Text, binary, call, choice, converted, indented, literal, padded_lanes, suffix, unary
 from treadle.codegen.c.unit import Unit
 from treadle.errors import TreadleError
 from treadle.ir import libm
+from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, integer_limits, with_lanes
 from treadle.ir.intrinsics import EXTERNS, PURE
 from treadle.ir.traverse import Visit, Walker, is_pure, pre_order
+from treadle.target.dots import instruction_for
 
 MAX_TEXT, MAX_REPEATED_TEXT = 200, 24
 
@@ -295,7 +298,11 @@ class Expressions(Walker):
                 return converted(helpers.type(dtype), a)
             case "reinterpret":
                 lines = [f"{helpers.type(dtype)} r;", "memcpy(&r, &a, sizeof r);", "return r;"]
-                return helpers.function(f"as_{suffix(dtype)}", dtype, [source], lambda: lines, a)
+                return (
+                    a
+                    if suffix(source) == suffix(dtype)
+                    else helpers.function(f"as_{suffix(dtype)}", dtype, [source], lambda: lines, a)
+                )
             case "fabs" if kind.lanes > 1:
                 bits = helpers.type(integers := with_lanes(f"int{kind.bits}", kind.lanes))
                 code = f"({helpers.type(dtype)})(({bits})a & {integer_limits(info(integers).scalar)[1]})"
@@ -307,6 +314,21 @@ class Expressions(Walker):
                 lane = functools.partial(self._count_bits, verb, kind.scalar, info(dtype).scalar)
                 return helpers.lanewise(verb, dtype, [source], lane, a)
         return None
+
+    def _dot(self, x: ir.Call, a: Text, b: Text, start: Text) -> Text:
+        dot, helpers, own = DOTS[x.op.name], self.helpers, self.helpers.type(x.dtype)
+        instruction = instruction_for(self.unit.machine, x.op.name, info(x.dtype).lanes * 32)
+        assert instruction is not None
+        parts = [f"(uint32_t){word}[i] >> n * {32 // dot.size}" for word in "bc"]
+        if dot.result == "int32":
+            product = " * ".join(f"({dtype}_t)({part})" for dtype, part in zip(dot[:2], parts))
+            step = f"a[i] = (int32_t)((uint32_t)a[i] + (uint32_t)({product}));"
+        else:
+            factors = (self._unary("reinterpret", "uint32", "float32", Text(f"{part} << 16")) for part in parts)
+            step = f"a[i] += {' * '.join(map(str, factors))};"
+        general = [*for_lanes(x.dtype, f"for (int n = 0; n < {dot.size}; ++n) {step}"), "return a;"]
+        lines = helpers.either(instruction.macro, f"return ({own}){instruction.code};", general)
+        return helpers.function(x.op.name[4:], x.dtype, [x.dtype, *[x.args[0].dtype] * 2], lambda: lines, start, a, b)
 
     def spell_Call(self, x: ir.Call) -> Visit[Text]:
         name, kind = x.op.name, info(x.dtype)
@@ -320,6 +342,8 @@ class Expressions(Walker):
             return self.arithmetic(_SIGNS[name], x.dtype, a, b)
         if name in EXTERNS:
             return (yield from self._extern(getattr(x.args[0], "value", ""), x.dtype, x.args[1:]))
+        if name in DOTS:
+            return self._dot(x, *(yield from self.each(x.args)))
         if verb == "fma" and kind.lanes > 1:
             return self.helpers.formula("fma", x.dtype, [x.dtype] * 3, "a * b + c", *(yield from self.each(x.args)))
         if len(x.args) == 1 and (text := self._unary(verb, x.args[0].dtype, x.dtype, (yield x.args[0]))):

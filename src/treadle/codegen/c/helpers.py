@@ -15,10 +15,9 @@ from treadle.ir.dtype import info, with_lanes
 
 
 class _Native(NamedTuple):
-    """An intrinsic: the macro that says it may be used, its header, and the statement that uses it."""
+    """An intrinsic: the macro that says it may be used, and the statement that uses it."""
 
     macro: str
-    header: str
     code: str
 
 
@@ -47,7 +46,7 @@ def _x86(verb: str, dtype: str) -> _Native | None:
         codes["load_masked"] = f"return {mm}_maskload_ps({p}, {integers});"
         codes["store_masked"] = f"{mm}_maskstore_ps({p}, {integers}, a);"
     macro = "__AVX512F__" if width == 512 else "__FMA__" if verb in ("fma", "accumulate") else "__AVX__"
-    return _Native(macro, "immintrin.h", codes[verb]) if verb in codes else None
+    return _Native(macro, codes[verb]) if verb in codes else None
 
 
 def _neon(verb: str, dtype: str) -> _Native | None:
@@ -55,7 +54,7 @@ def _neon(verb: str, dtype: str) -> _Native | None:
     names["accumulate"] = names["fma"]
     if dtype not in ("float32x4", "float64x2") or verb not in names:
         return None
-    return _Native("__aarch64__", "arm_neon.h", f"return {names[verb].format(suffix(info(dtype).scalar))};")
+    return _Native("__aarch64__", f"return {names[verb].format(suffix(info(dtype).scalar))};")
 
 
 _FROM_HALF = """const uint32_t rest = a & 0x7fffu, wide = (rest << 13) + (rest >= 0x7c00u ? 0x70000000u : 0x38000000u);
@@ -75,8 +74,8 @@ class Helpers:
         self.native, self.has_vectors = _x86 if is_x86 else _neon, has_vectors
         self.typedefs: dict[str, str] = {}
         self.functions: dict[str, str] = {}
-        #: For each header of intrinsics, the macros under which it is needed.
-        self.headers: dict[str, set[str]] = {}
+        #: The header of the intrinsics, and the macros under which it is needed.
+        self.header, self.macros = "immintrin.h" if is_x86 else "arm_neon.h", set[str]()
 
     def type(self, dtype: str) -> str:
         kind = info(held_as(dtype))
@@ -101,10 +100,13 @@ class Helpers:
         return name
 
     def with_native(self, verb: str, dtype: str, general: Sequence[str]) -> list[str]:
-        if (found := self.native(verb, dtype)) is None:
-            return list(general)
-        self.headers.setdefault(found.header, set()).add(found.macro)
-        return [f"#ifdef {found.macro}", found.code, "#else", *general, "#endif"]
+        found = self.native(verb, dtype)
+        return list(general) if found is None else self.either(*found, general)
+
+    def either(self, macro: str, code: str, general: Sequence[str]) -> list[str]:
+        """`code`, which uses an intrinsic, where the macro allows it."""
+        self.macros.add(macro)
+        return [f"#ifdef {macro}", code, "#else", *general, "#endif"]
 
     def function(
         self, verb: str, result: str, types: Sequence[str], body: Callable[[], Sequence[str]], *args: Text
@@ -183,10 +185,8 @@ class Helpers:
         return call(name, *args)
 
     def includes(self) -> list[str]:
-        tests = {
-            header: " || ".join(f"defined({m})" for m in sorted(macros)) for header, macros in self.headers.items()
-        }
-        return [line for header, test in tests.items() for line in (f"#if {test}", f"#include <{header}>", "#endif")]
+        test = " || ".join(f"defined({macro})" for macro in sorted(self.macros))
+        return [f"#if {test}", f"#include <{self.header}>", "#endif"] * bool(test)
 
 
 def for_lanes(dtype: str, statement: str) -> list[str]:

@@ -16,7 +16,14 @@ from treadle.ir.dtype import info, integer_limits
 
 MAX_RANK = 16
 #: In the order of their codes, which callers compile in: add new ones at the end.
-DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
+DTYPES = (
+    "bool",
+    *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)),
+    "float16",
+    "float32",
+    "float64",
+    "bfloat16",
+)
 _RUNTIME_NAMES = (
     "integer real buffer describe buffer_free buffer_bytes RUNTIME_H MAX_RANK UNSET TAG_INTEGER TAG_REAL TAG_BUFFER"
 )
@@ -89,7 +96,7 @@ class _Packed:
             test += f" || {value} < {low} || {value} > {high}"
         yield from self.refusal(test, f"{p.name} must be a number that fits {p.dtype}")
         if kind.is_float and kind.bits == 16:
-            value = self.entry.cast("float32", p.dtype, Text(f"(float){value}"))
+            raise ArgumentError(f"a tagged value holds no {p.dtype}; make {p.name} a float32, or export it plain")
         yield f"const {declaration(p, self.entry.values[p.var].code)} = ({scalar_type(p.dtype)}){value};"
 
     def _descriptor(self, p: Parameter) -> Iterator[str]:

@@ -90,7 +90,7 @@ class Function:
 
 class Unit:
     def __init__(self, style: Style, machine: Machine) -> None:
-        self.style, self.name = style, identifier(style.name)
+        self.style, self.machine, self.name = style, machine, identifier(style.name)
         self.helpers = Helpers(architecture(machine.triple) == "x86_64", not style.scalar)
         #: What the names of the module's own symbols, and those of the packed runtime, start with.
         self.stem, self.runtime = f"{style.prefix}{self.name}_", style.prefix or "treadle_"

@@ -18,14 +18,14 @@ _FLOATS = {16: "half", 32: "float", 64: "double"}
 @functools.cache
 def type_of(dtype: str) -> str:
     kind = info(dtype)
-    scalar = "ptr" if kind.kind == "handle" else _FLOATS[kind.bits] if kind.is_float else f"i{kind.bits}"
+    scalar = "ptr" if kind.kind == "handle" else _FLOATS[kind.bits] if kind.kind == "float" else f"i{kind.bits}"
     return scalar if kind.lanes == 1 else f"<{kind.lanes} x {scalar}>"
 
 
 def suffix_of(dtype: str) -> str:
     """A type as it appears in the name of an overloaded intrinsic."""
     kind = info(dtype)
-    return f"v{kind.lanes}" * (kind.lanes > 1) + f"{'f' if kind.is_float else 'i'}{kind.bits}"
+    return f"v{kind.lanes}" * (kind.lanes > 1) + f"{'f' if kind.kind == 'float' else 'i'}{kind.bits}"
 
 
 def literal(value: float, dtype: str) -> str:
@@ -35,6 +35,8 @@ def literal(value: float, dtype: str) -> str:
     if not kind.is_float:
         return str(int(value))
     rounded = round_float(value, dtype)
+    if kind.kind == "bfloat":  # which is held as its bits
+        return str(int.from_bytes(struct.pack(">f", rounded)[:2]))
     return "0xH" + struct.pack(">e", rounded).hex() if kind.bits == 16 else "0x" + struct.pack(">d", rounded).hex()
 
 

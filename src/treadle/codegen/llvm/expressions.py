@@ -9,8 +9,11 @@ from treadle import ir
 from treadle.codegen.llvm.builder import Builder, literal, suffix_of, type_of
 from treadle.errors import TreadleError
 from treadle.ir import intrinsics
+from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, Walker, is_pure
+from treadle.target.dots import instruction_for
+from treadle.target.machine import Machine
 
 # For each operation: its instruction on floats, on signed and on unsigned integers.
 _BINARY = {
@@ -55,8 +58,9 @@ def lane_list(lanes: Sequence[int], scalar: str = "i32") -> str:
 
 
 class Expressions(Walker):
-    def __init__(self, declarations: dict[str, str]) -> None:
+    def __init__(self, declarations: dict[str, str], machine: Machine) -> None:
         super().__init__()
+        self.machine = machine
         self.b = Builder(declarations)
         self.values: dict[ir.Var, str] = {}
 
@@ -218,6 +222,16 @@ class Expressions(Walker):
 
         return self.from_lanes(dtype, once)
 
+    def _dot(self, x: ir.Call, a: str, b: str, start: str) -> str:
+        instruction, kind = instruction_for(self.machine, x.op.name, info(x.dtype).lanes * 32), type_of(x.dtype)
+        assert instruction is not None
+        element = "bfloat" if instruction.elements == "bfloat16" else type_of(instruction.elements)
+        narrow = f"<{instruction.bits // info(instruction.elements).bits} x {element}>"
+        args = [(narrow, self.b.pure(f"bitcast {type_of(x.args[0].dtype)} {word} to {narrow}")) for word in (a, b)]
+        if instruction.accumulates:
+            return self.b.pure(self.b.declared(kind, instruction.intrinsic, (kind, start), *args))
+        return self.b.pure(f"add {kind} {start}, {self.b.pure(self.b.declared(kind, instruction.intrinsic, *args))}")
+
     def visit_Call(self, x: ir.Call) -> Visit[str]:
         name = x.op.name
         if name == "tir.if_then_else":
@@ -226,6 +240,8 @@ class Expressions(Walker):
             return (yield from self._binary(name, x))
         if name in _INTRINSICS:
             return self.intrinsic(_INTRINSICS[name], x.dtype, *(yield from self.each(x.args)))
+        if name in DOTS:
+            return self._dot(x, *(yield from self.each(x.args)))
         if name in _LIBM:
             return (yield from self._extern(name[4:] + "f" * (info(x.dtype).bits == 32), x.dtype, x.args))
         if name in ("tir.call_extern", "tir.call_pure_extern") and isinstance(x.args[0], ir.StringImm):

@@ -38,6 +38,7 @@ class LLVMSource:
 
 @dataclass
 class _Shared:
+    machine: Machine
     source: LLVMSource
     declarations: dict[str, str]
     definitions: list[str]
@@ -51,7 +52,7 @@ class _Function(Memory):
     """One LLVM function, whose arguments are `inputs` and then the workspace and the call record."""
 
     def __init__(self, shared: _Shared, inputs: Sequence[ir.Var]) -> None:
-        super().__init__(shared.declarations)
+        super().__init__(shared.declarations, shared.machine)
         self.shared, self.inputs = shared, inputs
         self.values.update((var, self.b.name(var.name)) for var in inputs)
         self.arguments = [f"{type_of(var.dtype)}{self._promise(var)} {self.values[var]}" for var in inputs]
@@ -313,7 +314,7 @@ done:
 
 def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine: Machine) -> LLVMSource:
     """Print functions that have been lowered for `machine`."""
-    shared = _Shared(LLVMSource(), {}, [])
+    shared = _Shared(machine, LLVMSource(), {}, [])
     for name, (func, interface) in functions.items():
         shared.name, shared.workspace = f"treadle.{name}", func.attr("treadle.workspace")
         shared.aliased = aliased_pointers(func, interface)

@@ -25,7 +25,7 @@ from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
 from treadle.te.translate.plan import Plan, plan_stages
 from treadle.te.translate.sharing import check_sharing, sharing_groups
-from treadle.te.translate.siblings import Plans, execution_order, shared_depth
+from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
 
 #: A tensor's buffer, and the index of the tensor that the buffer starts at.
 Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
@@ -200,6 +200,10 @@ def _root_statements(
             roots[stage] = nest.opened(0, _statement(nest))
         elif isinstance(stage.op, ExternOp):
             roots[stage] = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
+    for stage, nest in nests.items():
+        for fill, buffer in nest.early:
+            roots[host_of(graph, stage)] = ir.sequence([fill, roots[host_of(graph, stage)]])
+            allocated.append(buffer)
     return {stage: substitute(_with_buffers(body, storage), borrowed) for stage, body in roots.items()}, allocated
 
 

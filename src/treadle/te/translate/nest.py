@@ -34,6 +34,8 @@ class Nest:
         #: For each depth: the statements that come first there, and the buffers that live there.
         self.before: dict[int, list[ir.Stmt]] = {}
         self.allocated: dict[int, list[ir.Buffer]] = {}
+        #: Statements for the root of the function, each with the buffer that it fills.
+        self.early: list[tuple[ir.Stmt, ir.Buffer]] = []
         #: How many of the first loops are a sibling's. What belongs in them is left in `before` for it to take.
         self.borrowed = 0
         #: For each packed load, the read of its panel.

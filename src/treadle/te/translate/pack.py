@@ -11,16 +11,22 @@ registers.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 from treadle import ir
+from treadle.analysis.bounds import is_in_range
 from treadle.analysis.strides import typical_stride
-from treadle.arith.linear import constant
+from treadle.arith.linear import Linear, constant
 from treadle.ir import ForKind, op
 from treadle.ir.dtype import info
 from treadle.ir.traverse import find, substitute, variables
+from treadle.te.relations import Fuse, leaves_below
+from treadle.te.tensor import PlaceholderOp
 from treadle.te.translate.nest import Nest, renamed
 from treadle.te.translate.plan import Loop, Panel
+from treadle.te.translate.siblings import host_of
 
 #: A last dimension up to this long is copied as one vector, and a longer one in pieces of this size.
 COPY_LANES = 16
@@ -38,6 +44,60 @@ def _dimensions(nest: Nest, panel: Panel, needed: set[ir.IterVar]) -> list[Loop]
     if plan.is_ragged:
         raise nest.stage.refuse(f"cannot pack {name}: the range of a reduction depends on data or on another axis")
     return dims
+
+
+def _unfused(nest: Nest, loop: Loop, used: Sequence[ir.IterVar]) -> tuple[list[Loop], list[Linear], Linear]:
+    """The parts of a loop that a read of the axes `used` depends on, their values, and the loop's value by them."""
+    plan, context, relations = nest.plan, nest.context, nest.stage.relations
+
+    def parts(axis: ir.IterVar, value: Linear, weight: Linear) -> list[tuple[ir.IterVar, Linear, Linear]]:
+        at = next((at for at, step in enumerate(relations) if isinstance(step, Fuse) and step.fused is axis), None)
+        if at is None:
+            return [(axis, value, weight)]
+        step: Any = relations[at]
+        size, wanted = plan.extents[step.inner], leaves_below(relations[:at], used)
+        halves = (
+            (step.outer, context.floordiv(value, size), weight * size),
+            (step.inner, context.floormod(value, size), weight),
+        )
+        return [part for half in halves if half[0] in wanted for part in parts(*half)]
+
+    found = parts(loop.axis, loop.value, constant(1))
+    if (
+        math.prod((plan.extents[axis] for axis, _, _ in found), start=constant(1)) - loop.extent
+    ).value == 0 or nest.kind(loop) == ForKind.VECTORIZED:
+        return [loop], [loop.value], loop.value
+    own = [Loop(axis, ir.Var(axis.var.name, loop.var.dtype), plan.extents[axis], True) for axis, _, _ in found]
+    return (
+        own,
+        [value for _, value, _ in found],
+        Linear.total((part.value * w, 1) for part, (_, _, w) in zip(own, found)),
+    )
+
+
+def _is_always_in_range(nest: Nest, load: ir.Expr) -> bool:
+    """Whether the read is of inputs, and safe even if one of the stage's other loops is empty."""
+    context, reads = nest.context, find(nest.plan.graph.inlined(load), ir.ProducerLoad)
+    with context.scope():
+        for axis in (axis for axis in nest.plan.roots if axis.var in variables(load)):
+            context.enter_loop(axis.var, axis.range.min, axis.range.extent)
+        return all(
+            isinstance(read.producer.op, PlaceholderOp)
+            and all(is_in_range(context, *pair) for pair in zip(read.indices, read.producer.shape))
+            for read in reads
+        )
+
+
+def _outer_loops(nest: Nest, panel: Panel, parts: Sequence[ir.Expr]) -> list[Loop]:
+    """For a panel that is filled once: the loops of other stages that `parts` vary with."""
+    if not panel.pack.once:
+        return []
+    graph = nest.plan.graph
+    for load in find(parts[0], ir.ProducerLoad):
+        if host_of(graph, graph.stage_of(load.producer)) is host_of(graph, nest.stage):
+            raise nest.stage.refuse(f"cannot pack {load.producer.name} once, since it is computed inside these loops")
+    used = variables(*parts)
+    return [loop for loop in nest.plan.path if loop.var in used]
 
 
 def _strides(dims: Sequence[Loop], dtype: str) -> list[ir.Expr]:
@@ -94,23 +154,33 @@ def add_panel(nest: Nest, panel: Panel) -> None:
     plan, load = nest.plan, panel.loads[0]
     used = variables(load)
     needed = plan.leaves_of(axis for axis in plan.roots if axis.var in used)
-    dims = _dimensions(nest, panel, needed)
-    shape = [loop.extent.to_expr(loop.var.dtype) for loop in dims]
-    buffer = ir.decl_buffer(
-        shape, load.dtype, f"{load.producer.name}.packed", strides=_strides(dims, load.dtype), scope="local"
-    )
-    at = [loop.var for loop in dims]
+    split = {
+        loop: _unfused(nest, loop, [axis for axis in plan.roots if axis.var in used])
+        for loop in _dimensions(nest, panel, needed)
+    }
+    dims = [part for parts, _, _ in split.values() for part in parts]
+    position = [value.to_expr(loop.var.dtype) for loop, (_, values, _) in split.items() for value in values]
+    rejoined = {loop.var: value.to_expr(loop.var.dtype) for loop, (parts, _, value) in split.items() if parts != [loop]}
     lane = dims[-1] if dims and nest.kind(dims[-1]) == ForKind.VECTORIZED else None
     whole, masks = nest.by_first_lane((guard for guard in plan.guards if guard.leaves <= needed), lane)
     value = nest.resolved(load)
+    outer = _outer_loops(nest, panel, [value, nest.condition([*whole, *masks])])
+    dims, position = [*outer, *dims], [*(loop.var for loop in outer), *position]
+    shape, at = [loop.extent.to_expr(loop.var.dtype) for loop in dims], [loop.var for loop in dims]
+    name = f"{load.producer.name}.packed"
+    buffer = ir.decl_buffer(shape, load.dtype, name, strides=_strides(dims, load.dtype), scope="local")
     padded = op.if_then_else(nest.condition(masks), value, ir.const(0, load.dtype))
-    body = nest.block(buffer.name, whole, [(buffer, at)], [padded])
+    body, value = (substitute(x, rejoined) for x in (nest.block(name, whole, [(buffer, at)], [padded]), value))
     if dims:
         body = renamed(_copy_loops(nest, dims, value, body), {var: var.fresh(f"{var.name}.pack") for var in at})
     # The read was proved in range only for when the stage's other loops run too.
     runs = op.conjunction(
         nest.context.not_negative(plan.extents[axis] - 1) for axis in plan.roots if axis.var not in used
     )
-    nest.before.setdefault(panel.depth, []).append(ir.guarded(runs, body))
-    nest.allocated.setdefault(panel.depth, []).append(buffer)
-    nest.packed.update((id(other), ir.BufferLoad(buffer, at)) for other in panel.loads)
+    body = body if ir.is_const(runs, 1) or _is_always_in_range(nest, load) else ir.guarded(runs, body)
+    if panel.pack.once:
+        nest.early.append((body, buffer))
+    else:
+        nest.before.setdefault(panel.depth, []).append(body)
+        nest.allocated.setdefault(panel.depth, []).append(buffer)
+    nest.packed.update((id(other), ir.BufferLoad(buffer, position)) for other in panel.loads)

@@ -1,11 +1,28 @@
 """The operators of neural networks."""
 
 from treadle.topi.nn import winograd_util
-from treadle.topi.nn.activation import relu, softmax
-from treadle.topi.nn.convolution import conv2d_nchw
-from treadle.topi.nn.padding import get_pad_tuple, pad
-from treadle.topi.nn.pooling import pool2d
+from treadle.topi.nn.activation import gelu, leaky_relu, relu
+from treadle.topi.nn.convolution import (
+    conv1d,
+    conv2d,
+    conv2d_hwcn,
+    conv2d_nchw,
+    conv2d_NCHWc,
+    conv2d_nhwc,
+    conv2d_winograd_nchw,
+    depthwise_conv2d_nchw,
+    depthwise_conv2d_nhwc,
+    group_conv2d_nchw,
+    group_conv2d_nhwc,
+)
+from treadle.topi.nn.normalization import layer_norm, log_softmax, softmax
+from treadle.topi.nn.padding import dilate, get_pad_tuple, pad
+from treadle.topi.nn.pooling import global_pool, pool2d
+from treadle.topi.products import batch_matmul, dense
 
 __all__ = [
-    "conv2d_nchw", "get_pad_tuple", "pad", "pool2d", "relu", "softmax", "winograd_util",
+    "batch_matmul", "conv1d", "conv2d", "conv2d_NCHWc", "conv2d_hwcn", "conv2d_nchw", "conv2d_nhwc",
+    "conv2d_winograd_nchw", "dense", "depthwise_conv2d_nchw", "depthwise_conv2d_nhwc", "dilate", "gelu",
+    "get_pad_tuple", "global_pool", "group_conv2d_nchw", "group_conv2d_nhwc", "layer_norm", "leaky_relu",
+    "log_softmax", "pad", "pool2d", "relu", "softmax", "winograd_util",
 ]  # fmt: skip

@@ -1,30 +1,29 @@
-"""Activations."""
+"""Activations that work on each element alone."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import math
 
 from treadle import ir, te
-from treadle.topi.reduction import axis_number
+from treadle.te.broadcast import elementwise
+from treadle.topi.reduction import working_type
 
 
 def relu(x: te.Tensor) -> te.Tensor:
     return te.compute(x.shape, lambda *i: te.max(x(*i), ir.const(0, x.dtype)), tag="elemwise")
 
 
-def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
-    at, tag = axis_number(x, axis), "softmax_output"
+def leaky_relu(x: te.Tensor, alpha: float) -> te.Tensor:
+    zero, slope = ir.const(0, x.dtype), ir.const(alpha, x.dtype)
+    return elementwise("T_leaky_relu", lambda value: ir.Select(value > zero, value, value * slope), x)
 
-    def along(reducer: Callable[..., Any], source: te.Tensor, name: str) -> Callable[..., Any]:
-        """A reader, at an index of `x`, of `source` reduced along the axis."""
-        k = te.reduce_axis((0, x.shape[at]), "k")
-        reduced = te.compute(
-            (*x.shape[:at], *x.shape[at + 1 :]), lambda *i: reducer(source(*i[:at], k, *i[at:]), axis=k), name, tag
-        )
-        return lambda *i: reduced(*i[:at], *i[at + 1 :])
 
-    top = along(te.max, x, "T_softmax_maxelem")
-    powers = te.compute(x.shape, lambda *i: te.exp(x(*i) - top(*i)), "T_softmax_exp", tag)
-    total = along(te.sum, powers, "T_softmax_expsum")
-    return te.compute(x.shape, lambda *i: powers(*i) / total(*i), "T_softmax_norm", tag, {"axis": at})
+def gelu(x: te.Tensor) -> te.Tensor:
+    """The exact form, by `erf`."""
+
+    def element(value: ir.Expr) -> ir.Expr:
+        wide = value.astype(working_type(x.dtype))
+        half = wide * 0.5
+        return (half * te.erf(wide * math.sqrt(0.5)) + half).astype(x.dtype)
+
+    return elementwise("T_gelu", element, x)

@@ -1,36 +1,174 @@
-"""Convolution."""
+"""Convolution. A layout names the axes: N batch, C channel, O and I a filter's out and in, H and W space."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from treadle import te
+from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
-from treadle.topi.nn.padding import get_pad_tuple, pad, pair, window_count
+from treadle.te.broadcast import from_axes
+from treadle.te.declare import effective_tag, spatial_axis
+from treadle.te.winograd import winograd_stages
+from treadle.topi.nn.padding import parse_window
+from treadle.topi.reduction import as_type, working_type
+
+_AXIS_NAMES = {"N": "nn", "C": "ff", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
+_STEP_NAMES = {"I": "rc", "H": "ry", "W": "rx", "i": "rb"}
+_FILTER_LAYOUTS = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO", "NCW": "OIW", "NWC": "WIO"}
 
 
-def conv2d_nchw(
-    Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+def _convolve(
+    data: te.Tensor,
+    weight: te.Tensor,
+    layout: str,
+    weight_layout: str,
+    options: Sequence[Any],
+    groups: int,
+    out_dtype: str | None,
 ) -> te.Tensor:
-    """The input is [batch, channel, height, width] and the filter [out, in, height, width]."""
-    if Input.ndim != 4 or Filter.ndim != 4 or not Simplifier().equal(Input.shape[1], Filter.shape[1]):
-        raise ArgumentError(f"conv2d_nchw needs two 4-d tensors that agree on axis 1, got {Input!r} and {Filter!r}")
-    dtype, (sy, sx), (dy, dx) = out_dtype or Input.dtype, pair(stride), pair(dilation)
-    filters, channels, height, width = Filter.shape
-    top, left, bottom, right = get_pad_tuple(padding, ((height - 1) * dy + 1, (width - 1) * dx + 1))
-    source = pad(Input, (0, 0, top, left), (0, 0, bottom, right), name="pad_temp")
-    rc, ry, rx = (te.reduce_axis((0, size), name) for size, name in ((channels, "rc"), (height, "ry"), (width, "rx")))
-    return te.compute(
-        (
-            Input.shape[0],
-            filters,
-            window_count(source.shape[2], height, sy, dy),
-            window_count(source.shape[3], width, sx, dx),
-        ),
-        lambda nn, ff, yy, xx: te.sum(
-            source[nn, rc, yy * sy + ry * dy, xx * sx + rx * dx].astype(dtype) * Filter[ff, rc, ry, rx].astype(dtype),
-            axis=[rc, ry, rx],
-        ),
-        tag="conv2d_nchw",
+    """`options` are the strides, the padding and the dilation. The layouts may have the blocks c, i and o."""
+    kind, dtype = f"conv{sum(a in 'HW' for a in layout)}d_{layout.lower()}", out_dtype or data.dtype
+    own, sizes = dict(zip(layout, data.shape)), dict(zip(weight_layout, weight.shape))
+    if (data.ndim, weight.ndim) != (len(layout), len(weight_layout)) or groups < 1:
+        raise ArgumentError(f"{kind} needs {layout} data and a {weight_layout} filter, got {data!r} and {weight!r}")
+    needed = [
+        (own["C"], sizes["I"] * groups),
+        (sizes["O"] % groups, ir.ZERO),
+        (own.get("c", ir.ONE), sizes.get("i", ir.ONE)),
+    ]
+    if not all(Simplifier().equal(*pair) for pair in needed):
+        raise ArgumentError(f"in {kind}, the channels of {data!r} and {weight!r} do not agree for {groups} group(s)")
+    window = parse_window(layout, [sizes[a] for a in layout if a in "HW"], *options)
+    source, working = window.padded(data, 0.0, "pad_temp"), working_type(dtype)
+    steps = {a: te.reduce_axis((0, sizes[a]), name) for a, name in _STEP_NAMES.items() if a in sizes}
+    # Groups get an axis of their own, along which each operand moves evenly. A last stage joins it to C.
+    extents = {**dict(zip(layout, window.result_shape(source))), "C": sizes["O"] // groups, "G": ir.const(groups)}
+    extents["c"] = sizes.get("o", ir.ONE)
+    axes = {a: spatial_axis(extents[a], _AXIS_NAMES[a]) for a in layout.replace("C", "GC" if groups > 1 else "C")}
+    group = axes.get("G", 0)
+    read = {**axes, **window.positions(axes, steps), "C": group * sizes["I"] + steps["I"], "c": steps.get("i")}
+    picked = {**steps, "O": group * extents["C"] + axes["C"], "o": axes.get("c")}
+    product = source(*(read[a] for a in layout)).astype(working) * weight(*(picked[a] for a in weight_layout)).astype(
+        working
     )
+    total = te.ComputeOp(
+        "compute", effective_tag(kind), {}, list(axes.values()), [te.sum(product, list(steps.values()))]
+    ).output(0)
+    if groups == 1:
+        return as_type(total, dtype)
+    at, each = layout.index("C"), extents["C"]
+    shape = [sizes["O"] if a == "C" else extents[a] for a in layout]
+    return from_axes(
+        "T_groups",
+        "injective",
+        shape,
+        lambda i: total(*i[:at], i[at] // each, i[at] % each, *i[at + 1 :]).astype(dtype),
+    )
+
+
+def conv2d(
+    input: te.Tensor,
+    filter: te.Tensor,
+    strides: Any,
+    padding: Any,
+    dilation: Any,
+    layout: str = "NCHW",
+    out_dtype: str | None = None,
+    groups: int = 1,
+) -> te.Tensor:
+    """The filter is OIHW for NCHW data, and HWIO for NHWC or HWCN."""
+    if len(layout) != 4 or layout not in _FILTER_LAYOUTS:
+        raise ArgumentError(f"the layout of conv2d is NCHW, NHWC or HWCN, got {layout!r}")
+    return _convolve(input, filter, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+
+
+def conv1d(
+    data: te.Tensor,
+    kernel: te.Tensor,
+    strides: Any = 1,
+    padding: Any = "VALID",
+    dilation: Any = 1,
+    layout: str = "NCW",
+    out_dtype: str | None = None,
+    groups: int = 1,
+) -> te.Tensor:
+    """The filter is OIW for NCW data, and WIO for NWC."""
+    if layout not in ("NCW", "NWC"):
+        raise ArgumentError(f"the layout of conv1d is NCW or NWC, got {layout!r}")
+    return _convolve(data, kernel, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+
+
+def _in_layout(layout: str) -> Any:
+    def convolve(
+        Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    ) -> te.Tensor:
+        return conv2d(Input, Filter, stride, padding, dilation, layout, out_dtype)
+
+    return convolve
+
+
+def _grouped_in_layout(layout: str) -> Any:
+    def convolve(
+        Input: te.Tensor,
+        Filter: te.Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: int,
+        out_dtype: str | None = None,
+    ) -> te.Tensor:
+        return conv2d(Input, Filter, stride, padding, dilation, layout, out_dtype, groups)
+
+    return convolve
+
+
+conv2d_nchw, conv2d_nhwc, conv2d_hwcn = map(_in_layout, ("NCHW", "NHWC", "HWCN"))
+group_conv2d_nchw, group_conv2d_nhwc = map(_grouped_in_layout, ("NCHW", "NHWC"))
+
+
+def conv2d_NCHWc(
+    data: te.Tensor, kernel: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+) -> te.Tensor:
+    """On blocked channels: the data is NCHWc and the filter OIHWio, as `layout_transform` makes them."""
+    return _convolve(data, kernel, "NCHWc", "OIHWio", (stride, padding, dilation), 1, out_dtype)
+
+
+def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any, tile_size: int = 4) -> te.Tensor:
+    """`conv2d_nchw` at stride 1 by Winograd's method, which `compile` also picks by itself where it pays."""
+    direct: Any = conv2d_nchw(Input, Filter, 1, padding, 1).op
+    return winograd_stages(direct, tile_size)[-1].output(0)
+
+
+def _depthwise(layout: str, weight_layout: str) -> Any:
+    def convolve(
+        Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
+    ) -> te.Tensor:
+        """The filter has an axis for the channel, and after it one for the results of each channel."""
+        sizes, at, dtype = dict(zip(weight_layout, Filter.shape)), layout.index("C"), out_dtype or Input.dtype
+        if Input.ndim != 4 or Filter.ndim != 4 or not Simplifier().equal(Input.shape[at], sizes["C"]):
+            raise ArgumentError(f"expected {layout} data and a {weight_layout} filter, got {Input!r} and {Filter!r}")
+        window = parse_window(layout, (sizes["H"], sizes["W"]), stride, padding, dilation)
+        source, steps = (
+            window.padded(Input, 0.0, "PaddedInput"),
+            {a: te.reduce_axis((0, sizes[a]), _STEP_NAMES[a]) for a in "HW"},
+        )
+
+        def element(indices: Sequence[Any]) -> ir.Expr:
+            own = dict(zip(layout, indices))
+            read = {**own, **window.positions(own, steps), "C": own["C"] // sizes["M"]}
+            picked = {**steps, "C": read["C"], "M": own["C"] % sizes["M"]}
+            pair = source(*(read[a] for a in layout)), Filter(*(picked[a] for a in weight_layout))
+            return te.sum(
+                pair[0].astype(working_type(dtype)) * pair[1].astype(working_type(dtype)), list(steps.values())
+            )
+
+        shape = window.result_shape(source)
+        shape[at] *= sizes["M"]
+        return as_type(from_axes("DepthwiseConv2d", f"depthwise_conv2d_{layout.lower()}", shape, element), dtype)
+
+    return convolve
+
+
+depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _depthwise("NCHW", "CMHW"), _depthwise("NHWC", "HWCM")

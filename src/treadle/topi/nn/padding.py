@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
@@ -41,18 +41,75 @@ def pair(value: Any) -> tuple[Any, Any]:
     return first, second
 
 
+def dilate(data: te.Tensor, strides: Sequence[int], dilation_value: Any = 0.0) -> te.Tensor:
+    """Spread the elements `strides` apart along each axis."""
+    if len(strides) != data.ndim or min(strides, default=1) < 1:
+        raise ArgumentError(f"dilate needs a positive stride for each of the {data.ndim} axes, got {strides!r}")
+
+    def element(*i: Any) -> ir.Expr:
+        hits = op.conjunction((at % stride).equal(0) for at, stride in zip(i, strides))
+        return te.if_then_else(hits, data(*map(op.floordiv, i, strides)), op.cast(data.dtype, dilation_value))
+
+    shape = [Simplifier().simplify((n - 1) * stride + 1) for n, stride in zip(data.shape, strides)]
+    return te.compute(shape, element, "DilatedInput", "injective,dilate")
+
+
+def _each_axis(value: Any, count: int, what: str) -> list[Any]:
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count or any(isinstance(item, int) and item < 1 for item in values):
+        raise ArgumentError(f"the {what} is one positive number, or one for each of {count} axes; got {value!r}")
+    return values
+
+
 def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
-    """(top, left, bottom, right) from one amount, two, four, "VALID" or "SAME"."""
+    """(top, left, bottom, right) from one amount, two, four, "VALID" or "SAME". A 1-d kernel gives (left, right)."""
     if isinstance(padding, str):
         if padding not in ("VALID", "SAME"):
             raise ArgumentError(f'padding is amounts, "VALID" or "SAME", got {padding!r}')
         totals = [(int(size) - 1) * (padding == "SAME") for size in kernel]
         return *((total + 1) // 2 for total in totals), *(total // 2 for total in totals)
-    if isinstance(padding, Sequence) and len(padding) not in (2, 4):
-        raise ArgumentError(f"padding has one, two or four amounts, got {padding!r}")
-    return tuple(padding) if isinstance(padding, Sequence) and len(padding) == 4 else pair(padding) * 2
+    amounts = tuple(padding) if isinstance(padding, Sequence) else (padding,) * len(kernel)
+    if len(amounts) not in (len(kernel), 2 * len(kernel)):
+        raise ArgumentError(f"padding has 1, {len(kernel)} or {2 * len(kernel)} amounts, got {padding!r}")
+    return amounts * (2 * len(kernel) // len(amounts))
 
 
-def window_count(extent: Any, size: Any, stride: Any, dilation: Any) -> ir.Expr:
-    """How many places a window has along an axis."""
-    return Simplifier().simplify((ir.as_expr(extent) - (size - 1) * dilation - 1) // stride + 1)
+class Window(NamedTuple):
+    """A window that slides along the axes H and W of `layout`. The other fields have a number for each of those."""
+
+    layout: str
+    sizes: Sequence[Any]
+    strides: Sequence[Any]
+    dilations: Sequence[Any]
+    before: Sequence[Any]
+    after: Sequence[Any]
+
+    @property
+    def axes(self) -> list[str]:
+        return [letter for letter in self.layout if letter in "HW"]
+
+    def padded(self, data: te.Tensor, value: Any, name: str, tag: str = "injective,pad") -> te.Tensor:
+        before, after = (
+            [dict(zip(self.axes, side)).get(a, 0) for a in self.layout] for side in (self.before, self.after)
+        )
+        return pad(data, before, after, value, name, tag)
+
+    def result_shape(self, padded: te.Tensor) -> list[ir.Expr]:
+        shape = list(padded.shape)
+        for letter, size, stride, dilation in zip(self.axes, self.sizes, self.strides, self.dilations):
+            at = self.layout.index(letter)
+            shape[at] = Simplifier().simplify((shape[at] - (size - 1) * dilation - 1) // stride + 1)
+            if Simplifier().can_prove(shape[at] < 0):
+                raise ArgumentError(f"a window of {size} does not fit axis {letter} of {padded!r}; pad it more")
+        return shape
+
+    def positions(self, point: Mapping[str, Any], steps: Mapping[str, Any]) -> dict[str, ir.Expr]:
+        """Where a step of the window at `point` lies in the padded data."""
+        return {a: point[a] * s + steps[a] * d for a, s, d in zip(self.axes, self.strides, self.dilations)}
+
+
+def parse_window(layout: str, sizes: Sequence[Any], strides: Any, padding: Any, dilation: Any) -> Window:
+    count = len(sizes)
+    dilations = _each_axis(dilation, count, "dilation")
+    amounts = get_pad_tuple(padding, [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations)])
+    return Window(layout, sizes, _each_axis(strides, count, "stride"), dilations, amounts[:count], amounts[count:])

@@ -2,33 +2,75 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from treadle import te
+from treadle import ir, te
 from treadle.errors import ArgumentError
+from treadle.ir import op
 from treadle.ir.intrinsics import extreme
 from treadle.te.broadcast import from_axes
-from treadle.topi.nn.padding import get_pad_tuple, pad, pair, window_count
+from treadle.topi import reduction
+from treadle.topi.nn.padding import pair, parse_window
+from treadle.topi.transform import parse_layout
+
+
+def _letters(data: te.Tensor, layout: str, pool_type: str) -> str:
+    letters = "".join(letter for letter, _ in parse_layout(layout, data.ndim))
+    if pool_type not in ("max", "avg") or [a for a in letters if a in "HWhw"] != ["H", "W"]:
+        raise ArgumentError(f'pooling is "max" or "avg" over the whole axes H and W, got {pool_type!r} and {layout!r}')
+    return letters
 
 
 def pool2d(
-    data: te.Tensor, kernel: Any, stride: Any, dilation: Any, padding: Sequence[int], pool_type: str
+    data: te.Tensor,
+    kernel: Any,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool = False,
+    layout: str = "NCHW",
+    count_include_pad: bool = True,
 ) -> te.Tensor:
-    """The maximum of each window of an NCHW tensor. Padding never wins."""
-    if pool_type != "max" or data.ndim != 4:
-        raise ArgumentError(f'pool2d takes a 4-d tensor and the pool type "max", got {data!r} and {pool_type!r}')
-    sizes, strides, dilations = pair(kernel), pair(stride), pair(dilation)
-    top, left, bottom, right = amounts = get_pad_tuple(padding, sizes)
-    if any(amounts):
-        data = pad(data, (0, 0, top, left), (0, 0, bottom, right), extreme(data.dtype, -1), "pad_temp", "elemwise")
-    window = [te.reduce_axis((0, size), f"rv{at}") for at, size in enumerate(sizes)]
+    """The maximum or the mean of each window. Padding never wins a maximum. `ceil_mode` keeps a last partial window."""
+    letters = _letters(data, layout, pool_type)
+    given = parse_window(letters, pair(kernel), stride, padding, dilation)
+    window = given._replace(after=[n + (s - 1) * ceil_mode for n, s in zip(given.after, given.strides)])
+    source, is_max = data, pool_type == "max"
+    if any(not ir.is_const(ir.as_expr(amount), 0) for amount in (*window.before, *window.after)):
+        source = window.padded(data, extreme(data.dtype, -1) if is_max else 0, "pad_temp", "elemwise")
+    steps = {a: te.reduce_axis((0, size), f"rv{at}") for at, (a, size) in enumerate(zip("HW", window.sizes))}
+    working = data.dtype if is_max else reduction.working_type(data.dtype)
 
-    def element(i: Sequence[Any]) -> Any:
-        return te.max(
-            data(*i[:2], *(at * s + r * d for at, s, r, d in zip(i[2:], strides, window, dilations))), axis=window
-        )
+    def element(indices: Sequence[Any]) -> Any:
+        own = dict(zip(letters, indices))
+        value = source(*{**own, **window.positions(own, steps)}.values()).astype(working)
+        return (te.max if is_max else te.sum)(value, axis=list(steps.values()))
 
-    return from_axes(
-        "tensor", "pool_max", [*data.shape[:2], *map(window_count, data.shape[2:], sizes, strides, dilations)], element
-    )
+    total = from_axes("tensor", "pool_max" if is_max else "pool_sum", window.result_shape(source), element)
+
+    def count(indices: Sequence[Any], at: int) -> ir.Expr:
+        """How many steps of a window, along one axis, fall on what counts."""
+        axis, size, gap, before = letters.index("HW"[at]), given.sizes[at], given.dilations[at], given.before[at]
+        if count_include_pad and not ceil_mode:
+            return ir.as_expr(size)
+        start = indices[axis] * given.strides[at] - before
+        low, high = (-before, data.shape[axis] + given.after[at]) if count_include_pad else (0, data.shape[axis])
+        return te.max(te.min(op.ceildiv(high - start, gap), size) - te.max(op.ceildiv(low - start, gap), 0), 1)
+
+    def mean(i: Sequence[Any]) -> ir.Expr:
+        return op.div(total(*i), (count(i, 0) * count(i, 1)).astype(working)).astype(data.dtype)
+
+    return total if is_max else from_axes("T_pool_avg", "elemwise", total.shape, mean)
+
+
+def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
+    """One window over the whole image, which keeps its two axes."""
+    axes = [_letters(data, layout, pool_type).index(a) for a in "HW"]
+    if pool_type == "max":
+        return reduction.max(data, axes, keepdims=True)
+    total = reduction.sum(reduction.as_type(data, reduction.working_type(data.dtype)), axes, keepdims=True)
+    count = math.prod((data.shape[at] for at in axes), start=ir.ONE).astype(total.dtype)
+    return from_axes("T_pool_avg", "elemwise", total.shape, lambda i: op.div(total(*i), count).astype(data.dtype))

@@ -1,0 +1,28 @@
+"""What this machine can do at best, measured when first asked for."""
+
+import functools
+
+import numpy as np
+
+import treadle
+from treadle import te, topi
+from treadle.kernel.peak import peak_dot_operations, peak_flops
+from treadle.runtime.module import time_calls
+
+
+@functools.cache
+def operations(dtype):
+    return max(peak_dot_operations() if dtype == "int8" else peak_flops() for _ in range(8))
+
+
+@functools.cache
+def bandwidth(size):
+    """The best of a plain sum and a plain copy over this many bytes, in whatever cache they fit."""
+    rows = max(2, size >> 15)
+    x, data = te.placeholder((rows, 4096)), np.ones((2 * rows, 4096), "float32")
+    whole = te.placeholder(data.shape)
+    calls = (
+        functools.partial(treadle.compile([x, topi.identity(x)]), data[:rows], data[rows:]),
+        functools.partial(treadle.compile([whole, topi.sum(whole, 1)]), data, np.empty(2 * rows, "float32")),
+    )
+    return data.nbytes / min(time_calls(call, 1, 20, 1).min for call in calls)

@@ -1,0 +1,180 @@
+"""The rules that decide which stages are stored at all. They go from the last stage to the first.
+
+Inline: a stage that is cheaper to work out again than to store. FuseEpilogue: a reduction whose only reader
+uses each element once. Rfactor: a reduction with too few results to share among threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from treadle import ir, te
+from treadle.arith.simplify import Simplifier
+from treadle.auto_scheduler.compute_dag import ComputeDAG
+from treadle.auto_scheduler.cpu.problem import Problem, Share, describe_stage, typical, work_of
+from treadle.auto_scheduler.cpu.setting import Setting
+from treadle.auto_scheduler.cpu.space import ranked_tilings
+from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.replay import ROOT
+from treadle.ir.op import is_choice
+from treadle.ir.traverse import pre_order, variables
+from treadle.te.dataflow import why_not_inlinable
+
+#: Storing an element and loading it again, in vector instructions.
+STORE_WORK = 4
+#: The most copies of one stage's body that inlining may make in another.
+MAX_COPIES = 27
+
+
+class _Use(NamedTuple):
+    """One place where a stage's body would end up if it were inlined."""
+
+    host: te.Operation
+    #: The reads on the way there that are not element for element; the same route is the same place.
+    route: tuple[int, ...]
+
+
+class Dataflow:
+    """Stages are known by their original operations, which is what their readers read."""
+
+    def __init__(self, dag: ComputeDAG, setting: Setting) -> None:
+        self.state, self.setting, self.context = dag.get_init_state(), setting, Simplifier()
+        self.tensors, self.visible = dag.tensors, {tensor.op for tensor in dag.tensors}
+        #: The stages that are worked out once, when the kernel is compiled.
+        self.constant = {tensor.op for tensor in dag.tensors[: setting.constants]}
+        self.uses: dict[te.Operation, set[_Use]] = {}
+        self.readers: dict[te.Operation, set[te.Operation]] = {}
+        self.points: dict[te.Operation, int] = {}
+        self.shares: dict[te.Operation, Share] = {}
+        self.find_constants()
+
+    def find_constants(self) -> None:
+        for stage in self.state.stages if self.constant else ():
+            if isinstance(op := stage.op, te.ComputeOp) and stage.origin not in self.visible:
+                is_fixed = all(isinstance(axis.range.extent, ir.IntImm) for axis in (*op.axis, *op.reduce_axis))
+                if is_fixed and all(tensor.op in self.constant for tensor in op.input_tensors):
+                    self.constant.add(stage.origin)
+
+    @staticmethod
+    def stages(state: State, origins: Iterable[te.Operation]) -> set[te.Stage]:
+        known = state.replay.schedule.stage_map
+        return {known[op] for op in origins if op in known}
+
+    def size(self, axes: Sequence[ir.IterVar]) -> int:
+        return math.prod(typical(self.context, axis.range.extent, self.setting.hints) for axis in axes)
+
+    def _pays_to_inline(self, origin: te.Operation, op: te.ComputeOp) -> bool:
+        uses = self.uses.get(origin, ())
+        if origin in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
+            return False
+        repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
+        work = work_of(*op.body) + len(op.loads()) - 1
+        if origin in self.constant and work > 0 and any(use.host not in self.constant for use in uses):
+            return False
+        feeds_reduction = any(self.state[use.host].op.reduce_axis for use in uses)
+        if feeds_reduction and repeats > 1 + 1e-9:  # a plain view or cast can be packed; more would sit in the hot loop
+            is_view = all(isinstance(index, ir.Var | ir.IntImm) for load, _ in op.loads() for index in load.indices)
+            return work <= 1 and is_view and not any(map(is_choice, pre_order(op.body[0])))
+        return (repeats - 1) * work <= STORE_WORK
+
+    def _note_reads(self, origin: te.Operation, op: te.ComputeOp, places: set[_Use]) -> None:
+        own, routes = [axis.var for axis in op.axis], dict[Any, int]()
+        for load, _ in op.loads():
+            key = (load.producer.identity, *(self.context.linear(index).key for index in load.indices))
+            is_same = len(own) == len(load.indices) and all(a is b for a, b in zip(own, load.indices))
+            turn = () if is_same else (routes.setdefault(key, id(load)),)
+            self.uses.setdefault(load.producer.op, set()).update(_Use(use.host, use.route + turn) for use in places)
+            self.readers.setdefault(load.producer.op, set()).add(origin)
+
+    def inline(self) -> None:
+        for s, stage in reversed(list(enumerate(self.state.stages))):
+            op, origin = stage.op, stage.origin
+            if not isinstance(op, te.ComputeOp):
+                for tensor in op.input_tensors:
+                    self.visible.add(tensor.op)
+            elif (
+                origin not in self.uses and origin not in self.visible and op.reduction is None and op.num_outputs == 1
+            ):
+                self.state.compute_inline(s)  # a rewrite has left it with no reader
+            elif self._pays_to_inline(origin, op):
+                self.state.compute_inline(s)
+                self._note_reads(origin, op, self.uses.get(origin, set()))
+            else:
+                self.points[origin] = self.size([*op.axis, *op.reduce_axis])
+                self._note_reads(origin, op, {_Use(origin, ())})
+
+    def _epilogue_chain(self, origin: te.Operation, op: te.ComputeOp) -> list[Any]:
+        """The stages from a reduction's reader to the one that is stored, if each is read once per element."""
+        chain, uses = [], self.uses.get(origin, set())
+        if origin in self.visible or len(uses) != 1 or self.points[next(iter(uses)).host] != self.size(op.axis):
+            return []
+        host = next(iter(uses)).host
+        if (origin in self.constant) != (host in self.constant):
+            return []
+        source: Any = origin
+        while source is not host:
+            if len(self.readers[source]) != 1:
+                break
+            (reader,) = self.readers[source]
+            current = self.state[reader].op
+            if why_not_inlinable(op, source.outputs(), current) or not self._keeps_layout(current, source):
+                break
+            chain.append(source := reader)
+        return chain
+
+    def _keeps_layout(self, reader: te.ComputeOp, source: te.Operation) -> bool:
+        """Whether the reader's axes index the source plainly, so that its loops suit the reduction too."""
+        load = next(load for load, _ in reader.loads() if load.producer.op is source)
+        moving = {axis.var for axis in reader.axis if not ir.is_const(axis.range.extent, 1)}
+        return all(isinstance(index, ir.Var | ir.IntImm) for index in load.indices) and moving <= variables(load)
+
+    def fuse_epilogues(self) -> None:
+        for stage in list(self.state.stages):
+            source = stage.origin
+            if isinstance(stage.op, te.ComputeOp) and stage.op.reduction is not None:
+                for reader in self._epilogue_chain(source, stage.op):
+                    self._absorb(source, reader)
+                    source = reader
+
+    def _absorb(self, source: te.Operation, reader: te.Operation) -> None:
+        if self.state[reader].compute_at != ROOT:
+            self.state.compute_root(reader)
+        self.state.inline_reduction(source, reader)
+
+    def problem(self, state: State, s: int) -> Problem:
+        schedule, share = state.replay.schedule, self.shares.get(state.stages[s].origin)
+        visible = self.stages(state, self.visible)
+        return describe_stage(schedule, schedule.stages[s], visible, self.setting.hints, self.constant, share)
+
+    def _cycles(self, state: State, *stages: int) -> float:
+        setting = self.setting
+        return sum(
+            ranked_tilings(self.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages
+        )
+
+    def factor_reductions(self) -> None:
+        threads = self.setting.threads
+        for s, stage in reversed(list(enumerate(self.state.stages))):
+            if (
+                stage.compute_at != ROOT
+                or stage.origin in self.shares
+                or stage.origin in self.constant
+                or not isinstance(stage.op, te.ComputeOp)
+                or type(stage.op.body[0]) is not ir.Reduce
+            ):
+                continue
+            problem = self.problem(self.state, s)
+            if threads == 1 or not problem.can_factor or not problem.reduce:
+                continue
+            axis = problem.axes[problem.reduce[0]]
+            if axis.extent < 64 * threads or problem.points(problem.spatial) > 16 * axis.extent:
+                continue
+            trial = self.state.copy()
+            members = [stage.iters[at] for at in axis.members]
+            whole = trial.fuse(s, members) if len(members) > 1 else members[0]
+            parts = next((n for n in range(threads, 8 * threads + 1, threads) if axis.extent % n == 0), threads)
+            trial.rfactor(s, trial.split(s, whole, [parts], inner_to_outer=False)[0], 0)
+            if self._cycles(trial, s, s + 1) < 0.95 * self._cycles(self.state, s):
+                self.state = trial

@@ -1,0 +1,84 @@
+"""The rules that replace a stage by others with less arithmetic: Winograd, dot products and hoisting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from treadle import ir, te
+from treadle.auto_scheduler.cpu.setting import Setting
+from treadle.auto_scheduler.cpu.traffic import byte_cycles
+from treadle.auto_scheduler.loop_state import State
+from treadle.ir.dots import DOTS
+from treadle.ir.dtype import info
+from treadle.target.dots import instruction_for
+from treadle.te.dots import match_dot
+from treadle.te.hoisting import hoisted_stages
+from treadle.te.winograd import Sliding, sliding_form
+
+#: Transforms wider than this lose too many digits.
+MAX_WINOGRAD_SPAN = 6
+#: What the stages around the products cost at least, and how near its peak a matrix product runs.
+WINOGRAD_OVERHEAD, PRODUCT_SHARE = 30_000, 0.87
+#: Cycles for each vector that is copied, transposed, into or out of the layout of the transforms.
+TRANSPOSED_VECTOR = 5
+#: A choice that is expected to be this many times slower than the best is not worth a trial.
+REACH = 1.6
+
+
+def _winograd_cycles(form: Sliding, tile: int, is_constant: bool, setting: Setting) -> float:
+    """What the sum takes on one core with this tile size, or directly with 0."""
+    unit, item = setting.machine.vector, info(form.data.dtype).bytes
+    axes = (*form.pixels, form.steps[0], form.channels, form.filters, *form.batch)
+    height, width, size, channels, filters, *batch = (int(axis.range.extent) for axis in axes)  # type: ignore[call-overload]
+    lanes, images = unit.lanes(item), math.prod(batch)
+    inputs, outputs, span = -(-channels // lanes), -(-filters // lanes), tile + size - 1
+    if not tile:
+        vectors = min(outputs * width, filters * -(-width // lanes)) * height * images
+        return vectors * channels * size**2 / unit.arithmetic_rate / PRODUCT_SHARE
+    tiles, weights = images * -(-height // tile) * -(-width // tile), span**2 * channels * outputs
+    products = weights * (tiles + 1) / unit.arithmetic_rate / PRODUCT_SHARE * (1 + 6 / channels)
+    transformed = tiles * (inputs * span * (tile + span) + outputs * tile * (span + tile))
+    if not is_constant:
+        transformed += weights * 2
+    copies = tiles * tile**2 * (inputs + outputs) * TRANSPOSED_VECTOR
+    streamed = weights * unit.bytes * byte_cycles(weights * unit.bytes, setting) / 2
+    return products + transformed * (span / unit.arithmetic_rate + 1.5) + copies + streamed + WINOGRAD_OVERHEAD
+
+
+def _winograd_tile(op: te.ComputeOp, constant: Collection[te.Operation], setting: Setting, rank: int) -> int:
+    form = None if setting.strict else sliding_form(op)
+    if form is None or not all(
+        isinstance(a.range.extent, ir.IntImm) and a.range.extent for a in (*op.axis, *op.reduce_axis)
+    ):
+        return 0
+    tiles = [0, *range(2, MAX_WINOGRAD_SPAN + 2 - int(form.steps[0].range.extent))]  # type: ignore[call-overload]
+    costs = sorted((_winograd_cycles(form, tile, form.weight.producer.op in constant, setting), tile) for tile in tiles)
+    return costs[rank if rank < len(costs) and costs[rank][0] < REACH * costs[0][0] else 0][1]
+
+
+def _dot_operator(op: te.ComputeOp, setting: Setting) -> str | None:
+    """The widest dot product that the CPU has for this sum, if it is more than one word long."""
+    machine = setting.machine
+    for name, dot in sorted(DOTS.items(), key=lambda entry: -entry[1].size):
+        is_allowed = not (setting.strict and info(dot.result).is_float)
+        if is_allowed and instruction_for(machine, name, machine.vector.bytes * 8) and (match := match_dot(op, dot)):
+            extent = match.axis.range.extent
+            if not isinstance(extent, ir.IntImm) or extent.value > dot.size:
+                return name.removeprefix("tir.dot_")
+    return None
+
+
+def rewrite_stages(state: State, constant: Collection[te.Operation], setting: Setting, rank: int) -> None:
+    """`rank` 0 takes what is expected to be fastest, 1 the next best, and so on."""
+    for s, stage in reversed(list(enumerate(state.stages))):
+        op = stage.op
+        if not isinstance(op, te.ComputeOp) or stage.origin in constant:
+            continue
+        if op.reduction is None:
+            if len(hoisted_stages(op, not setting.strict)) > 1:
+                state.hoist(s, not setting.strict)
+        elif tile := _winograd_tile(op, constant, setting, rank):
+            state.winograd(s, tile)
+        elif operator := _dot_operator(op, setting):
+            state.tensorize_dot(s, operator)

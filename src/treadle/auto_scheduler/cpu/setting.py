@@ -1,0 +1,22 @@
+"""All that a schedule depends on besides the computation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from treadle import ir
+from treadle.target.machine import Machine
+
+Hints = Mapping[ir.Var, int]
+
+
+@dataclass(frozen=True)
+class Setting:
+    machine: Machine
+    threads: int
+    hints: Hints
+    #: How many of the first tensors are constants.
+    constants: int = 0
+    #: Whether the rewrites that change rounding are forbidden.
+    strict: bool = True
