@@ -37,7 +37,7 @@ def report(rounds):
     cold = {
         case.name: min(_cold(case.name) for _ in range(rounds))
         for case in CASES
-        if case.group in ("matmul", "fused", "symbolic")
+        if case.group in ("compute", "fused", "symbolic") and not case.constants
     }
     slowest = max(cold, key=cold.get)
     print(

@@ -120,9 +120,7 @@ def build(
     """
     functions, chosen = functions_of(inputs, args, target, name, binds, check_bounds)
     machine = chosen.machine
-    lowered = lowered_for(
-        functions, Options(machine, check_bounds=check_bounds, scalars_call_libm=chosen.kind.name == "c")
-    )
+    lowered = lowered_for(functions, Options(machine, check_bounds=check_bounds, for_c=chosen.kind.name == "c"))
     signatures = [Signature(key, interface) for key, (_, interface) in lowered.items()]
     buffers = module_buffers(func for func, _ in lowered.values())
     if chosen.kind.name == "llvm":

@@ -25,7 +25,7 @@ def exported(
     """As `export_c`, with data for the first few arguments of a single function."""
     functions, chosen = functions_of(inputs, args, target, style.name, binds, check_bounds, lone_name=style.name)
     lowered = lowered_for(
-        functions, Options(chosen.machine, check_bounds=check_bounds, scalar=style.scalar, scalars_call_libm=True)
+        functions, Options(chosen.machine, check_bounds=check_bounds, scalar=style.scalar, for_c=True)
     )
     fixed = {p.var: array for _, interface in lowered.values() for p, array in zip(interface.parameters, constants)}
     export, _ = emit_module(lowered, chosen.machine, style, fixed)

@@ -133,7 +133,7 @@ class _Spell(ScopedRewriter):
     def __init__(self, func: ir.PrimFunc, options: Options) -> None:
         super().__init__(function_context(func))
         assert options.machine is not None
-        self.machine, self.calls_libm = options.machine, options.scalars_call_libm
+        self.machine, self.calls_libm = options.machine, options.for_c
         self.has_fma = options.machine.vector.has_fma
 
     def _math(self, name: str, *args: ir.Expr) -> ir.Expr:

@@ -98,17 +98,21 @@ class _Writer:
         sign = self.on_bits("bitwise_and", self.bits(x), -(1 << self.width - 1))
         return self.from_bits(self.on_bits("bitwise_or", self.bits(self.size(size)), sign))
 
+    def _reduced(self, x: ir.Expr, offset: int) -> tuple[ir.Expr, ir.Expr]:
+        """For x = n · ln 2 + r: a float whose last bits are n + `offset`, and e^r."""
+        rounded = self.fma(x, 1 / LN2, self.rounder + offset)
+        n, (high, low) = ir.Sub(rounded, self.real(self.rounder + offset)), _LN2_PARTS[self.width]
+        return rounded, self.polynomial(self.fma(n, -low, self.fma(n, -high, x)), (1, *self.format.exp))
+
     def exp(self, x: ir.Expr) -> ir.Expr:
         """e^r · 2^n. The power of two is two factors, so that the result can overflow or be subnormal."""
         fraction, bias = self.format[:2]
         # At the low limit both factors are exactly 0, which spares the CPU its slow path for an underflow.
         x = ir.Min(ir.Max(x, self.real(-2 * bias * LN2)), self.real((bias + 2) * LN2))
-        rounded = self.fma(x, 1 / LN2, self.rounder + 2 * bias)
-        n, (high, low) = ir.Sub(rounded, self.real(self.rounder + 2 * bias)), _LN2_PARTS[self.width]
-        r = self.fma(n, -low, self.fma(n, -high, x))
+        rounded, power = self._reduced(x, 2 * bias)
         first = self.on_bits("shift_left", self.on_bits("shift_right", self.bits(rounded), 1), fraction)
         second = ir.Sub(self.on_bits("shift_left", self.bits(rounded), fraction), first)
-        return ir.Mul(ir.Mul(self.polynomial(r, (1, *self.format.exp)), self.from_bits(first)), self.from_bits(second))
+        return ir.Mul(ir.Mul(power, self.from_bits(first)), self.from_bits(second))
 
     def _exp2m1(self, a: ir.Expr, b: Value) -> ir.Expr:
         """2^(a·b) - 1 for a product from -100 to 0, with no cancellation near 0."""
@@ -127,8 +131,13 @@ class _Writer:
         return self.signed_like(x, self._exp2m1(a, self.polynomial(a, _LOG_ERFC)))
 
     def sigmoid(self, x: ir.Expr) -> ir.Expr:
-        e, one = self.exp(ir.Mul(self.size(x), self.real(-1))), self.real(1)
-        return ir.Div(ir.Select(ir.GE(x, self.real(0)), one, e), ir.Add(e, one))
+        """Both sides of the quotient are scaled up, so that one factor gives every power of two that is needed."""
+        fraction, bias = self.format[:2]
+        negative = self.from_bits(self.on_bits("bitwise_or", self.bits(x), -(1 << self.width - 1)))
+        rounded, power = self._reduced(ir.Max(negative, self.real(-(bias + bias // 2) * LN2)), bias + bias // 2)
+        e = ir.Mul(power, self.from_bits(self.on_bits("shift_left", self.bits(rounded), fraction)))
+        one = self.real(2.0 ** (bias // 2))
+        return ir.Div(ir.Select(ir.LT(self.bits(x), ir.const(0, self.integers)), e, one), ir.Add(e, one))
 
     def log(self, x: ir.Expr) -> ir.Expr:
         """n · ln 2 + log(1 + f), the latter as 2 atanh(f / (2 + f)), where 1 + f lies between √½ and √2."""

@@ -19,8 +19,8 @@ class Options:
     check_bounds: bool = False
     #: Leave vectorised loops serial, for a back end that has no vectors.
     scalar: bool = False
-    #: Leave the maths functions of scalars to the C library, for code that people read.
-    scalars_call_libm: bool = False
+    #: For C: no vector is wider than a register, and the maths functions of scalars stay calls of its library.
+    for_c: bool = False
     #: The module's functions that this one may call, lowered already.
     callees: Mapping[str, ir.PrimFunc] = field(default_factory=dict)
 

@@ -17,8 +17,9 @@ from treadle import ir
 from treadle.arith.linear import constant
 from treadle.ir import ForKind
 from treadle.ir.buffer import MODULE_SCOPE, scope_of
+from treadle.ir.dtype import info
 from treadle.ir.op import ceildiv
-from treadle.ir.traverse import Visit, rewrite, substitute
+from treadle.ir.traverse import Visit, find, rewrite, substitute
 from treadle.lowering.lanes import Lanes, Memory, NotVectorizable
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
@@ -61,26 +62,30 @@ class _Vectorizer(ScopedRewriter):
             return Lanes(self.context, loop, self.memory, use_masks=self.for_target)(loop.body)
 
 
+def _native_lanes(loop: ir.For, options: Options) -> int:
+    assert options.machine is not None
+    values = (getattr(x, "value", x) for x in find(loop.body, (ir.Load, ir.Store)))
+    return options.machine.vector.lanes(max((info(value.dtype).bytes for value in values), default=4))
+
+
 def limit_lanes(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Cut a vectorised loop of too many steps into a serial loop over vectors, or with no vectors make it serial."""
+    """Cut a vectorised loop of too many steps into a loop over vectors, or with no vectors make it serial."""
 
     def step(loop: Any) -> Any:
-        if options.scalar and type(loop) is ir.For and loop.kind == ForKind.VECTORIZED:
-            return loop.replace(kind=ForKind.SERIAL)
-        if (
-            type(loop) is not ir.For
-            or loop.kind != ForKind.VECTORIZED
-            or not isinstance(loop.extent, ir.IntImm)
-            or loop.extent.value <= MAX_LANES
-        ):
+        if type(loop) is not ir.For or loop.kind != ForKind.VECTORIZED:
             return loop
-        var, width = loop.loop_var, MAX_LANES // 2
+        if options.scalar:
+            return loop.replace(kind=ForKind.SERIAL)
+        steps = loop.extent.value if isinstance(loop.extent, ir.IntImm) else 0
+        # C compilers take a vector that is wider than a register apart, lane by lane, to compare it.
+        width = _native_lanes(loop, options) if options.for_c else MAX_LANES // 2
+        if steps <= (width if options.for_c else MAX_LANES):
+            return loop
+        var = loop.loop_var
         outer, lane = var.fresh(f"{var.name}.outer"), var.fresh(f"{var.name}.inner")
-        body = ir.guarded(
-            outer * width + lane < loop.extent, substitute(loop.body, {var: loop.min + outer * width + lane})
-        )
+        body = ir.guarded(outer * width + lane < steps, substitute(loop.body, {var: loop.min + outer * width + lane}))
         inner = loop.replace(loop_var=lane, min=0, extent=width, body=body)
-        return ir.For(outer, 0, ceildiv(loop.extent, width), ForKind.SERIAL, inner)
+        return ir.For(outer, 0, ceildiv(steps, width), ForKind.SERIAL if steps > MAX_LANES else ForKind.UNROLLED, inner)
 
     return func.with_body(rewrite(func.body, step))
 

@@ -78,6 +78,7 @@ class Fusion:
         schedule = state.replay.schedule
         self.schedule, self.visible, self.setting, self.context = schedule, visible, setting, Simplifier()
         self.nodes = {s: self._node(s) for s, seen in zip(schedule.stages, state.stages) if seen.compute_at == ROOT}
+        self.fixed = fixed
         self.readers: dict[te.Stage, set[te.Stage]] = {stage: set() for stage in self.nodes}
         for stage, node in self.nodes.items():
             for source, _ in node.reads:
@@ -170,7 +171,9 @@ class Fusion:
             is_reduced = any(
                 other is stage and reader is not stage and nodes[reader].reduces for reader, other in touches
             )
-            again = max(byte_cycles(node.bytes(), setting) - near, 0) + REREAD * is_reduced
+            again = max(byte_cycles(node.bytes(), setting) - near, 0) + REREAD * (
+                is_reduced and stage not in self.fixed
+            )
             cycles += max(box * tasks - node.bytes(), 0) * again
         return self._shared(cycles, tasks)
 

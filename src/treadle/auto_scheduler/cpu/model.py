@@ -44,6 +44,8 @@ class Costs:
     stored_vector: float = 1.4
     folded_result: float = 2.4
     gathered_lane: float = 1.9
+    #: Cycles for each step of a long chain, once the CPU has overlapped what it can of neighbouring ones.
+    chain: float = 0.9
     short_stride: float = 2.0
     transposed_row: float = 1.2
     unaligned_load: float = 0.3
@@ -133,6 +135,8 @@ class _Access:
         """The length of a contiguous run, in lines, when this many rows and columns are read."""
         model, problem = self.model, self.model.problem
         spans = {model.roles.row: rows, model.roles.column: width, **dict.fromkeys(problem.reduce[:1], model.depth)}
+        tiled = max(self.row, self.column)
+        spans.update((at, 1) for at in model.others if self.operand.strides[at] < tiled)  # other tasks take those
         run: Any = 1
         for stride, at in sorted((stride, at) for at, stride in enumerate(self.operand.strides) if stride):
             span = spans.get(at, problem.axes[at].extent)
@@ -283,7 +287,7 @@ class Model:
                 * (columns if access.column else 1),
             )
         issue = (work + loads + 3 / d.depth_unroll) / unit.issue_rate
-        latency = unit.latency * bool(problem.reduce)
+        latency = unit.latency * bool(problem.reduce) + problem.is_heavy * problem.work * self.costs.chain
         limits = np.broadcast_arrays(work / unit.arithmetic_rate, loads / unit.load_rate, issue * 0.8, latency, feed)
         worst = np.maximum.reduce(limits)
         return worst + self.costs.contention * (sum(limits) - worst)

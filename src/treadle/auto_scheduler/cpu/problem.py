@@ -83,6 +83,11 @@ class Problem:
     is_host: bool = False
 
     @property
+    def is_heavy(self) -> bool:
+        """Whether an element takes so long a chain of steps that several vectors should be worked on in turn."""
+        return not self.reduce and self.work >= MATH_WORK
+
+    @property
     def spatial(self) -> list[int]:
         return [at for at, axis in enumerate(self.axes) if not axis.reduces]
 

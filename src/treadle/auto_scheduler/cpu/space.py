@@ -12,6 +12,7 @@ import numpy as np
 from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model, ceil_div
 from treadle.auto_scheduler.cpu.problem import Problem
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.lowering.transpose import MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
 #: Of a stage's many axes, only this many from the innermost are tried in each role.
@@ -33,6 +34,22 @@ class Tiling(NamedTuple):
     estimate: Estimate
 
 
+def _in_memory_order(problem: Problem, spatial: list[int], pairs: list[tuple[Any, int]]) -> list[tuple[Any, int]]:
+    """Those pairs of a row axis and an axis of lanes that go through memory in whole lines, or else all."""
+    output, moving = problem.output, [x for x in problem.operands if not (x.can_pack and problem.reduce)]
+
+    def is_sound(row: Any, column: int) -> bool:
+        far = [x for x in moving if x.strides[column] > MAX_SHORT_STRIDE] + [output] * (output.strides[column] > 1)
+        if far:  # then the rows must be what can be transposed
+            is_contiguous = any(x.strides[column] == 1 for x in (*problem.operands, output))
+            return row is not None and all(x.strides[row] == 1 for x in far) and (is_contiguous or bool(problem.reduce))
+        shares = any(x.strides[column] and not x.strides[row] for x in problem.operands) if row is not None else False
+        return row is None or row == spatial[-2] or (shares and bool(problem.reduce))
+
+    is_wide = bool(spatial) and problem.axes[spatial[-1]].extent >= 4
+    return [pair for pair in pairs if is_wide and is_sound(*pair)] or pairs
+
+
 def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
     def usable(axes: list[int]) -> list[int]:
         axes = [
@@ -50,7 +67,7 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
     pairs: list[Any] = [(row, column) for column in spatial for row in spatial if row != column] or [
         (None, at) for at in spatial
     ]
-    yield from (Roles(row, column, column, lanes(column)) for row, column in pairs)
+    yield from (Roles(row, column, column, lanes(column)) for row, column in _in_memory_order(problem, spatial, pairs))
     for axis in usable(problem.reduce) if problem.can_factor else ():
         ordered = [(row, column) for row, column in pairs if row is None or row < column]
         yield from (Roles(row, column, axis, lanes(axis)) for row, column in ordered or [(None, None)])
@@ -76,7 +93,11 @@ def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tu
         accesses = (*problem.operands, problem.output) if height > 1 and roles.vector is not None else ()
         if any(x.strides[roles.row] == 1 < x.strides[roles.vector] for x in accesses):  # type: ignore[index]
             return [(1, 1, 1), *((rows, 1, 1) for rows in {min(height, n) for n in (4, roles.lanes, 16)})]
-        return [(1, n, 1) for n in (1, 2, 4) if n == 1 or (n <= width and n * problem.work <= LIGHT_WORK)]
+        return [
+            (1, n, 1)
+            for n in (1, 2, 4)
+            if n == 1 or (n <= width and (n * problem.work <= LIGHT_WORK or problem.is_heavy))
+        ]
     groups = ceil_div(_extent(problem, roles.vector), roles.lanes) if roles.vector in problem.reduce else 1
     tiles = itertools.product(
         range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)

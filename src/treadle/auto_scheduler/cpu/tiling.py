@@ -21,6 +21,7 @@ from treadle.auto_scheduler.loop_state import Iterator, State
 
 #: Short inner reduce loops are unrolled while the body stays within this many vector operations.
 MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160
+MAX_SLIDING_TILE = 8
 
 
 class Roles(NamedTuple):
@@ -73,6 +74,15 @@ def depth_unit(problem: Problem, roles: Roles, partials: Any) -> Any:
     return roles.lanes * partials if problem.reduce and roles.vector == problem.reduce[0] else 1
 
 
+def _slides(problem: Problem, roles: Roles, d: Decisions, axis: int) -> bool:
+    """Whether steps along a reduce axis bring one row of a tile to what another row has read."""
+    pairs = ((x.strides[axis], x.strides[roles.row]) for x in problem.operands) if roles.row is not None else ()
+    return any(
+        step and row and math.lcm(step, row) < min(step * problem.axes[axis].extent, row * d.rows)
+        for step, row in pairs
+    )
+
+
 def _spare_units(group: Sequence[Iterator]) -> list[Iterator]:
     return [it for it in group if it.extent == 1][: len(group) - 1]
 
@@ -117,8 +127,11 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     by_column, by_row = packed_operands(problem, roles)
     row_0, row_1, row_2 = tiler.tiles(roles.row, d.row_tiles, d.rows, may_grow=d.pack_columns and not d.pack_rows)
     column_lanes = roles.lanes if roles.vector == roles.column else 1
-    column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, d.columns, column_lanes)
+    # One wide vector is worked on a step at a time in each of its registers, which unrolled columns are not.
+    inner = (1, d.columns * column_lanes) if problem.is_heavy and column_lanes > 1 else (d.columns, column_lanes)
+    column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, *inner)
     outer_reduce, inner_reduce, partial = None, list[Iterator](), list[Iterator]()
+    sliding, is_crowded = list[Iterator](), d.rows * d.columns * d.partials > MAX_SLIDING_TILE
     unrolled, work = [row_2, column_2], d.rows * d.columns * d.partials * max(1, problem.work)
     for at in problem.reduce:
         axis, inside = problem.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
@@ -130,6 +143,8 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
         else:
             _, *loops, group, lanes = tiler.split(at, None, *inside)
         inner_reduce += filter(None, loops)
+        if is_crowded and _slides(problem, roles, d, at):
+            sliding += filter(None, loops)
         if at == roles.vector:
             partial, lane = [it for it in (group, lanes) if it is not None], lanes
             unrolled.append(group)
@@ -137,8 +152,16 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     has_many_tails = any(axis is not None and problem.axes[axis].is_symbolic for axis in roles[:2])
     # In a single row, unrolling a shallow depth block gives each stream its own loads, which prefetchers follow.
     keeps_depth_loop = outer_reduce is not None and d.rows > 1
+    # Unrolled steps that read the same elements would keep them in registers, and a full tile has none to spare.
+    if len(inner_reduce) > 2 and inner_reduce[-1] in sliding and inner_reduce[-2] not in sliding and problem.can_factor:
+        inner_reduce[-2:] = inner_reduce[:-3:-1]
     for it in () if has_many_tails else reversed(inner_reduce[keeps_depth_loop:]):
-        if not it.extent or it.extent > MAX_UNROLLED_STEPS or (work := work * it.extent) > MAX_UNROLLED_WORK:
+        if (
+            it in sliding
+            or not it.extent
+            or it.extent > MAX_UNROLLED_STEPS
+            or (work := work * it.extent) > MAX_UNROLLED_WORK
+        ):
             break
         unrolled += [it] * (it not in unrolled)
     tiled = (roles.row, roles.column)
