@@ -49,6 +49,13 @@ class _FreeVariables(Walker):
         if var not in self.bound:
             self.free[var] = None
 
+    def visit_Expr(self, root: ir.Expr) -> None:
+        parts = list(pre_order(root))
+        named = {part.var for part in parts if type(part) is ir.Let}
+        for var in (getattr(part, "buffer_var", part) for part in parts):
+            if isinstance(var, ir.Var) and var not in named:
+                self.visit_Var(var)
+
     def visit_Node(self, item: Any) -> Visit[None]:
         if type(item) is ir.Load or type(item) is ir.Store:
             self.visit_Var(item.buffer_var)

@@ -209,6 +209,10 @@ class State:
         """See `te.Schedule.winograd`."""
         self._step("WG", stage, tile_size)
 
+    def separate(self, stage: Any) -> None:
+        """See `te.Schedule.separate`."""
+        self._step("SEP", stage)
+
     def tensorize_dot(self, stage: Any, operator: str) -> None:
         """See `te.Schedule.tensorize_dot`."""
         self._step("DOT", stage, operator)

@@ -245,8 +245,8 @@ class Replay:
         self._call(self.schedule, "rfactor", self._tensor(s), self._loop(s, i).axis, position)
         self._inserted_before(s)
 
-    def _expand(self, s: int, option: Any, method: str) -> None:
-        if count := len(self._call(self.schedule, method, self._tensor(s), option)):
+    def _expand(self, s: int, *options: Any, method: str) -> None:
+        if count := len(self._call(self.schedule, method, self._tensor(s), *options)):
             self.stages[s:s] = map(Stage.plain, self.schedule.stages[s : s + count])
             self._redefined(s + count)
 
@@ -278,6 +278,7 @@ class Replay:
         **{"CI": _compute_inline, "CHR": _cache_read, "CHW": _cache_write, "RF": _rfactor},
         **{"IR": _inline_reduction, "ACC": _accumulate, "PK": _pack, "TL": _set_tail},
         "HS": functools.partial(_expand, method="hoist"),
+        "SEP": functools.partial(_expand, method="separate"),
         "WG": functools.partial(_expand, method="winograd"),
         "DOT": functools.partial(_expand, method="tensorize_dot"),
     }

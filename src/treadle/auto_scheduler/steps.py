@@ -28,6 +28,7 @@ FIELDS = {
     "PK": "nnnln",  # pack: source stage, its output, loop (-1 none, -2 once), layout (may be empty), read or -1
     "TL": "ns",  # set tail: loop, policy
     "HS": "n",  # hoist: whether to take reciprocals
+    "SEP": "",  # separate
     "WG": "n",  # Winograd: tile size
     "DOT": "s",  # tensorize dot: operator
 }

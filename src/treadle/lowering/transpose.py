@@ -20,7 +20,7 @@ from treadle.analysis.region import guarded_loads
 from treadle.arith.simplify import Simplifier
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.intrinsics import PURE
-from treadle.ir.traverse import is_pure, pre_order, replace_nodes, rewrite, statements
+from treadle.ir.traverse import is_pure, post_order, pre_order, replace_nodes, rewrite, rewrite_statements, statements
 from treadle.lowering.options import Options
 
 #: Interleaving is cheap within this many bytes; across them, only whole groups move cheaply.
@@ -183,13 +183,23 @@ def _is_plain_store(stmt: ir.Stmt) -> bool:
 
 
 def transpose_strided(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    def tiled(block: Any) -> Any:
-        if type(block) is not ir.SeqStmt:
-            return block
+    strided: set[int] = set()
+    for x in post_order(func.body):
+        if (type(x) is ir.Ramp and not ir.is_const(x.stride, 1)) or not strided.isdisjoint(map(id, x.children())):
+            strided.add(id(x))
+    affected = list(statements(func.body, lambda stmt: id(stmt) in strided))
+    if any(type(stmt) is ir.LetStmt and stmt.var.dtype == "handle" for stmt in statements(func.body)):
+        affected = []  # one buffer may be another
+
+    def tiled(block: ir.SeqStmt) -> ir.Stmt:
         runs: Any = ((is_plain, list(run)) for is_plain, run in itertools.groupby(block.seq, _is_plain_store))
         return ir.sequence(_Run(run).rewritten() if is_plain else ir.sequence(run) for is_plain, run in runs)
 
-    if not any(type(x) is ir.Ramp and not ir.is_const(x.stride, 1) for x in pre_order(func.body)):
-        return func
-    has_aliases = any(type(stmt) is ir.LetStmt and stmt.var.dtype == "handle" for stmt in statements(func.body))
-    return func.with_body(rewrite(func.body if has_aliases else rewrite(func.body, tiled), _whole_span))
+    blocks = [
+        s for s in affected if type(s) is ir.SeqStmt and any(type(x) is ir.Store and id(x) in strided for x in s.seq)
+    ]
+    body = rewrite_statements(func.body, dict.fromkeys(map(id, blocks), tiled))
+    has_short = strided and any(
+        type(x) is ir.Load and _wanted_lanes(x) and _has_short_stride(x) for x in pre_order(body)
+    )
+    return func.with_body(rewrite(body, _whole_span) if has_short else body)

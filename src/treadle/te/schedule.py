@@ -12,6 +12,7 @@ from treadle.te import dataflow
 from treadle.te.broadcast import from_axes
 from treadle.te.dots import dot_stages
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.separable import separated_stages
 from treadle.te.stage import Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from treadle.te.winograd import winograd_stages
@@ -120,6 +121,10 @@ class Schedule:
     def winograd(self, tensor: Tensor, tile_size: int = 4) -> list[Tensor]:
         """Compute a 3 by 3 or 5 by 5 convolution by Winograd's method, which changes its rounding."""
         return self._expand(tensor, "winograd", lambda op: winograd_stages(op, tile_size))
+
+    def separate(self, tensor: Tensor) -> list[Tensor]:
+        """Reduce over a sliding box one side at a time, so that overlapping windows share their columns."""
+        return self._expand(tensor, "separate", separated_stages)
 
     def tensorize_dot(self, tensor: Tensor, operator: str) -> list[Tensor]:
         """Sum narrow products a 32-bit word at a time, by the dot product "i16", "u8i8", "i8" or "bf16"."""

@@ -31,13 +31,14 @@ _POINTS = (0, -1, 1, 0.5, -2, -0.5)
 def const_matrix(values: np.ndarray, dtype: str, name: str) -> Tensor:
     """A tensor that reads nothing and picks each constant by its indices."""
 
+    def picked(index: Any, options: Sequence[ir.Expr]) -> ir.Expr:
+        half = len(options) // 2
+        if not half:
+            return options[0]
+        return ir.Select(index < half, picked(index, options[:half]), picked(index - half, options[half:]))
+
     def element(i: Any, j: Any) -> ir.Expr:
-        picked = ir.const(0, dtype)
-        for (row, column), value in np.ndenumerate(values):
-            picked = (
-                ir.Select(op.all_of(i == row, j == column), ir.const(float(value), dtype), picked) if value else picked
-            )
-        return picked
+        return picked(i, [picked(j, [ir.const(float(value), dtype) for value in row]) for row in values])
 
     return compute(values.shape, element, name, attrs={"const_matrix": True})
 

@@ -19,13 +19,14 @@ from treadle.auto_scheduler.cpu.space import ranked_tilings
 from treadle.auto_scheduler.loop_state import State
 from treadle.auto_scheduler.replay import ROOT
 from treadle.ir.op import is_choice
-from treadle.ir.traverse import pre_order, variables
+from treadle.ir.traverse import is_pure, pre_order, variables
 from treadle.te.dataflow import why_not_inlinable
 
 #: Storing an element and loading it again, in vector instructions.
 STORE_WORK = 4
 #: The most copies of one stage's body that inlining may make in another.
 MAX_COPIES = 27
+MAX_PADDING_REPEATS = 1.6
 
 
 class _Use(NamedTuple):
@@ -34,6 +35,14 @@ class _Use(NamedTuple):
     host: te.Operation
     #: The reads on the way there that are not element for element; the same route is the same place.
     route: tuple[int, ...]
+
+
+def _only_pads(op: te.ComputeOp) -> bool:
+    """Whether the stage is one read under a test of its indices, which costs nothing once the edges are peeled."""
+    if not is_choice(op.body[0]):
+        return False
+    test, read, fill = op.body[0].children()
+    return is_pure(test) and type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
 class Dataflow:
@@ -73,6 +82,8 @@ class Dataflow:
         work = work_of(*op.body) + len(op.loads()) - 1
         if origin in self.constant and work > 0 and any(use.host not in self.constant for use in uses):
             return False
+        if _only_pads(op) and repeats <= MAX_PADDING_REPEATS:
+            return True
         feeds_reduction = any(self.state[use.host].op.reduce_axis for use in uses)
         if feeds_reduction and repeats > 1 + 1e-9:  # a plain view or cast can be packed; more would sit in the hot loop
             is_view = all(isinstance(index, ir.Var | ir.IntImm) for load, _ in op.loads() for index in load.indices)

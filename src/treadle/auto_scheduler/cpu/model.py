@@ -19,7 +19,7 @@ from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, pack
 from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
-PAGE = 4096
+PAGE, SHORT_REDUCTION = 4096, 32
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Costs:
     gathered_lane: float = 1.9
     #: Cycles for each step of a long chain, once the CPU has overlapped what it can of neighbouring ones.
     chain: float = 0.9
+    #: A short reduction is written out for each kind of tile. Each step of that is worth this share of its time.
+    written_step: float = 0.003
     short_stride: float = 2.0
     transposed_row: float = 1.2
     unaligned_load: float = 0.3
@@ -180,7 +182,8 @@ class _Access:
         lost = np.where(self.packed, 0, _ramp(streams, costs.streams))
         followed = self.run_lines(np.where(self.packed, model.task_rows, d.rows), model.task_width)
         run = 1 / ((1 - lost) / followed + lost / np.minimum(self.run_lines(d.rows, model.tile_width), 8))
-        waste = np.where(run < 1, np.minimum(1 / run, 1 + _ramp(self.in_task / run, caches.l1) / run), 1)
+        crowding = max(1, math.gcd(self.lane * self.operand.item_bytes, PAGE) / caches.line) if self.lane else 1
+        waste = np.where(run < 1, np.minimum(1 / run, 1 + _ramp(self.in_task / run * crowding, caches.l1) / run), 1)
         lines = size / caches.line * waste * (1 + costs.run_start / np.maximum(run, 1))
         lines = np.where((self.packed & ~self.copied) | (IRREGULAR in self.operand.strides), size / caches.line, lines)
         resting = model.resting_line
@@ -327,4 +330,8 @@ class Model:
         )
         shared = shared + costs.fork + 40 * self.threads + costs.straggler * longest
         elapsed = np.where(d.parallel, shared, total) * max(self.problem.rounds, 1)
+        if self.problem.points(self.problem.reduce) <= SHORT_REDUCTION:
+            across = d.columns + vectors % d.columns
+            written = (d.rows + self.height % d.rows) * across * self.problem.points(self.problem.reduce)
+            elapsed = elapsed * (1 + costs.written_step * written)
         return Estimate(arithmetic, stores, packing, memory, elapsed)

@@ -1,4 +1,4 @@
-"""The rules that replace a stage by others with less arithmetic: Winograd, dot products and hoisting."""
+"""The rules that replace a stage by others with less arithmetic: Winograd, separation, dot products, hoisting."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from treadle.ir.dtype import info
 from treadle.target.dots import instruction_for
 from treadle.te.dots import match_dot
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.separable import last_window
 from treadle.te.winograd import Sliding, sliding_form
 
 #: Transforms wider than this lose too many digits.
@@ -80,5 +81,7 @@ def rewrite_stages(state: State, constant: Collection[te.Operation], setting: Se
                 state.hoist(s, not setting.strict)
         elif tile := _winograd_tile(op, constant, setting, rank):
             state.winograd(s, tile)
+        elif rank == 0 and last_window(op) is not None:
+            state.separate(s)
         elif operator := _dot_operator(op, setting):
             state.tensorize_dot(s, operator)

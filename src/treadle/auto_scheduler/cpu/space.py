@@ -68,8 +68,11 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
         (None, at) for at in spatial
     ]
     yield from (Roles(row, column, column, lanes(column)) for row, column in _in_memory_order(problem, spatial, pairs))
+    is_wide = bool(spatial) and problem.axes[spatial[-1]].extent >= machine.vector.lanes(problem.item_bytes)
     for axis in usable(problem.reduce) if problem.can_factor else ():
-        ordered = [(row, column) for row, column in pairs if row is None or row < column]
+        if is_wide and (problem.axes[axis].extent < 8 or all(x.strides[axis] != 1 for x in problem.operands)):
+            continue
+        ordered = [(row, column) for row, column in pairs if row is None or row < column == spatial[-1]]
         yield from (Roles(row, column, axis, lanes(axis)) for row, column in ordered or [(None, None)])
     if not spatial or problem.axes[spatial[-1]].extent < 4:
         yield Roles(None, None, None, 1)
@@ -86,13 +89,14 @@ def _extent(problem: Problem, axis: int | None) -> int:
 def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tuple[int, int, int]]:
     registers, height = machine.vector.registers, _extent(problem, roles.row)
     width = ceil_div(_extent(problem, roles.column), roles.lanes if roles.vector == roles.column else 1)
-    if problem.is_prepared:  # it runs once, so what counts is how soon it compiles
-        return [(1, 1, 1)]
     if not problem.reduce:
         # Rows are for transposing; columns spread the cost of the loop over more of some light work.
         accesses = (*problem.operands, problem.output) if height > 1 and roles.vector is not None else ()
         if any(x.strides[roles.row] == 1 < x.strides[roles.vector] for x in accesses):  # type: ignore[index]
-            return [(1, 1, 1), *((rows, 1, 1) for rows in {min(height, n) for n in (4, roles.lanes, 16)})]
+            is_large = (
+                problem.output.total_bytes > 3 * machine.caches.l2 and not problem.rounds
+            )  # then take whole lines
+            return [(min(height, max(roles.lanes, machine.caches.line // problem.item_bytes * is_large), 16), 1, 1)]
         return [
             (1, n, 1)
             for n in (1, 2, 4)
@@ -191,6 +195,8 @@ def _promising_tiles(
     problem: Problem, machine: Machine, threads: int, costs: Costs
 ) -> dict[Roles, list[tuple[int, int, int]]]:
     """Register tiles that fit, judged with one typical cache tile, packed and not."""
+    if problem.is_prepared:  # it runs once, so what counts is how soon it compiles
+        return {next(role_choices(problem, machine)): [(1, 1, 1)]}
     scored = []
     for roles in role_choices(problem, machine):
         tiles = _register_tiles(problem, roles, machine)

@@ -70,6 +70,11 @@ class Builder:
     def label(self, hint: str) -> str:
         return f"{hint}.{next(self._numbers)}"
 
+    @property
+    def lines(self) -> list[str]:
+        """The current region, so far."""
+        return self._regions[-1].lines
+
     def do(self, *lines: str) -> None:
         self._regions[-1].lines.extend(lines)
 

@@ -138,7 +138,10 @@ class Expressions(Walker):
         chosen = self.select(better, test_type, x.dtype, b, a)
         if _is_number(right):
             return chosen
-        return self.select(self.b.pure(f"fcmp uno {type_of(x.dtype)} {b}, {b}"), test_type, x.dtype, b, chosen)
+        # The NaN with all bits set, since choosing it is one `or`, and leaves the choice above a max instruction.
+        integers = with_lanes(f"int{kind.bits}", kind.lanes)
+        nan = self.b.pure(f"bitcast {type_of(integers)} {literal(-1, integers)} to {type_of(x.dtype)}")
+        return self.select(self.b.pure(f"fcmp uno {type_of(x.dtype)} {b}, {b}"), test_type, x.dtype, nan, chosen)
 
     visit_Max = visit_Min
 

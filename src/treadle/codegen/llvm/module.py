@@ -27,6 +27,10 @@ from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, statements
 from treadle.target.machine import Machine
 
+#: LLVM's strength reduction takes far longer than all its other passes over a large loop, and gains little there.
+#: Past this many addresses, the counter is hidden from it.
+MAX_REDUCED_ADDRESSES = 56
+
 
 @dataclass
 class LLVMSource:
@@ -192,11 +196,17 @@ class _Function(Memory):
         with builder.region():
             counter = self.values[var] = builder.name(var.name)
             builder.do(f"br label %{head}.enter", f"{head}.enter:", f"br i1 {runs}, label %{head}, label %{head}.done")
-            builder.do(f"{head}:", f"{counter} = phi i64 [{begin}, %{head}.enter], [{counter}.next, %{head}.step]")
+            builder.do(f"{head}:", f"{counter}.own = phi i64 [{begin}, %{head}.enter], [{counter}.next, %{head}.step]")
+            at = len(lines := builder.lines)
             yield body
-            builder.do(f"br label %{head}.step", f"{head}.step:", f"{counter}.next = add nsw i64 {counter}, 1")
-            again = builder.value(f"icmp slt i64 {counter}.next, {end}")
             is_innermost = not any(type(stmt) is ir.For for stmt in statements(body))
+            is_large = is_innermost and sum("getelementptr" in line for line in lines[at:]) > MAX_REDUCED_ADDRESSES
+            copy = (
+                f'call i64 asm "", "=r,0"(i64 {counter}.own) memory(none)' if is_large else f"add i64 {counter}.own, 0"
+            )
+            lines.insert(at, f"{counter} = {copy}")
+            builder.do(f"br label %{head}.step", f"{head}.step:", f"{counter}.next = add nsw i64 {counter}.own, 1")
+            again = builder.value(f"icmp slt i64 {counter}.next, {end}")
             builder.do(f"br i1 {again}, label %{head}, label %{head}.done" + ", !llvm.loop !0" * is_innermost)
         builder.do(f"{head}.done:")
 
