@@ -321,3 +321,27 @@ def test_an_aarch64_export_runs(tmp_path):
         launcher=["qemu-aarch64"],
     )
     np.testing.assert_allclose(result, rand(100, 200) @ rand(200, 501), atol=1e-4)
+
+
+@pytest.mark.toolchains
+@pytest.mark.parametrize(
+    ("target", "compiler", "launcher"),
+    [
+        (
+            "-mtriple=aarch64-linux-gnu -mcpu=neoverse-n1",
+            "aarch64-linux-gnu-gcc -static -mcpu=neoverse-n1",
+            "qemu-aarch64 -cpu max",
+        ),
+        ("-mcpu=cascadelake", "gcc", ""),
+        ("-mcpu=haswell", "gcc -march=native", ""),
+    ],
+)
+def test_exported_dot_products(tmp_path, target, compiler, launcher):
+    a, b, _ = matmul(20, 30, 40)
+    narrow = [(x * 127.0).astype("int8") for x in (a, b)]
+    product = treadle.topi.nn.dense(narrow[0], treadle.topi.transpose(narrow[1]), out_dtype="int32").astype("float32")
+    export, inputs = treadle.compile([a, b, product], f"llvm {target}").export_c(), (rand(20, 30), rand(30, 40))
+    assert "dot_" in export.source
+    options = {"compiler": [*compiler.split(), "-O2", *STRICT], "launcher": launcher.split()}
+    left, right = (np.trunc(x * np.float32(127)) for x in inputs)
+    np.testing.assert_array_equal(call_plain(tmp_path, export, "kernel", inputs, (20, 40), **options), left @ right)

@@ -81,7 +81,7 @@ def written_pointers(body: ir.Stmt) -> set[ir.Var]:
         elif isinstance(item, ir.Var) and item.dtype == "handle":
             found.add(item)
         elif ir.is_call(item, "tir.address_of") and isinstance(item.args[0], ir.Load):
-            found.add(item.args[0].buffer_var)
+            found.update([item.args[0].buffer_var] * (not ir.is_const(item.args[-1], 0)))
     return found
 
 

@@ -234,6 +234,10 @@ class State:
         where, order = -1 - once if at is None else self._place(stage, at), self._places(stage, layout)
         self._step("PK", stage, self.stage_id(tensor), tensor.value_index, where, order, -1 if read is None else read)
 
+    def prefetch(self, stage: Any, tensor: te.Tensor, iterator: Iterator, offset: int) -> None:
+        """See `te.Stage.prefetch`."""
+        self._step("PF", stage, self.stage_id(tensor), tensor.value_index, self._place(stage, iterator), offset)
+
     def set_tail(self, stage: Any, iterator: Iterator, policy: str) -> None:
         """See `te.Stage.set_tail`."""
         self._loop_step("TL", stage, iterator, policy)

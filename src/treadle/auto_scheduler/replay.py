@@ -269,6 +269,9 @@ class Replay:
             self._stage(s), "pack", self._tensor(source, output), **{k: v for k, v in options.items() if v is not None}
         )
 
+    def _prefetch(self, s: int, source: int, output: int, i: int, offset: int) -> None:
+        self._call(self._stage(s), "prefetch", self._tensor(source, output), self._loop(s, i).axis, offset)
+
     def _set_tail(self, s: int, i: int, policy: str) -> None:
         self._call(self._stage(s), "set_tail", self._loop(s, i).axis, policy)
 
@@ -276,7 +279,7 @@ class Replay:
         **{"SP": _split, "FSP": _follow_split, "FFSP": _follow_fused_split, "FU": _fuse, "RE": _reorder},
         **{"AN": _annotate, "PR": _pragma, "SA": _storage_align, "CA": _compute_at, "CR": _compute_root},
         **{"CI": _compute_inline, "CHR": _cache_read, "CHW": _cache_write, "RF": _rfactor},
-        **{"IR": _inline_reduction, "ACC": _accumulate, "PK": _pack, "TL": _set_tail},
+        **{"IR": _inline_reduction, "ACC": _accumulate, "PK": _pack, "TL": _set_tail, "PF": _prefetch},
         "HS": functools.partial(_expand, method="hoist"),
         "SEP": functools.partial(_expand, method="separate"),
         "WG": functools.partial(_expand, method="winograd"),

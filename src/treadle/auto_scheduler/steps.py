@@ -27,6 +27,7 @@ FIELDS = {
     "ACC": "nl",  # accumulate: loop, partial loops
     "PK": "nnnln",  # pack: source stage, its output, loop (-1 none, -2 once), layout (may be empty), read or -1
     "TL": "ns",  # set tail: loop, policy
+    "PF": "nnnn",  # prefetch: source stage, its output, loop, offset
     "HS": "n",  # hoist: whether to take reciprocals
     "SEP": "",  # separate
     "WG": "n",  # Winograd: tile size

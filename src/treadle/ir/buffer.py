@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from treadle.errors import ArgumentError
-from treadle.ir.dtype import canonical, info
+from treadle.ir.dtype import canonical, info, with_lanes
 from treadle.ir.expr import (
     ONE,
     ZERO,
+    Call,
     Expr,
     IntImm,
     Load,
@@ -85,6 +86,16 @@ class Buffer(Node):
     def vload(self, begin: Any, dtype: str | None = None) -> Load:
         dtype = dtype or self.dtype
         return Load(dtype, self.data, self._flat_index(begin, dtype))
+
+    def access_ptr(self, access_mask: Any, ptr_type: str = "handle", content_lanes: int = 1, offset: Any = 0) -> Expr:
+        """The address of the element at a flat `offset`, for code that reads ("r"), writes ("w") or does both."""
+        if isinstance(access_mask, str):
+            if not set(access_mask) <= set("rw"):
+                raise ArgumentError(f'an access mask is "r", "w" or "rw", got {access_mask!r}')
+            access_mask = self.READ * ("r" in access_mask) | self.WRITE * ("w" in access_mask)
+        marker = Call(with_lanes(self.dtype, content_lanes * info(self.dtype).lanes), "tir.type_annotation", [])
+        start, size = (x // content_lanes for x in (self.elem_offset + offset, self.size() - offset))
+        return Call(ptr_type, "tir.tvm_access_ptr", [marker, self.data, start, size, access_mask])
 
     def vstore(self, begin: Any, value: Any) -> Node:
         from treadle.ir.stmt import Store  # statements refer to buffers

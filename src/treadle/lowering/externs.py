@@ -21,7 +21,19 @@ from treadle.ir.traverse import find, rewrite
 from treadle.lowering.options import Options
 
 
+def _address(call: Any) -> ir.Expr:
+    """`access_ptr` as an address, whose second operand says whether it may be written through."""
+    marker, data, offset, _, mask = call.args
+    kind = info(marker.dtype)
+    element = ir.Load("int8" if kind.kind == "bool" else kind.scalar, data, offset * kind.lanes)
+    return ir.Call("handle", "tir.address_of", [element, bool(int(mask) & ir.Buffer.WRITE)])
+
+
 def _typed(call: Any) -> Any:
+    if ir.is_call(call, "tir.tvm_access_ptr"):
+        return _address(call)
+    if ir.is_call(call, "tir.address_of") and type(call.args[0]) is ir.Cast:  # a bool, which is stored as a byte
+        return call.with_children([call.args[0].value, *call.args[1:]])
     if type(call) is not ir.Call or call.op.name not in EXTERNS:
         return call
     if not call.args or not isinstance(call.args[0], ir.StringImm):

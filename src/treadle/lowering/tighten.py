@@ -60,6 +60,9 @@ class _Tightener(ScopedRewriter):
     def visit_Store(self, store: ir.Store) -> tuple[ir.Stmt, Effects]:
         return store, {store.buffer_var: {}, **_calls_out(store.value)}
 
+    def visit_Evaluate(self, stmt: ir.Evaluate) -> tuple[ir.Stmt, Effects]:
+        return stmt, {} if ir.is_call(stmt.value, "tir.prefetch") else {None: {}}
+
     def visit_SeqStmt(self, block: ir.SeqStmt) -> Visit[Any]:
         results = yield from self.each(block.seq)
         return rebuilt(block, [stmt for stmt, _ in results]), _merged(effects for _, effects in results)

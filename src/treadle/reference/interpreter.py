@@ -104,6 +104,8 @@ class _Interpreter(Walker):
     def visit_Call(self, x: ir.Call) -> Visit[Any]:
         if x.op.name == "tir.if_then_else":
             return (yield from self.visit_Select(x))
+        if x.op.name == "tir.prefetch":
+            return 0
         if x.op.name == "tir.reinterpret":
             return np.asarray((yield x.args[0])).view(info(x.dtype).scalar)
         if x.op.name == "tir.checked_index":
@@ -234,6 +236,14 @@ class _Interpreter(Walker):
             self.windows[match.buffer] = match.source.buffer, (yield from self.integers([dom.min for dom in region]))
             extents = yield from self.integers([dom.extent for dom in region])
             bind_sizes(self.values, reversed(match.buffer.shape), reversed(extents))
+            source = match.source.buffer
+            offset, *strides = yield from self.integers(
+                [source.offset_of([dom.min for dom in region]), *source.actual_strides()]
+            )
+            bind_sizes(
+                self.values, (match.buffer.elem_offset, *reversed(match.buffer.strides)), (offset, *reversed(strides))
+            )
+            self.values[match.buffer.data] = self.values.get(source.data)
         starts = yield from self.integers([axis.range.min for axis in block.iter_vars])
         reducing = (
             v == start for axis, v, start in zip(block.iter_vars, values, starts) if axis.iter_type == axis.CommReduce

@@ -13,6 +13,7 @@ from treadle import ir
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import IterVar
+from treadle.te.intrin import TensorIntrin
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
 from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
@@ -34,6 +35,7 @@ class IterVarAttr:
     pragma_values: tuple[ir.Expr, ...] = ()
     dim_align: tuple[int, int] | None = None
     tail: str = "peel"
+    tensor_intrin: TensorIntrin | None = None
 
 
 @dataclass(eq=False)
@@ -49,6 +51,12 @@ class Pack:
     layout: tuple[IterVar, ...] | None
     read: int | None
     once: bool = False
+
+
+class Prefetch(NamedTuple):
+    tensor: Tensor
+    loop: IterVar
+    offset: ir.Expr
 
 
 class Sibling(NamedTuple):
@@ -79,10 +87,11 @@ class Stage:
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
         self.accumulator: Accumulator | None = None
         self.packs: list[Pack] = []
+        self.prefetches: list[Prefetch] = []
 
     def copy(self) -> Stage:
         twin = copy.copy(self)
-        for name in ("all_iter_vars", "leaf_iter_vars", "relations", "packs"):
+        for name in ("all_iter_vars", "leaf_iter_vars", "relations", "packs", "prefetches"):
             setattr(twin, name, list(getattr(self, name)))
         twin.iter_var_attrs = {axis: copy.copy(attr) for axis, attr in self.iter_var_attrs.items()}
         return twin
@@ -290,6 +299,20 @@ class Stage:
         if getattr(thread_ivar, "iter_type", None) != IterVar.ThreadIndex:
             raise self.refuse(f"bind needs a te.thread_axis, got {thread_ivar!r}")
         self._note(ivar).bind_thread = thread_ivar
+
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Have an intrinsic compute what the loop `var` and those inside it do. Lowering checks that it can."""
+        if not isinstance(tensor_intrin, TensorIntrin):
+            raise ArgumentTypeError(f"tensorize takes what te.decl_tensor_intrin gives, got {tensor_intrin!r}")
+        note = self._note(var)
+        note.iter_type, note.tensor_intrin = IterVar.Tensorized, tensor_intrin
+
+    def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
+        """In each iteration of `var`, start to fetch what the one `offset` later will read of `tensor`."""
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(f"prefetch takes a tensor, got {tensor!r}")
+        self.position(var)
+        self.prefetches.append(Prefetch(tensor, var, ir.as_expr(offset)))
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Attach a hint to a loop, such as `auto_unroll_max_step`."""

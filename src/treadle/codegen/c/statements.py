@@ -12,7 +12,7 @@ from typing import Any
 from treadle import ir
 from treadle.codegen.c.memory import Memory, element_count, vector_cells
 from treadle.codegen.c.names import Names, comment
-from treadle.codegen.c.text import SUM, Text, binary, block, element_type, indented, literal, unary
+from treadle.codegen.c.text import SUM, Text, binary, block, call, element_type, indented, literal, unary
 from treadle.codegen.c.unit import Unit
 from treadle.errors import TreadleError
 from treadle.ir.dtype import info, with_lanes
@@ -89,6 +89,16 @@ class Statements(Memory):
                 return (yield from self._scratch(x.args[0], bool(x.args[1])))
             case "tir.module_buffer":
                 return Text(self.unit.buffers[x.args[0].value])
+            case "tir.prefetch" if not self.helpers.has_vectors:
+                return Text("0")
+            case "tir.prefetch":  # of an address that may lie outside the array, so not by pointer arithmetic
+                load = x.args[0].args[0]
+                self.used.add(load.buffer_var)
+                code = "__builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)bytes));"
+                name = self.helpers.define("prefetch_u8", "void", "const void *p, int64_t bytes", lambda: [code])
+                return call(
+                    name, self.values[load.buffer_var], (yield from self.index(load.index * info(load.dtype).bytes))
+                )
             case "tir.array":
                 return (yield x.args[0])
             case "tir.call_linked":

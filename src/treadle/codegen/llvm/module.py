@@ -121,6 +121,10 @@ class _Function(Memory):
             return (yield from self._checked_index(x))
         if x.op.name == "tir.call_linked":
             return (yield from self._call_function(x))
+        if x.op.name == "tir.prefetch":  # for reading, into every level, as data
+            hints = (("i32", hint) for hint in "031")
+            self.b.do(self.b.declared("void", "llvm.prefetch.p0", ("ptr", (yield x.args[0])), *hints))
+            return "0"
         if x.op.name == "tir.array":
             return (yield x.args[0])
         if x.op.name == "tir.module_buffer":

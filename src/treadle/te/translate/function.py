@@ -24,8 +24,10 @@ from treadle.te.translate.graph import Graph
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
 from treadle.te.translate.plan import Plan, plan_stages
+from treadle.te.translate.prefetch import add_prefetch
 from treadle.te.translate.sharing import check_sharing, sharing_groups
 from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
+from treadle.te.translate.tensorize import tensorized
 
 #: A tensor's buffer, and the index of the tensor that the buffer starts at.
 Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
@@ -44,8 +46,13 @@ def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
     return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
 
 
-def _statement(nest: Nest) -> ir.Stmt:
+def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
     plan = nest.plan
+    for request in nest.stage.prefetches:
+        add_prefetch(nest, request)
+    for depth, attr in enumerate(nest.stage.attr(loop.axis) for loop in plan.loops):
+        if attr.iter_type == ir.IterVar.Tensorized and attr.tensor_intrin is not None:
+            return tensorized(nest, depth, attr.tensor_intrin, lambda tensor: storage[tensor.identity])
     for panel in plan.panels:
         add_panel(nest, panel)
     if plan.reduction is None:
@@ -189,15 +196,15 @@ def _root_statements(
         if nest is not None and nest.plan.path and stage.attach_stage is not None:
             host = nests[stage.attach_stage]
             depth = len(nest.plan.path) - len(host.plan.path)
-            host.before.setdefault(depth, []).append(nest.opened(0, _statement(nest)))
+            host.before.setdefault(depth, []).append(nest.opened(0, _statement(nest, storage)))
             host.allocated.setdefault(depth, []).extend(fresh[stage])
             continue
         allocated += fresh[stage]
         if nest is not None and stage.sibling is not None:
             nest.borrowed = shared_depth(stage)
-            borrowed.update(nests[stage.sibling.host].take_in(nest, _statement(nest)))
+            borrowed.update(nests[stage.sibling.host].take_in(nest, _statement(nest, storage)))
         elif nest is not None:
-            roots[stage] = nest.opened(0, _statement(nest))
+            roots[stage] = nest.opened(0, _statement(nest, storage))
         elif isinstance(stage.op, ExternOp):
             roots[stage] = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
     for stage, nest in nests.items():
@@ -225,6 +232,7 @@ def schedule_to_function(
     roots, allocated = _root_statements(graph, plans, storage)
     body = [_with_buffers(ir.sequence(body), storage), *(roots[stage] for stage in order if stage in roots)]
     root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
-    is_plain = not groups and not any(isinstance(stage.op, ExternOp) or stage.sibling for stage in graph.stages)
+    is_tensorized = any(attr.tensor_intrin for stage in graph.stages for attr in stage.iter_var_attrs.values())
+    is_plain = not (groups or is_tensorized or any(isinstance(s.op, ExternOp) or s.sibling for s in graph.stages))
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
     return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place})

@@ -156,7 +156,10 @@ class Nest:
         else:
             store = self.block(f"{self.name}.init", self.spatial_guards(), places, [self.resolved(x) for x in start])
             init = self.side_nest([loop for loop in plan.loops[depth:] if not loop.reduces], store, "init")
-        steps = self.main_nest(depth, len(plan.loops), update)
+        return self.initialised(depth, init, self.main_nest(depth, len(plan.loops), update))
+
+    def initialised(self, depth: int, init: ir.Stmt, steps: ir.Stmt) -> ir.Stmt:
+        """The first `depth` loops around the start of a reduction and its steps."""
         if depth < self.borrowed:
             self.before.setdefault(depth, []).append(init)
             return steps

@@ -1,0 +1,51 @@
+"""The written-out maths functions, against higher precision."""
+
+import math
+
+import numpy as np
+import pytest
+
+import treadle
+from treadle import te, topi
+
+EXACT = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": np.vectorize(math.erf),
+}
+
+
+def sweep(dtype):
+    """Evenly spaced bit patterns, evenly spaced values where the functions bend, and the special values."""
+    limits, bits = np.finfo(dtype), f"uint{np.finfo(dtype).bits}"
+    reach = 1.2 * math.log(limits.max)
+    patterns = (np.arange(200_000, dtype=bits) * np.array(np.iinfo(bits).max // 200_000 | 1, bits)).view(dtype)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, limits.smallest_subnormal, -limits.smallest_subnormal, limits.max, 1]
+    return np.concatenate(
+        [patterns, np.linspace(-reach, reach, 50_001), np.linspace(-5, 5, 150_001), special], dtype=dtype
+    )
+
+
+@pytest.mark.parametrize("target", ["llvm", "llvm -mattr=-fma"])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(n, t) for n in EXACT for t in ("float32", "float64") if (n, t) != ("erf", "float64")]
+)
+def test_within_four_ulp_with_numpys_special_values(name, dtype, target):
+    x = te.placeholder((te.var("n"),), dtype)
+    kernel = treadle.compile([x, getattr(topi, name)(x)], target)
+    with np.errstate(all="ignore"):
+        got, exact = (
+            kernel(values := sweep(dtype)),
+            EXACT[name](values.astype("f8" if dtype == "float32" else np.longdouble)),
+        )
+        nearest = exact.astype(dtype)
+        is_usual = np.isfinite(nearest)
+        assert (np.abs(got - exact) / np.spacing(np.abs(nearest)))[is_usual].max() <= 4
+    np.testing.assert_array_equal(got[~is_usual], nearest[~is_usual])
+    np.testing.assert_array_equal(got[-9:-4], nearest[-9:-4])
+    np.testing.assert_array_equal(
+        np.signbit(got[-9:-5]) | np.isnan(got[-9:-5]), np.signbit(nearest[-9:-5]) | np.isnan(nearest[-9:-5])
+    )
+    assert f'@"{name}' not in kernel.get_source()
