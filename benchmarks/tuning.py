@@ -17,6 +17,7 @@ from unittest import mock
 
 import numpy as np
 from matmuls import matmul
+from operator_cases import convolution
 
 import treadle
 from treadle import auto_scheduler
@@ -75,3 +76,10 @@ def report(_rounds):
         )
         if "TVM_PYTHON" in os.environ and m != 256:
             race_metaschedule((m, k, n), partial(tuned, *arrays))
+    if "TVM_PYTHON" in os.environ:
+        tensors = convolution("", 64, 64, 56, 3, 1).define()
+        x, w, b, out = (np.ones(list(map(int, tensor.shape)), "float32") for tensor in tensors)
+        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TREADLE_CACHE_DIR=folder):
+            tuned = treadle.tune(tensors, seconds=SECONDS, verbose=False)
+        print("  conv 64→64 56 3 1, with the weights an argument of both:")
+        race_metaschedule((64, 56), partial(tuned, x, w, b, out))

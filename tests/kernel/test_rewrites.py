@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.c_programs import call_plain
 from support.common import behind_fences, check_compiled, check_schedule, matmul, rand
+from support.networks import check_network
 
 import treadle
 from treadle import te, topi
@@ -222,3 +223,16 @@ def test_what_is_planned_for_other_vector_units_is_right(unit, tensors):
     setting = Setting(dataclasses.replace(Target("llvm").machine, vector=unit), 16, {}, 1, strict=False)
     sketch = make_sketch(ComputeDAG(tensors, check_names=False), setting)
     check_schedule(sketch.filled(best_tilings(sketch, setting)).replay.schedule, tensors, interpreted=False)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks(seed):
+    check_network(seed)
+
+
+def test_a_block_of_one_vector_gets_a_tile_of_several():
+    lanes = Target("llvm").machine.vector.lanes(4)
+    x, w = te.placeholder((1, 3, 9, 14, lanes), name="x"), te.placeholder((5, 3, 3, 3, lanes, lanes), name="w")
+    assert re.search(
+        r"tile \d+ of xx × [2-9] of \S*ff", check_compiled([x, w, topi.nn.conv2d_NCHWc(x, w, 1, 1, 1)]).explain()
+    )

@@ -55,6 +55,8 @@ def _optimised(text: str, machine: Machine) -> Any:
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
+    # First merge each loop's blocks, or instcombine sinks a tile into the last, a sum at a time, and it spills.
+    passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, _pass_builder(machine))

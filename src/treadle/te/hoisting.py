@@ -7,12 +7,15 @@ Turning the division into a product is optional, since it rounds once more.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from treadle import ir
 from treadle.ir import intrinsics, op
 from treadle.ir.traverse import contains, post_order, pre_order, replace_nodes, rewrite, substitute, variables
+from treadle.te.broadcast import elementwise
 from treadle.te.declare import spatial_axis
+from treadle.te.reducer import summed_factors
 from treadle.te.tensor import ComputeOp
 
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH)}
@@ -34,12 +37,28 @@ def _moving(body: ir.Expr, var: ir.Var) -> set[int]:
     return found
 
 
+def _with_wide_operands(stage: ComputeOp) -> list[ComputeOp]:
+    """In a sum of products, a cast of an element that several results use becomes a stage, which can be packed."""
+    made, reads = list[ComputeOp](), dict[int, ir.Expr]()
+    for factor in summed_factors(stage) or ():
+        if type(factor) is ir.Cast and type(load := factor.value) is ir.ProducerLoad:
+            if any(axis.var not in variables(load) and not ir.is_const(axis.range.extent, 1) for axis in stage.axis):
+                wide = elementwise(
+                    f"{load.producer.name}.wide", functools.partial(op.cast, factor.dtype), load.producer
+                )
+                made.append(wide.op)
+                reads[id(factor)] = wide(*load.indices)
+    return [*made, stage.replace(body=[replace_nodes(stage.body[0], reads)])] if made else [stage]
+
+
 def hoisted_stages(stage: ComputeOp, reciprocals: bool) -> list[ComputeOp]:
     """The new stages, and last the rest of `stage`. A row is its last axis of more than one step."""
+    if stage.reduction is not None:
+        return _with_wide_operands(stage)
     row = next((axis.var for axis in reversed(stage.axis) if not ir.is_const(axis.range.extent, 1)), None)
     body = stage.body[0]
     has_effects = any(type(x) is ir.Call and x.op.name not in intrinsics.PURE for x in pre_order(body))
-    if row is None or stage.num_outputs > 1 or has_effects or contains(body, ir.Reduce, ir.Let):
+    if row is None or stage.num_outputs > 1 or has_effects or contains(body, ir.Let):
         return [stage]
 
     def inverted(x: Any) -> Any:

@@ -114,6 +114,7 @@ class Schedule:
     def hoist(self, tensor: Tensor, reciprocals: bool = False) -> list[Tensor]:
         """Give divisions and maths functions that do not vary along the last axis stages of their own.
 
+        In a sum of products, do so for the casts of its operands.
         With `reciprocals`, dividing by such a value becomes multiplying by its reciprocal, which rounds once more.
         """
         return self._expand(tensor, "hoist", lambda op: hoisted_stages(op, bool(reciprocals)))

@@ -308,7 +308,7 @@ class Stage:
         note.iter_type, note.tensor_intrin = IterVar.Tensorized, tensor_intrin
 
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
-        """In each iteration of `var`, start to fetch what the one `offset` later will read of `tensor`."""
+        """In each iteration of `var`, start to fetch what the one `offset` later will read or write of `tensor`."""
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(f"prefetch takes a tensor, got {tensor!r}")
         self.position(var)

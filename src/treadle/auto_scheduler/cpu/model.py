@@ -95,15 +95,12 @@ class _Access:
         self.depth = math.prod(
             (model.depth if at == problem.reduce[0] else problem.axes[at].extent) for at in self.reduces
         )
+        is_blocked = self.lane and roles.vector != roles.column and roles.vector in problem.spatial
+        cell = operand.item_bytes * (roles.lanes if is_blocked else 1)
         #: Bytes of it in one register tile's walk, and in one task's walk between stores.
-        self.in_tile = (
-            self.depth * (d.rows if self.row else 1) * (model.tile_width if self.column else 1) * operand.item_bytes
-        )
+        self.in_tile = self.depth * (d.rows if self.row else 1) * (model.tile_width if self.column else 1) * cell
         self.in_task = (
-            self.depth
-            * (model.task_rows if self.row else 1)
-            * (model.task_width if self.column else 1)
-            * operand.item_bytes
+            self.depth * (model.task_rows if self.row else 1) * (model.task_width if self.column else 1) * cell
         )
         self.pitch = min((operand.strides[at] for at in self.reduces), default=1) * operand.item_bytes
 
@@ -228,7 +225,7 @@ class Model:
         self.problem, self.roles, self.d, self.costs = problem, roles, d, costs
         self.unit, self.caches = machine.vector, machine.caches
         self.threads = np.where(d.parallel, threads, 1)
-        self.others = [at for at in problem.spatial if at not in roles[:2]]
+        self.others = [at for at in problem.spatial if at not in roles[:3]]
         self.vector_bytes = roles.lanes * problem.item_bytes
         self.height, self.width = (1 if axis is None else problem.axes[axis].extent for axis in roles[:2])
         self.column_lanes = roles.lanes if roles.vector == roles.column else 1

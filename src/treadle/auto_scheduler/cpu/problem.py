@@ -51,6 +51,8 @@ class Operand:
     #: Whether it can be packed once for all calls, and whether it lives only within a task of a group.
     is_constant: bool = False
     is_local: bool = False
+    #: Whether it is a plain read of memory, with no inlined stage behind it.
+    is_stored: bool = False
 
 
 class Share(NamedTuple):
@@ -227,7 +229,7 @@ def describe_stage(
     movers = [own[max(axis.members, key=lambda n: (not ir.is_const(extents.of(own[n]), 1), n))].var for axis in axes]
     is_regular = not any(axis.is_rigid for axis in axes)
 
-    def operand(value: ir.Expr, can_pack: bool) -> Operand:
+    def operand(value: ir.Expr, can_pack: bool, is_stored: bool = False) -> Operand:
         loads = [load for load, _ in guarded_loads(value)]
         sizes = [
             math.prod(typical(context, e, hints) for e in extents.shape(load)) * info(load.dtype).bytes
@@ -246,6 +248,7 @@ def describe_stage(
         is_constant = all(load.producer.op in constant for load in loads) and stage.origin_op not in constant
         is_constant &= not is_repeated and not any(axis.is_symbolic and stride for axis, stride in zip(axes, strides))
         is_local = bool(loads) and all(load.producer.op in extents.boxes for load in loads)
+        is_stored = is_stored and len(loads) == 1
         return Operand(
             tuple(strides),
             info(value.dtype).bytes,
@@ -254,9 +257,11 @@ def describe_stage(
             can_pack and is_regular,
             is_constant and bool(constant),
             is_local,
+            is_stored,
         )
 
-    operands = [operand(inline_reads(schedule, visible, load), not guarded) for load, _, guarded in distinct_reads(op)]
+    reads = [(inline_reads(schedule, visible, load), load, guarded) for load, _, guarded in distinct_reads(op)]
+    operands = [operand(value, not guarded, value is load) for value, load, guarded in reads]
     output = operand(store, False)
     if reduction is None:
         values, work, epilogue = op.body, work_of(*op.body), 0.0

@@ -76,12 +76,11 @@ def rewrite_stages(state: State, constant: Collection[te.Operation], setting: Se
         op = stage.op
         if not isinstance(op, te.ComputeOp) or stage.origin in constant:
             continue
-        if op.reduction is None:
-            if len(hoisted_stages(op, not setting.strict)) > 1:
-                state.hoist(s, not setting.strict)
-        elif tile := _winograd_tile(op, constant, setting, rank):
+        if tile := _winograd_tile(op, constant, setting, rank):
             state.winograd(s, tile)
         elif rank == 0 and last_window(op) is not None:
             state.separate(s)
         elif operator := _dot_operator(op, setting):
             state.tensorize_dot(s, operator)
+        elif len(hoisted_stages(op, not setting.strict)) > 1:
+            state.hoist(s, not setting.strict)

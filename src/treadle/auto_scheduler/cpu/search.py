@@ -75,7 +75,7 @@ def _features(stage: tuple[int, int], roles: Roles, d: Decisions) -> np.ndarray:
         depth,
         d.depth_unroll,
         packs,
-        d.parallel,
+        d.parallel * 2 + d.prefetch,
         depth * 4 + packs,
         (depth + width) * 4 + packs,
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model, ceil_div
 from treadle.auto_scheduler.cpu.problem import Problem
-from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, far_reads, packed_operands
 from treadle.lowering.transpose import MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
@@ -68,6 +68,12 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
         (None, at) for at in spatial
     ]
     yield from (Roles(row, column, column, lanes(column)) for row, column in _in_memory_order(problem, spatial, pairs))
+    if problem.reduce and len(spatial) > 2 and not (block := problem.axes[spatial[-1]]).is_symbolic:
+        if block.extent == lanes(spatial[-1]):  # a block of one vector leaves both sides of the tile to other axes
+            sides = [
+                at for at in spatial[:-1] if any(x.strides[at] and x.strides[spatial[-1]] for x in problem.operands)
+            ]
+            yield from (Roles(spatial[-2], at, spatial[-1], block.extent) for at in sides if at != spatial[-2])
     is_wide = bool(spatial) and problem.axes[spatial[-1]].extent >= machine.vector.lanes(problem.item_bytes)
     for axis in usable(problem.reduce) if problem.can_factor else ():
         if is_wide and (problem.axes[axis].extent < 8 or all(x.strides[axis] != 1 for x in problem.operands)):
@@ -79,7 +85,7 @@ def role_choices(problem: Problem, machine: Machine) -> Iterator[Roles]:
 
 
 def as_batch(rows: Sequence[tuple[int, ...]]) -> Decisions:
-    return Decisions(*np.array(rows, np.int64).reshape(-1, len(Decisions._fields)).T)
+    return Decisions(*np.array([Decisions(*row) for row in rows], np.int64).reshape(-1, len(Decisions._fields)).T)
 
 
 def _extent(problem: Problem, axis: int | None) -> int:
@@ -117,7 +123,7 @@ def _even_sizes(total: int, wishes: Iterator[int] | tuple[int, ...], multiple_of
 
 
 def _cache_tiles(
-    problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int, may_unroll: bool
+    problem: Problem, roles: Roles, tile: tuple[int, int, int], threads: int, machine: Machine
 ) -> Decisions:
     rows, columns, partials = tile
     threads = 1 if problem.rounds else threads
@@ -134,15 +140,27 @@ def _cache_tiles(
             depths = [size * unit for size in _DEPTHS]
     packs = [(0, 1) if operands else (0,) for operands in packed_operands(problem, roles)]
     grid = np.meshgrid(
-        rows, columns, partials, row_tiles, column_tiles, depths, 1, *packs, (0, 1) if threads > 1 else 0, indexing="ij"
+        rows,
+        columns,
+        partials,
+        row_tiles,
+        column_tiles,
+        depths,
+        1,
+        *packs,
+        (0, 1) if threads > 1 else 0,
+        0,
+        indexing="ij",
     )
     batch = Decisions(*(axis.ravel() for axis in grid))
     # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
     is_symbolic = any(axis.is_symbolic for axis in problem.axes)
-    if not may_unroll or min(rows, columns) == 1 or len(problem.reduce) != 1 or is_symbolic:
+    # With lane operands, LLVM loads the scalars of all unrolled steps at once, and the tile spills.
+    if machine.vector.has_lane_operand or min(rows, columns) == 1 or len(problem.reduce) != 1 or is_symbolic:
         return batch
-    unit = depth_unit(problem, roles, partials) * DEPTH_UNROLL
-    unroll = np.where(batch.depth >= 4 * unit, DEPTH_UNROLL, 1)
+    steps = DEPTH_UNROLL if problem.work <= 1 else 2  # more steps than that of several instructions each spill
+    unit = depth_unit(problem, roles, partials) * steps
+    unroll = np.where(batch.depth >= 4 * unit, steps, 1)
     return batch._replace(
         depth=np.where(unroll > 1, ceil_div(batch.depth, unit) * unit, batch.depth), depth_unroll=unroll
     )
@@ -183,6 +201,7 @@ def neighbours(problem: Problem, roles: Roles, d: Decisions, machine: Machine) -
     }
     found = [d._replace(**{name: value}) for name, values in choices.items() for value in sorted(values) if value >= 1]
     flags = {"pack_columns": by_column, "pack_rows": by_row, "parallel": not problem.rounds}
+    flags["prefetch"] = far_reads(problem, roles) or (problem.reduce and not problem.output.is_local)
     found += [d._replace(**{name: 1 - getattr(d, name)}) for name, applies in flags.items() if applies]
     for at, new in enumerate(found):
         unit = depth_unit(problem, roles, new.partials) * new.depth_unroll
@@ -218,10 +237,8 @@ def candidates(
     problem: Problem, machine: Machine, threads: int, costs: Costs = DEFAULT_COSTS
 ) -> Iterator[tuple[Roles, Decisions, Estimate]]:
     """Batches of candidates, each with its estimates."""
-    # With lane operands, LLVM loads the scalars of all unrolled steps at once, and the tile spills.
-    may_unroll = not machine.vector.has_lane_operand
     for roles, tiles in _promising_tiles(problem, machine, threads, costs).items():
-        batches = (_cache_tiles(problem, roles, tile, threads, may_unroll) for tile in tiles)
+        batches = (_cache_tiles(problem, roles, tile, threads, machine) for tile in tiles)
         batch = Decisions(*map(np.concatenate, zip(*batches)))
         yield roles, batch, Model(problem, roles, batch, machine, threads, costs).estimate()
 

@@ -16,12 +16,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from treadle.analysis.strides import IRREGULAR
 from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
 from treadle.auto_scheduler.loop_state import Iterator, State
 
 #: Short inner reduce loops are unrolled while the body stays within this many vector operations.
 MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160
-MAX_SLIDING_TILE = 8
+MAX_SLIDING_TILE, PREFETCH_TILES = 8, 3
 
 
 class Roles(NamedTuple):
@@ -29,7 +30,7 @@ class Roles(NamedTuple):
 
     row: int | None
     column: int | None
-    #: The axis of the lanes: the column axis, a reduce axis, or None for scalar code.
+    #: The axis of the lanes: the column axis, a reduce axis, a spatial axis of one vector, or None for scalar code.
     vector: int | None
     lanes: int
 
@@ -51,6 +52,9 @@ class Decisions(NamedTuple):
     pack_columns: Any
     pack_rows: Any
     parallel: Any
+    #: Whether a tile asks early for its part of the output, or with no reduction for what later tiles transpose.
+    #: No CPU that was measured gains by it on the whole, so only the tuner turns it on.
+    prefetch: Any = 0
 
 
 def packed_operands(problem: Problem, roles: Roles) -> tuple[list[int], list[int]]:
@@ -67,6 +71,12 @@ def packed_operands(problem: Problem, roles: Roles) -> tuple[list[int], list[int
             elif moves(operand, roles.row) and not moves(operand, roles.column):
                 by_row.append(at)
     return by_column, by_row
+
+
+def far_reads(problem: Problem, roles: Roles) -> list[int]:
+    """The operands that a stage with no reduction reads across their rows, which no prefetcher follows."""
+    reads = enumerate(problem.operands) if not problem.reduce and None not in roles[:3] else ()
+    return [at for at, x in reads if x.is_stored and x.strides[roles.row] == 1 < x.strides[roles.vector] < IRREGULAR]  # type: ignore[index]
 
 
 def depth_unit(problem: Problem, roles: Roles, partials: Any) -> Any:
@@ -164,7 +174,9 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
         ):
             break
         unrolled += [it] * (it not in unrolled)
-    tiled = (roles.row, roles.column)
+    tiled = roles[:3]
+    if roles.vector in problem.spatial and roles.vector != roles.column:
+        lane = tiler.whole[roles.vector]
     tasks = [*(tiler.whole[at] for at in problem.spatial if at not in tiled), *filter(None, (row_0, column_0))]
     inside_tile = [*inner_reduce, *filter(None, (row_2, column_2)), *(partial or filter(None, [lane]))]
     order = [*tiler.lead, *tiler.units, *tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
@@ -180,6 +192,11 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
         once = problem.operands[at].is_constant
         place = None if once else outer_reduce or next(reversed([*tiler.lead, *tasks]), None)
         state.pack(s, load.producer, place, read=None if is_only else number, once=once)
+    if d.prefetch and (around := column_1 or row_1) is not None:
+        if problem.reduce:
+            state.prefetch(s, state.stages[s].origin.output(0), around, 0)
+        for at in far_reads(problem, roles):
+            state.prefetch(s, reads[at][0].producer, around, PREFETCH_TILES)
     for it in filter(None, unrolled):
         state.unroll(s, it)
     if lane is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle import ir
 from treadle.arith.interval import hull
+from treadle.arith.linear import constant
 from treadle.ir.dtype import info
 from treadle.te.stage import Prefetch
 from treadle.te.translate.nest import Nest
@@ -17,15 +18,21 @@ def add_prefetch(nest: Nest, request: Prefetch) -> None:
     plan, context, tensor = nest.plan, nest.context, request.tensor
     depth = nest.stage.depth_inside(request.loop)
     reads = [load for load, _ in plan.reads() if load.producer.same_as(tensor)]
+    if tensor.op is nest.stage.origin_op:
+        reads = [tensor(*plan.op.axis)]
     if not reads:
-        raise nest.stage.refuse(f"it cannot prefetch {tensor.name}, which it does not read from memory")
+        raise nest.stage.refuse(f"it cannot prefetch {tensor.name}, which it neither writes nor reads from memory")
     loop = plan.loops[depth - 1]
     later = {loop.var: loop.value + context.linear(request.offset)}
     indices, counts = [], list[tuple[ir.Var, int]]()
     for at, intervals in enumerate(zip(*(plan.touched(load.indices, len(plan.path) + depth) for load in reads))):
         low, high = hull(context, intervals)
-        if low is None or high is None or (span := (high - low).value) is None:
-            raise nest.stage.refuse(f"it cannot prefetch {tensor.name}: an iteration reads no box of a fixed size")
+        span = None if low is None or high is None else (high - low).value
+        if low is None or span is None:  # no box of a fixed size, so only where the iteration starts
+            first = context.substitute(context.linear(reads[0].indices[at]), plan.values)
+            low, span = context.substitute(first, {inner.var: constant(0) for inner in plan.loops[depth:]}), 0
+        if low.is_data:
+            raise nest.stage.refuse(f"it cannot prefetch {tensor.name}, whose index depends on data")
         step = max(1, LINE_BYTES // info(tensor.dtype).bytes) if at == tensor.ndim - 1 else 1
         counts.append((ir.Var(f"{tensor.name}.line", "int32"), span // step + 1))
         indices.append(context.substitute(low, later).to_expr() + counts[-1][0] * step)
