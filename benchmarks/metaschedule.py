@@ -2,8 +2,8 @@
 
     python metaschedule.py FOLDER M K N | FOLDER CHANNELS IMAGE
 
-tunes that matmul, or that 3×3 convolution with bias and ReLU, for 256 trials, unless FOLDER holds the result already, and prints the tuning time. Then,
-for each line of its input, it prints the time of one call.
+tunes that matmul, or that 3×3 convolution with bias and ReLU, for 256 trials, unless FOLDER holds the result
+already, and prints the tuning time. Then, for each line of its input, it prints the time of one call.
 """
 
 import json

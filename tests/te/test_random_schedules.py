@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.common import behind_fences, check_compiled, check_interpreted
@@ -26,6 +27,7 @@ def test_built_kernel_matches_the_definition(seed):
         check_kernel(behind_fences(module, at_end), tensors, inputs, samples=10**5)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(seeds)
 def test_every_pass_keeps_the_numbers(seed):
@@ -43,6 +45,7 @@ def test_compile_matches_the_definition(seed):
     check_compiled(computation.tensors, computation.sizes)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(seeds)
 def test_c_matches_the_definition(seed):

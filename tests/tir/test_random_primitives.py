@@ -53,6 +53,7 @@ def test_built_kernel_and_trace(seed):
     assert_round_trips(sch.mod)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(seeds)
 def test_interpreted_and_printed_at_every_stage(seed):
@@ -78,6 +79,7 @@ def test_stage_schedules_print_and_parse_too(seed):
     lower_function(module["main"], Options(Target("llvm").machine), lambda _, func: assert_round_trips(func))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(seeds)
 def test_c_matches_the_definition(seed):

@@ -265,7 +265,10 @@ class Model:
         """The vector registers that a step needs."""
         d = self.d
         kept = sum((d.columns * d.partials if access.column else 1) for access in self.reads if not access.row)
-        shared = np.where(d.rows > 1, kept, 0) + any(access.row and not access.column for access in self.reads)
+        scalars = d.rows if self.unit.has_lane_operand else 1  # with no broadcast to wait for, all are loaded first
+        shared = np.where(d.rows > 1, kept, 0) + scalars * any(
+            access.row and not access.column for access in self.reads
+        )
         return (
             d.rows * d.columns * d.partials * self.problem.results
             + np.maximum(shared, 1)
