@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from treadle.errors import ArgumentError
-from treadle.ir.dtype import canonical, info, with_lanes
+from treadle.ir.dtype import canonical, info, stored_type, with_lanes
 from treadle.ir.expr import (
     ONE,
     ZERO,
@@ -79,13 +79,18 @@ class Buffer(Node):
         return self.elem_offset + flat
 
     def _flat_index(self, begin: Any, dtype: str) -> Expr:
+        if info(stored_type(dtype)).scalar != info(stored_type(self.dtype)).scalar:
+            raise ArgumentError(f"{self.name} holds {self.dtype} and cannot be accessed as {dtype}; cast the value")
         offset = self.offset_of(begin if isinstance(begin, Sequence) else (begin,))
         lanes = info(dtype).lanes
+        if lanes % info(self.dtype).lanes:
+            raise ArgumentError(f"{self.name} holds {self.dtype}, and {dtype} is no whole number of those")
         return offset if lanes == 1 else Ramp(offset * info(self.dtype).lanes, ONE, lanes)
 
-    def vload(self, begin: Any, dtype: str | None = None) -> Load:
-        dtype = dtype or self.dtype
-        return Load(dtype, self.data, self._flat_index(begin, dtype))
+    def vload(self, begin: Any, dtype: str | None = None) -> Expr:
+        """A flat load of the element at `begin`, or of a vector that starts there."""
+        dtype = canonical(dtype or self.dtype)
+        return Load(stored_type(dtype), self.data, self._flat_index(begin, dtype)).astype(dtype)
 
     def access_ptr(self, access_mask: Any, ptr_type: str = "handle", content_lanes: int = 1, offset: Any = 0) -> Expr:
         """The address of the element at a flat `offset`, for code that reads ("r"), writes ("w") or does both."""
@@ -98,10 +103,11 @@ class Buffer(Node):
         return Call(ptr_type, "tir.tvm_access_ptr", [marker, self.data, start, size, access_mask])
 
     def vstore(self, begin: Any, value: Any) -> Node:
+        """A flat store of a scalar or vector that starts at `begin`."""
         from treadle.ir.stmt import Store  # statements refer to buffers
 
         value = as_expr(value)
-        return Store(self.data, value, self._flat_index(begin, value.dtype))
+        return Store(self.data, value.astype(stored_type(value.dtype)), self._flat_index(begin, value.dtype))
 
 
 def _wide_product(a: Expr, b: Expr) -> Expr:

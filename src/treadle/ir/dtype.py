@@ -68,6 +68,11 @@ def with_lanes(dtype: str, lanes: int) -> str:
     return scalar if lanes == 1 else f"{scalar}x{lanes}"
 
 
+def stored_type(dtype: str) -> str:
+    """The type that memory holds for a value: a bool takes a byte."""
+    return with_lanes("int8", info(dtype).lanes) if info(dtype).kind == "bool" else dtype
+
+
 @functools.cache
 def canonical(dtype: Any) -> str:
     """The one spelling of a type given by name or as a NumPy dtype."""

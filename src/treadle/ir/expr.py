@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -121,6 +122,9 @@ class Expr(Operand, Node):
         return self
 
 
+PrimExpr = Expr
+
+
 def const(value: Any, dtype: str | None = None) -> Expr:
     """A constant. Without `dtype`, an int is int32 (int64 if it must be) and a float is float32."""
     if isinstance(value, IntImm | FloatImm):
@@ -194,11 +198,12 @@ class Op(Node):
     """The operator of a `Call`. There is one object for each name."""
 
     name: str
+    #: Every operator that has been asked for.
+    known: ClassVar[dict[str, Op]] = {}
 
     @staticmethod
-    @functools.cache
     def get(name: str) -> Op:
-        return Op(name)
+        return Op.known.get(name) or Op.known.setdefault(name, Op(name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op.get, (self.name,)
@@ -242,6 +247,9 @@ class IntImm(Expr):
         low, high = integer_limits(self.dtype)
         if not low <= self.value <= high:
             raise ArgumentError(f"{self.value} does not fit {self.dtype}, which holds {low} to {high}")
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "TRUE" if self is TRUE else Node.__reduce__(self)  # masks are compared with it by identity
 
     def __index__(self) -> int:
         return self.value
@@ -496,6 +504,16 @@ class Shuffle(Expr):
         self.dtype = with_lanes(self.vectors[0].dtype, len(self.indices))
 
 
+class CallEffectKind(enum.IntEnum):
+    """What a call may do besides giving its value."""
+
+    ExprAnnotation = 0
+    Pure = 1
+    ReadState = 2
+    UpdateState = 3
+    Opaque = 3
+
+
 @node
 class Call(Expr):
     dtype: str
@@ -625,4 +643,11 @@ def convert(value: Any) -> Any:
         return tuple(map(convert, value))
     if isinstance(value, dict):
         return {key: convert(item) for key, item in value.items()}
-    return value if value is None or isinstance(value, Node | str) else as_expr(value)
+    if type(value).__name__ == "Target":  # which the IR does not import; its text says all about it
+        return str(value)
+    return value if value is None or isinstance(value, Node | str) or is_array(value) else as_expr(value)
+
+
+def is_array(value: Any) -> bool:
+    """Whether this is an `NDArray`, which belongs to a layer above."""
+    return hasattr(value, "asnumpy")

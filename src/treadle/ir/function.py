@@ -8,6 +8,7 @@ from typing import Any
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.buffer import Buffer
 from treadle.ir.expr import Var, convert
+from treadle.ir.highlight import highlighted
 from treadle.ir.node import Node, Span, node
 from treadle.ir.stmt import Stmt
 
@@ -26,6 +27,9 @@ class Printable(Node):
 
     def astext(self, show_meta_data: bool = True, annotate: Any = None) -> str:
         return self.script()
+
+    def _repr_html_(self) -> str:
+        return highlighted(self.script())
 
     def show(self) -> None:
         """Print the script, highlighted."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import operator
 import re
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 
@@ -79,6 +80,49 @@ class Node:
         from treadle.ir.printer import to_text
 
         return to_text(self)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickle recurses, so the first node that it meets hands it all that lies below, leaves first."""
+        below = None
+        if id(self) not in _being_pickled:
+            below = _Descendants(dependencies(self)[:-1])
+            _being_pickled.update(dict.fromkeys(map(id, below), below))
+        return _blank, (type(self), below), self.__getstate__()
+
+
+class _Descendants(list[Node]):
+    """Lives as long as the pickler that has it, and so do its entries in `_being_pickled`."""
+
+
+_being_pickled: weakref.WeakValueDictionary[int, _Descendants] = weakref.WeakValueDictionary()
+
+
+def _blank(kind: type[Node], below: object) -> Node:
+    return object.__new__(kind)
+
+
+def _nodes_in(value: Any) -> Iterator[Node]:
+    if isinstance(value, Node):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _nodes_in(item)
+
+
+def dependencies(root: Any) -> list[Node]:
+    """The nodes that a node or container reaches through any field, each after all that it refers to."""
+    done: dict[int, Node] = {}
+    todo = list(_nodes_in(root))[::-1]
+    while todo:
+        item = todo[-1]
+        if id(item) not in done:
+            values = [getattr(item, name) for name in item.fields]
+            if missing := [part for part in _nodes_in(values) if id(part) not in done]:
+                todo.extend(reversed(missing))
+                continue
+            done[id(item)] = item
+        todo.pop()
+    return list(done.values())
 
 
 N = TypeVar("N", bound=Node)

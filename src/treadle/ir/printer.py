@@ -223,6 +223,16 @@ class _ScriptPrinter(Walker):
         region = self.text(BufferRegion(x.buffer, x.bounds))
         return self.scoped(f"{self.T}.realize({region}, None, {self.text(x.condition)})", x)
 
+    def visit_Prefetch(self, x: s.Prefetch) -> None:
+        self.emit(f"{self.T}.prefetch({self.text(BufferRegion(x.buffer, x.bounds))})", x)
+
+    def visit_ProducerStore(self, x: s.ProducerStore) -> None:
+        self.emit(f"{self.text(e.ProducerLoad(x.producer, x.indices))} = {self.text(x.value)}", x)
+
+    def visit_ProducerRealize(self, x: s.ProducerRealize) -> Visit[None]:
+        region = f"{x.producer.name}[{', '.join(map(self.text, x.bounds)) or '()'}]"
+        return self.scoped(f"{self.T}.realize({region}, {quoted(x.storage_scope)}, {self.text(x.condition)})", x)
+
     def _is_plain(self, x: s.Stmt) -> bool:
         plain = isinstance(x, s.For) and x.kind == s.ForKind.SERIAL and e.is_const(x.min, 0) and not x.annotations
         return plain and id(x) not in self.marked

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
-from treadle.errors import ArgumentError
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir.container import Array, Map
 from treadle.ir.expr import TRUE, Op
-from treadle.ir.node import Node
+from treadle.ir.node import Node, dependencies
 from treadle.ir.stmt import For, ForKind
 
 FORMAT_VERSION = 1
 
 
-def _nodes_in(value: Any) -> Iterator[Node]:
-    if isinstance(value, Node):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _nodes_in(item)
-
-
 def save_json(root: Any) -> str:
     """Write nodes, and containers of them. Each node comes after all that it refers to."""
-    numbers: dict[int, int] = {}
-    rows: list[list[Any]] = []
+    nodes = dependencies(root)
+    numbers = {id(item): number for number, item in enumerate(nodes)}
 
     def encode(value: Any) -> Any:
         if isinstance(value, Node):
@@ -34,20 +27,15 @@ def save_json(root: Any) -> str:
         if isinstance(value, float):
             return {"float": value.hex()}
         if isinstance(value, dict):
-            return {"map": [encode(item) for item in value.items()]}
-        return [encode(item) for item in value] if isinstance(value, tuple | list) else value
+            return {"Map" if isinstance(value, Map) else "map": [encode(item) for item in value.items()]}
+        if isinstance(value, tuple | list):
+            items = [encode(item) for item in value]
+            return {"Array": items} if isinstance(value, Array) else items
+        if value is not None and not isinstance(value, int | str):
+            raise ArgumentTypeError(f"save_json writes IR nodes, lists and dictionaries, got {type(value).__name__}")
+        return value
 
-    todo = list(_nodes_in(root))[::-1]
-    while todo:
-        item = todo[-1]
-        if id(item) not in numbers:
-            values = [getattr(item, name) for name in item.fields]
-            if missing := [part for part in _nodes_in(values) if id(part) not in numbers]:
-                todo.extend(reversed(missing))
-                continue
-            numbers[id(item)] = len(rows)
-            rows.append([type(item).__name__, *map(encode, values)])
-        todo.pop()
+    rows = [[type(item).__name__, *(encode(getattr(item, name)) for name in item.fields)] for item in nodes]
     return json.dumps({"version": FORMAT_VERSION, "nodes": rows, "root": encode(root)}, separators=(",", ":"))
 
 
@@ -62,6 +50,10 @@ def load_json(text: str) -> Any:
             return value
         if "node" in value:
             return nodes[value["node"]]
+        if "Array" in value:
+            return Array(map(decode, value["Array"]))
+        if "Map" in value:
+            return Map(map(decode, value["Map"]))
         return float.fromhex(value["float"]) if "float" in value else dict(map(decode, value["map"]))
 
     try:
@@ -69,6 +61,8 @@ def load_json(text: str) -> Any:
         if document["version"] != FORMAT_VERSION:
             raise ValueError(f"it has version {document['version']!r} and this release reads {FORMAT_VERSION}")
         for class_name, *values in document["nodes"]:
+            if class_name not in Node.classes:
+                importlib.import_module("treadle.te")  # tensors and their operations are nodes too
             made: Any = object.__new__(Node.classes[class_name])
             made.span = None
             for name, value in zip(made.fields, values, strict=True):

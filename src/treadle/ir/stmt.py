@@ -16,6 +16,7 @@ from treadle.ir.expr import (
     Expr,
     IntImm,
     IterVar,
+    Producer,
     Range,
     Var,
     as_expr,
@@ -158,6 +159,18 @@ class BufferStore(Stmt):
 
 
 @node
+class ProducerStore(Stmt):
+    """A write to a tensor that has no buffer yet. It can be inspected and rewritten, but not built."""
+
+    producer: Producer
+    value: Expr
+    indices: Sequence[Expr]
+
+    def __post_init__(self) -> None:
+        self.value, self.indices = as_expr(self.value), as_indices(self.producer, self.indices)
+
+
+@node
 class Allocate(Stmt):
     buffer_var: Var
     dtype: str
@@ -184,6 +197,31 @@ class BufferRealize(Stmt):
 
     def __post_init__(self) -> None:
         self.bounds, self.condition = tuple(self.bounds), as_predicate(self.condition)
+
+
+@node
+class ProducerRealize(Stmt):
+    """As `BufferRealize`, for a tensor that has no buffer yet."""
+
+    producer: Producer
+    bounds: Sequence[Range]
+    condition: Expr
+    body: Stmt
+    storage_scope: str = ""
+
+    def __post_init__(self) -> None:
+        self.bounds, self.condition = tuple(self.bounds), as_predicate(self.condition)
+
+
+@node
+class Prefetch(Stmt):
+    """A hint that the part `bounds` of a buffer will be read soon."""
+
+    buffer: Buffer
+    bounds: Sequence[Range]
+
+    def __post_init__(self) -> None:
+        self.bounds = tuple(self.bounds)
 
 
 @node
@@ -286,8 +324,9 @@ def sequence(stmts: Iterable[Stmt]) -> Stmt:
 
 
 def stmt_seq(*args: Any) -> Stmt:
-    """A sequence of statements; expressions among them are evaluated."""
-    return sequence(arg if isinstance(arg, Stmt) else Evaluate(arg) for arg in args)
+    """A flat sequence of statements, none dropped; expressions among them are evaluated."""
+    flat = [item for arg in args for item in stmt_list(arg if isinstance(arg, Stmt) else Evaluate(arg))]
+    return NO_OP if not flat else flat[0] if len(flat) == 1 else SeqStmt(flat)
 
 
 def guarded(condition: Expr, body: Stmt) -> Stmt:

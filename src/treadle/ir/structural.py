@@ -10,9 +10,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treadle.errors import ArgumentError
 from treadle.ir.buffer import Buffer
-from treadle.ir.expr import Expr, Producer, StringImm, Var, convert
+from treadle.ir.expr import Expr, Producer, StringImm, Var, convert, is_array
 from treadle.ir.node import Node
 from treadle.ir.stmt import AttrStmt, For, Stmt
 
@@ -68,7 +70,13 @@ def _spell(path: _Path) -> str:
 def _same_value(a: Any, b: Any) -> bool:
     if isinstance(a, float) and isinstance(b, float):
         return a == b or abs(a - b) < FLOAT_TOLERANCE or (math.isnan(a) and math.isnan(b))
+    if is_array(a):
+        return a.dtype == b.dtype and np.array_equal(a.numpy(), b.numpy(), equal_nan=True)
     return bool(a == b)
+
+
+def _has_node_keys(item: Any) -> bool:
+    return isinstance(item, Mapping) and not all(isinstance(key, str) for key in item)
 
 
 def first_difference(lhs: Any, rhs: Any, map_free_vars: bool = False, rename: bool = True) -> Difference | None:
@@ -104,6 +112,9 @@ def first_difference(lhs: Any, rhs: Any, map_free_vars: bool = False, rename: bo
             if (id(a), id(b)) in equal_pairs:
                 continue
             equal_pairs.add((id(a), id(b)))
+        elif same and not binds and _has_node_keys(a):
+            counterparts = (forward.get(key, key) for key in a)
+            b = {key: b[key] for key in counterparts if key in b} | b
         if isinstance(a, Stmt) and isinstance(b, Stmt):
             holders = (a, b)
         left, right = _parts(a) or [], _parts(b) or []
@@ -160,6 +171,8 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
             results.append(done[id(item)][1])
         elif id(item) in done:
             results.append(done[id(item)][1])
+        elif is_array(item) or (not binds and _has_node_keys(item)):
+            results.append(hash(tuple(item.shape)) if is_array(item) else len(item))
         elif isinstance(item, Producer) or (parts := _parts(item)) is None:
             results.append(0 if isinstance(item, float) else hash(item))
         else:

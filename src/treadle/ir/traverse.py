@@ -12,7 +12,7 @@ from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion
 from treadle.ir.expr import BufferLoad, Call, Expr, Load, ProducerLoad, Var
 from treadle.ir.intrinsics import PURE
 from treadle.ir.node import N, Node
-from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, SeqStmt, Stmt, Store
+from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, Prefetch, SeqStmt, Stmt, Store
 
 T = TypeVar("T")
 #: A handler of a `Walker`: it yields a node to have it visited and is sent the result.
@@ -153,7 +153,7 @@ def substitute(root: Node, values: Mapping[Var, Any], buffers: Mapping[Buffer, B
             return item.replace(buffer_var=values[item.buffer_var]) if item.buffer_var in values else item
         if not swapped:
             return item
-        if kind in (BufferLoad, BufferStore, BufferRegion, MatchBufferRegion, BufferRealize):
+        if kind in (BufferLoad, BufferStore, BufferRegion, MatchBufferRegion, BufferRealize, Prefetch):
             return item.replace(buffer=swapped[item.buffer]) if item.buffer in swapped else item
         if kind is Block and any(buffer in swapped for buffer in item.alloc_buffers):
             return item.replace(alloc_buffers=[swapped.get(buffer, buffer) for buffer in item.alloc_buffers])

@@ -172,10 +172,11 @@ def pointer(var: Any) -> ir.Var:
 
 def operator_call(name: str, args: Sequence[Any], keywords: dict[str, Any]) -> ir.Expr:
     """`T.name(...)` for a name that is no special form."""
-    if set(keywords) == {"dtype"} and intrinsics.is_operator(f"tir.{name}"):
+    is_known = intrinsics.is_operator(f"tir.{name}") or f"tir.{name}" in ir.Op.known
+    if set(keywords) == {"dtype"} and is_known:
         return ir.Call(canonical(keywords["dtype"]), f"tir.{name}", args)
     if name in _INFERRED:
         return _INFERRED[name](*args, **keywords)
-    if intrinsics.is_operator(f"tir.{name}"):
+    if is_known:
         raise ArgumentError(f"T.{name} takes its arguments by position, and dtype= for the type of its result")
     raise ArgumentError(f"T.{name} is not a function that gives a value")

@@ -12,6 +12,7 @@ from typing import Any
 from treadle import ir
 from treadle.errors import ArgumentError
 from treadle.ir.printer import AXIS_NAMES, has_blocks, is_lone_block
+from treadle.ir.stmt import Prefetch
 from treadle.script import builders, forms
 from treadle.script.blocks import BlockFrame, Incomplete, as_region, check_match
 from treadle.script.builders import Unnamed
@@ -200,6 +201,7 @@ class _Parser(Expressions):
         simple = {
             "func_attr": lambda dict_attr: self.attrs.update(dict_attr),
             "evaluate": lambda value: ir.Evaluate(self.as_expr(value)),
+            "prefetch": lambda region: Prefetch(as_region(region).buffer, as_region(region).region),
             "store": lambda var, index, value, predicate=True: ir.Store(builders.pointer(var), value, index, predicate),
         }
         if name in simple:
