@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from treadle import ir
-from treadle.arith.interval import Interval, relax
-from treadle.arith.linear import Linear, constant, leaf
+from treadle.arith.facts import floor_of
+from treadle.arith.int_set import NEG_INF, POS_INF, IntervalSet
+from treadle.arith.interval import hull, relax
+from treadle.arith.linear import UNBOUNDED, Bounds, Linear
+from treadle.arith.modular import ModularSet, modular_set, with_congruences
 from treadle.arith.simplify import Simplifier
-from treadle.errors import TreadleError
+from treadle.errors import ArgumentError, TreadleError
+from treadle.ir.dtype import INDEX_TYPES, info
+from treadle.ir.op import is_choice
 
 
 @dataclass
@@ -25,22 +30,18 @@ class ConstIntBound:
     NEG_INF: ClassVar[int] = -POS_INF
 
 
-@dataclass
-class ModularSet:
-    """The values `coeff * n + base`."""
-
-    coeff: int
-    base: int
-
-
-class IntervalSet:
-    """Inclusive symbolic bounds. An open side is the variable `neg_inf` or `pos_inf`."""
-
-    def __init__(self, min_value: Any, max_value: Any) -> None:
-        self.min_value, self.max_value = ir.as_expr(min_value), ir.as_expr(max_value)
+def _integer(value: Any) -> ir.Expr:
+    x = ir.as_expr(value)
+    if info(x.dtype).is_float or x.dtype == "handle":
+        raise ArgumentError(f"only integers can be bounded, got {x!r} of type {x.dtype}")
+    return x
 
 
-_NEG_INF, _POS_INF = ir.Var("neg_inf", "handle"), ir.Var("pos_inf", "handle")
+def _outer_lanes(x: ir.Expr) -> list[ir.Expr]:
+    """Scalars between which all lanes of `x` lie."""
+    if isinstance(x, ir.Ramp):
+        return [x.base, x.base + x.stride * (x.lanes - 1)]
+    return [x.value if isinstance(x, ir.Broadcast) else x]
 
 
 class Analyzer:
@@ -48,6 +49,7 @@ class Analyzer:
 
     def __init__(self) -> None:
         self._context = Simplifier(expand=False)
+        self._congruences: dict[ir.Var, ModularSet] = {}
 
     def simplify(self, expr: Any, steps: int = 2) -> ir.Expr:
         result = ir.as_expr(expr)
@@ -58,56 +60,95 @@ class Analyzer:
     def canonical_simplify(self, expr: Any) -> ir.Expr:
         return self.simplify(expr, 1)
 
-    rewrite_simplify = canonical_simplify
+    def rewrite_simplify(self, expr: Any) -> ir.Expr:
+        """As `simplify`, but the outermost sum keeps its terms in the order written, and adds its constant."""
+        x = ir.as_expr(expr)
+        if x.dtype not in INDEX_TYPES or not (form := self._context.linear(x)).terms:
+            return self.simplify(x, 1)
+        rest = Linear(None, form.const).to_expr(x.dtype)
+        result = None
+        for atom, c in form.terms.items():
+            term = Linear({atom: abs(c)}).to_expr(x.dtype)
+            if result is None and c < 0:
+                result, rest = ir.Sub(rest, term), ir.const(0, x.dtype)
+            else:
+                result = term if result is None else (ir.Add if c > 0 else ir.Sub)(result, term)
+        return rest if result is None else result + rest
 
     def bind(self, var: ir.Var, expr: Any) -> None:
         """Give `var` a value or a `Range`."""
         if isinstance(expr, ir.Range):
             self._context.enter_loop(var, expr.min, expr.extent)
         else:
-            value = ir.as_expr(expr)
-            is_index = value.dtype in ("int32", "int64")
-            self._context.bind(var, self._context.linear(value) if is_index else self.simplify(value))
+            value = ir.const(expr, var.dtype) if isinstance(expr, int | float) else ir.as_expr(expr).astype(var.dtype)
+            self._context.bind(var, self._context.linear(value) if var.dtype in INDEX_TYPES else self.simplify(value))
 
     def update(self, var: ir.Var, info: ConstIntBound, override: bool = False) -> None:
         """Give `var` constant bounds. Changing earlier ones takes `override`."""
-        low = -math.inf if info.min_value <= info.NEG_INF else info.min_value
-        high = math.inf if info.max_value >= info.POS_INF else info.max_value
+        low = -math.inf if info.min_value <= info.NEG_INF else int(info.min_value)
+        high = math.inf if info.max_value >= info.POS_INF else int(info.max_value)
         if not self._context.limit(var, (low, high), override):
             raise TreadleError(f"{var.name} already has other bounds; pass override=True to replace them")
 
     @contextlib.contextmanager
     def constraint_scope(self, constraint: Any) -> Iterator[None]:
-        with self._context.given(ir.as_expr(constraint)):
-            yield
+        """A scope in which `constraint` is taken to hold."""
+        condition, outer = ir.as_expr(constraint), self._congruences
+        self._congruences = with_congruences(outer, condition)
+        try:
+            with self._context.given(condition):
+                yield
+        finally:
+            self._congruences = outer
+
+    def _opaque_bounds(self, x: Any) -> Bounds:
+        """The bounds of some operations that linear forms hold as leaves."""
+        if is_choice(x):
+            lows, highs = zip(*map(self._bounds, x.children()[1:]))
+            return min(lows), max(highs)
+        is_shift = ir.is_call(x, "tir.shift_right")
+        if not (is_shift or isinstance(x, ir.Div | ir.Mod)) or x.dtype not in INDEX_TYPES:
+            return UNBOUNDED
+        (low, high), (least, most) = map(self._bounds, x.children())
+        if is_shift:
+            is_plain = 0 <= least == most < info(x.dtype).bits
+            return (floor_of(low, 1 << least), floor_of(high, 1 << least)) if is_plain else UNBOUNDED
+        if isinstance(x, ir.Mod):
+            size = max(abs(least), abs(most), 1) - 1
+            return max(min(low, 0), -size), min(max(high, 0), size)
+        if least <= 0 or isinstance(most, float):
+            return UNBOUNDED
+        ends = [floor_of(a, b) if a >= 0 else -floor_of(-a, b) for a in (low, high) for b in (least, most)]
+        return min(ends), max(ends)
+
+    def _bounds(self, x: ir.Expr) -> Bounds:
+        """The bounds of the value that `x` has when it is an operand, and so has wrapped if it does."""
+        return self._form_bounds(self._context.sealed(self._context.linear(x), x.dtype))
+
+    def _form_bounds(self, form: Linear) -> Bounds:
+        with self._context.scope():
+            todo = list(form.terms)
+            while todo:
+                atom = todo.pop()
+                todo += [inner for arg in atom.args for inner in arg.terms]
+                for sign, edge in zip((1, -1), self._opaque_bounds(atom.expr)):
+                    if not isinstance(edge, float):
+                        self._context.assume((Linear({atom: 1}) - edge) * sign)
+            return self._context.bounds(form)
 
     def const_int_bound(self, expr: Any) -> ConstIntBound:
-        low, high = self._context.bounds(self._context.linear(ir.as_expr(expr)))
-        return ConstIntBound(max(low, ConstIntBound.NEG_INF), min(high, ConstIntBound.POS_INF))
+        lows, highs = zip(*(self._form_bounds(self._context.linear(x)) for x in _outer_lanes(_integer(expr))))
+        return ConstIntBound(max(min(lows), ConstIntBound.NEG_INF), min(max(highs), ConstIntBound.POS_INF))
 
     def modular_set(self, expr: Any) -> ModularSet:
-        form = self._context.linear(ir.as_expr(expr))
-        step = math.gcd(*form.terms.values())
-        return ModularSet(step, form.const % step if step else form.const)
+        return modular_set(self._context, self._context.linear(_integer(expr)), self._congruences)
 
     def int_set(self, expr: Any, dom_map: Mapping[ir.Var, IntervalSet]) -> IntervalSet:
-        """The values of `expr` as the variables of `dom_map` run over their sets."""
-        context, x = self._context, ir.as_expr(expr)
-
-        def end(value: ir.Expr) -> Linear | None:
-            return None if value.dtype == "handle" else context.linear(value)
-
-        ranges = {var: Interval(end(dom.min_value), end(dom.max_value)) for var, dom in dom_map.items()}
-        low, high = relax(context, context.linear(x), ranges)
-        return IntervalSet(low.to_expr(x.dtype) if low else _NEG_INF, high.to_expr(x.dtype) if high else _POS_INF)
-
-
-def detect_linear_equation(expr: Any, var_list: Sequence[ir.Var]) -> list[ir.Expr]:
-    """The coefficient of each variable, then the rest; empty if `expr` is not linear in them."""
-    context, x = Simplifier(), ir.as_expr(expr)
-    form = context.linear(x)
-    zeros = dict.fromkeys(var_list, constant(0))
-    rest = context.substitute(form, zeros)
-    slopes = [context.substitute(form, {**zeros, var: constant(1)}) - rest for var in var_list]
-    rebuilt = Linear.total([(rest, 1), *((slope * leaf(var), 1) for slope, var in zip(slopes, var_list))])
-    return [part.to_expr(x.dtype) for part in (*slopes, rest)] if (rebuilt - form).value == 0 else []
+        """A set that holds the values of `expr` as the variables of `dom_map` run over their sets."""
+        context, x = self._context, _integer(expr)
+        if any(dom.is_nothing() for dom in dom_map.values()):
+            return IntervalSet(POS_INF, NEG_INF)
+        ranges = {var: dom.interval(context) for var, dom in dom_map.items()}
+        cases = [x.children()[1], x.children()[2]] if is_choice(x) else _outer_lanes(x)
+        found = hull(context, (relax(context, context.linear(case), ranges) for case in cases))
+        return IntervalSet.of(found, info(x.dtype).scalar)

@@ -7,6 +7,8 @@ of the splits and fusions that made them.
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -156,8 +158,8 @@ class _Detector:
             elif not self.context.proves(limit - 1):
                 raise _NotAffine
 
-    def require_independent(self, pieces: Sequence[Piece], exact: bool) -> None:
-        """No two digits of one whole may overlap, and if `exact`, a bounded sum may only be used as one."""
+    def require_independent(self, pieces: Sequence[Piece], exact: bool) -> dict[Whole, list[Piece]]:
+        """The digits used of each whole. None may overlap, and if `exact`, a bounded sum may only be used as one."""
         digits: dict[Whole, list[Piece]] = {}
         todo = list(pieces)
         unseen = [whole for _, whole in reversed(self.bounded) if exact]
@@ -174,6 +176,26 @@ class _Detector:
                     ):
                         raise _NotAffine
                 digits[piece.whole].append(piece)
+        return digits
+
+    def require_all_used(self, pieces: Sequence[Piece]) -> None:
+        digits = self.require_independent(pieces, exact=False)
+        loops = [piece.whole for var in self.loops for piece, _ in self.read(var)[0].values()]
+        for whole in (*loops, *digits):
+            if math.prod((piece.extent for piece in digits.get(whole, ())), start=ONE).key != whole.extent.key:
+                raise _NotAffine
+
+    def strided(self, x: ir.Expr) -> tuple[Affine, Linear]:
+        """An index whose piece may be multiplied by a stride, and that stride."""
+        terms, offset = self.read(x)
+        for _, scale in terms.values():
+            with contextlib.suppress(_NotAffine):
+                sign = -1 if scale.value is not None and scale.value < 0 else 1
+                dense = {key: (piece, _quotient(own * sign, scale * sign)) for key, (piece, own) in terms.items()}
+                return Affine(self.fused(dense), offset), scale
+        if terms:
+            raise _NotAffine
+        return Affine(None, offset), ONE
 
 
 def detect_affine(
@@ -194,6 +216,27 @@ def detect_affine(
             Affine(detector.fused(terms) if terms else None, offset) for terms, offset in map(detector.read, indices)
         ]
         detector.require_independent([index.piece for index in found if index.piece is not None], exact)
+    except (_NotAffine, RecursionError):
+        return None
+    return found
+
+
+def detect_strided(
+    context: Simplifier,
+    indices: Sequence[ir.Expr],
+    loops: Mapping[ir.Var, ir.Range],
+    predicate: ir.Expr,
+    bijective: bool = False,
+) -> list[tuple[Affine, Linear]] | None:
+    """As an exact `detect_affine`, but each piece comes with a stride. If `bijective`, no digit may go unused."""
+    detector = _Detector(context, loops)
+    try:
+        detector.bound(conjuncts(predicate))
+        found = list(map(detector.strided, indices))
+        pieces = [index.piece for index, _ in found if index.piece is not None]
+        detector.require_independent(pieces, exact=True)
+        if bijective:
+            detector.require_all_used(pieces)
     except (_NotAffine, RecursionError):
         return None
     return found
