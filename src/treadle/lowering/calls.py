@@ -44,6 +44,8 @@ def _shape(name: str, parameter: Parameter, given: Any) -> list[ir.Expr]:
 def _linked(call: Any, options: Options) -> ir.Stmt:
     name, args = call.args[0].value, list(call.args[1:])
     callee = options.callees[name]
+    if any(inner.op.name == "tir.ret" for inner in find(callee.body, ir.Call)):
+        raise TreadleError(f"{name} uses tir.ret, so only Python can call it; give its result through an argument")
     parameters, sizes, _ = interface_of(callee)
     if len(args) != len(parameters):
         listed = ", ".join(parameter.describe() for parameter in parameters)

@@ -18,6 +18,7 @@ from treadle.ir.printer import brief
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import rewrite_pairs, statements, substitute, variables
 from treadle.lowering.options import Options
+from treadle.lowering.packed import protect_inputs
 from treadle.lowering.scoped import function_context
 
 
@@ -42,6 +43,7 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
 
     A function made from a stage schedule has had its definitions checked instead.
     """
+    func = protect_inputs(func)
     if func.attr("from_legacy_te_schedule"):
         return func
     context, doubts = function_context(func), dict[int, dict[int, tuple[ir.Expr, str]]]()

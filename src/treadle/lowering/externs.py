@@ -4,7 +4,7 @@
 
 A call written with floats would otherwise reach a function that takes doubles. A function that is also an
 operator becomes that operator, so it vectorises like one. Other external functions are called with the types
-that the call has, which must be the same in every call.
+that the call has, which must be the same in every call. The halves and joins of vectors become shuffles.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from treadle.ir.dtype import info, with_lanes
 from treadle.ir.intrinsics import EXTERNS, PURE
 from treadle.ir.traverse import find, rewrite
 from treadle.lowering.options import Options
+from treadle.lowering.packed import PACKED, plain_packed_call
 
 
 def _address(call: Any) -> ir.Expr:
@@ -29,7 +30,35 @@ def _address(call: Any) -> ir.Expr:
     return ir.Call("handle", "tir.address_of", [element, bool(int(mask) & ir.Buffer.WRITE)])
 
 
+def _shuffled(call: ir.Call) -> ir.Expr:
+    name, is_join = call.op.name, call.op.name == "tir.vectorcombine"
+    lanes = sum(info(x.dtype).lanes for x in call.args)
+    picks = range(lanes) if is_join else range(lanes // 2) if name == "tir.vectorlow" else range(lanes // 2, lanes)
+    is_whole = len(call.args) == 1 + is_join and (is_join or lanes % 2 == 0)
+    if not is_whole or any(with_lanes(x.dtype, len(picks)) != call.dtype for x in call.args):
+        raise TreadleError(f"{name} cannot make a {call.dtype} of {' and '.join(x.dtype for x in call.args)}")
+    return ir.Shuffle(call.args, [ir.const(at) for at in picks])
+
+
+def _require_fit(x: Any) -> None:
+    if type(x) is ir.Shuffle:
+        lanes = sum(info(vector.dtype).lanes for vector in x.vectors)
+        is_uniform = len({info(vector.dtype).scalar for vector in x.vectors}) == 1
+        if not is_uniform or not all(isinstance(at, ir.IntImm) and 0 <= at.value < lanes for at in x.indices):
+            raise TreadleError(f"a Shuffle takes vectors of one element type, and constant positions below {lanes}")
+    elif ir.is_call(x, "tir.reinterpret"):
+        sizes = {(info(y.dtype).bits * info(y.dtype).lanes, y.dtype == "handle") for y in (x, *x.args)}
+        if len(x.args) != 1 or len(sizes) != 1:
+            given = " and ".join(arg.dtype for arg in x.args)
+            raise TreadleError(f"cannot reinterpret {given} as {x.dtype}: it takes one number of as many bits")
+
+
 def _typed(call: Any) -> Any:
+    _require_fit(call)
+    if type(call) is ir.Call and call.op.name in PACKED:
+        return plain_packed_call(call)
+    if type(call) is ir.Call and call.op.name in ("tir.vectorlow", "tir.vectorhigh", "tir.vectorcombine"):
+        return _shuffled(call)
     if ir.is_call(call, "tir.tvm_access_ptr"):
         return _address(call)
     if ir.is_call(call, "tir.address_of") and type(call.args[0]) is ir.Cast:  # a bool, which is stored as a byte

@@ -1,8 +1,8 @@
 ; The way from Python into a kernel: one CPython fast-call function, driven by a table.
 ;
 ; It accepts only exact NumPy arrays that match the table, and returns None once the kernel has run, False
-; if it refused the arguments (Python then converts them or explains), or (fault, index, extent). Fault -1
-; is a workspace of `index` bytes that could not be had.
+; if it refused the arguments (Python then converts them or explains), or (fault, index, extent, address of
+; the call record). Fault -1 is a workspace of `index` bytes that could not be had.
 ;
 ; The table, which function.py writes, is an int64 array: the packed function, the workspace function, the
 ; ndarray type, the argument count and the slot count. Then for each argument its dtype object, required
@@ -10,13 +10,14 @@
 ; of pairs that must not overlap, and for each (first, second, whether they may be the same array).
 
 %array = type { [$HEAD x i8], ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; 1 type, 2 data, 3 rank, 4 shape, 7 dtype, 8 flags
-%call = type { ptr, ptr, i64, i64, i64 }                               ; launch, pool, fault, index, extent
+%call = type { ptr, ptr, i64, i64, i64, ptr }                          ; launch, pool, fault, index, extent, callback
 
 @treadle_pool = global ptr null
+@treadle_callback = global ptr null
 ; One workspace is kept between calls. The GIL guards it.
 @kept = internal global ptr null
 @kept.size = internal global i64 0
-@format = internal constant [4 x i8] c"LLL\00"
+@format = internal constant [5 x i8] c"LLLL\00"
 @nothing = internal constant [1 x i8] c"\00"
 
 declare ptr @PyEval_SaveThread()
@@ -235,13 +236,15 @@ grow:
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %no.memory, label %run
 no.memory:
-  %shortage = call ptr (ptr, ...) @Py_BuildValue(ptr @format, i64 -1, i64 %needed, i64 0)
+  %shortage = call ptr (ptr, ...) @Py_BuildValue(ptr @format, i64 -1, i64 %needed, i64 0, ptr %record)
   ret ptr %shortage
 run:
   %workspace = phi ptr [null, %measure], [%old, %take], [%new, %grow]
   %size = phi i64 [0, %measure], [%old.size, %take], [%new.size, %grow]
-  %with.pool = insertvalue %call {ptr @treadle_launch, ptr null, i64 0, i64 0, i64 0}, ptr %pool, 1
-  store %call %with.pool, ptr %record
+  %with.pool = insertvalue %call {ptr @treadle_launch, ptr null, i64 0, i64 0, i64 0, ptr null}, ptr %pool, 1
+  %callback = load ptr, ptr @treadle_callback
+  %filled = insertvalue %call %with.pool, ptr %callback, 5
+  store %call %filled, ptr %record
   %kernel = load ptr, ptr %table
   %thread = call ptr @PyEval_SaveThread()
   %status = call i32 %kernel(ptr %slots, ptr %workspace, ptr %record)
@@ -256,6 +259,6 @@ fault:
   %number = call i64 @word(ptr %record, i64 2)
   %index = call i64 @word(ptr %record, i64 3)
   %extent = call i64 @word(ptr %record, i64 4)
-  %report = call ptr (ptr, ...) @Py_BuildValue(ptr @format, i64 %number, i64 %index, i64 %extent)
+  %report = call ptr (ptr, ...) @Py_BuildValue(ptr @format, i64 %number, i64 %index, i64 %extent, ptr %record)
   ret ptr %report
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import AllocationError, BoundsError, InternalError, TreadleError
-from treadle.runtime import native
+from treadle.runtime import callback, native
 from treadle.runtime.signature import Signature
 
 
@@ -25,16 +25,16 @@ class Function:
         #: Gives None once the kernel has run; `finish` deals with anything else.
         self.attempt: Callable[..., Any] = self._entry if signature.is_checked_natively else lambda *args: False
 
-    def __call__(self, *args: Any) -> None:
+    def __call__(self, *args: Any) -> Any:
+        """Gives the value of `tir.ret`, if the function reaches one."""
         outcome = self.attempt(*args)
-        if outcome is not None:
-            self.finish(outcome, args)
+        return None if outcome is None else self.finish(outcome, args)
 
     def converted(self, args: Sequence[Any]) -> list[np.ndarray]:
         self.signature.require_count(len(args))
         return list(map(self.signature.convert, self.signature.arguments, args))
 
-    def finish(self, outcome: Any, args: Sequence[Any]) -> None:
+    def finish(self, outcome: Any, args: Sequence[Any]) -> Any:
         """Complete an attempt: convert arguments that were refused and try again, or raise its fault."""
         if outcome is False:
             arrays = self.converted(args)
@@ -43,8 +43,15 @@ class Function:
                 outcome = self._entry(*arrays)
         if outcome is False:
             raise InternalError(f"{self.signature.name}: native code refused arguments that pass every check")
-        if outcome is not None:
-            raise self._fault(*outcome)
+        return None if outcome is None else self._ending(*outcome)
+
+    def _ending(self, number: int, index: int, extent: int, call: int) -> Any:
+        """What a kernel that stopped early returns or raises."""
+        if call in callback.failures:
+            raise callback.failures.pop(call)
+        if number > 0 and self._faults[number - 1][0] == "return":
+            return callback.scalar_in(index, self._faults[number - 1][1])
+        raise self._fault(number, index, extent)
 
     def _fault(self, number: int, index: int, extent: int) -> TreadleError:
         if number < 0:

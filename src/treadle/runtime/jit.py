@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from treadle.errors import InternalError, TreadleError
+from treadle.target import llvm_backend
 from treadle.target.cpus import describe
 from treadle.target.machine import Machine
 
@@ -23,16 +24,8 @@ _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@functools.cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-
-
 def _new_target_machine(machine: Machine) -> Any:
-    _initialise()
-    target = llvm.Target.from_triple(machine.triple)
-    return target.create_target_machine(machine.cpu, machine.features, opt=3, reloc="pic", codemodel="small")
+    return llvm_backend.new_target_machine(machine.triple, machine.cpu, machine.features)
 
 
 _target_machine = functools.cache(_new_target_machine)
@@ -40,26 +33,16 @@ _target_machine = functools.cache(_new_target_machine)
 
 @functools.cache
 def _pass_builder(machine: Machine) -> Any:
-    return llvm.create_pass_builder(_target_machine(machine), llvm.create_pipeline_tuning_options(speed_level=2))
+    return llvm_backend.new_pass_builder(_target_machine(machine))
 
 
 def _optimised(text: str, machine: Machine) -> Any:
-    """The text is vectorised and unrolled already, so a few clean-ups do as well as -O3, far sooner."""
     target = _target_machine(machine)
     try:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.data_layout = str(target.target_data)
-        module.verify()
+        module = llvm_backend.parsed(text, target)
     except RuntimeError as error:
         raise InternalError(f"LLVM rejected the generated code: {error}") from None
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    # First merge each loop's blocks, or instcombine sinks a tile into the last, a sum at a time, and it spills.
-    passes.add_simplify_cfg_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, _pass_builder(machine))
+    llvm_backend.optimise(module, _pass_builder(machine))
     return module
 
 

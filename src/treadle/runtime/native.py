@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import ArgumentError
-from treadle.runtime import cache, jit
+from treadle.runtime import cache, callback, jit
 from treadle.target.cpus import architecture, describe
 from treadle.target.machine import Machine, usable_cpus
 
@@ -44,7 +44,8 @@ class _Runtime:
         key = cache.key_of(source, machine)
         if (entry := cache.load(key)) is None:
             cache.store(key, *(entry := (None, jit.compile_object(source, machine))))
-        self.library = jit.link(entry[1], ["treadle_call", "treadle_pool"])
+        self.library = jit.link(entry[1], ["treadle_call", "treadle_pool", "treadle_callback"])
+        ctypes.c_void_p.from_address(self.library["treadle_callback"]).value = callback.ADDRESS
         self.method = _MethodDef(b"kernel", self.library["treadle_call"], _METH_FASTCALL, None)
         self.pools: dict[int, int] = {}
         # Workers run this code, in these pools, until the process ends: neither may ever be freed.

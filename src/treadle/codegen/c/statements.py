@@ -99,6 +99,8 @@ class Statements(Memory):
                 return call(
                     name, self.values[load.buffer_var], (yield from self.index(load.index * info(load.dtype).bytes))
                 )
+            case "tir.call_packed" | "tir.ret" | "tir.call_llvm_intrin" | "tir.call_llvm_pure_intrin":
+                raise TreadleError(f"{x.op.name} cannot be written as C; build for the target 'llvm'")
             case "tir.array":
                 return (yield x.args[0])
             case "tir.call_linked":
@@ -140,6 +142,8 @@ class Statements(Memory):
     def visit_AttrStmt(self, x: ir.AttrStmt) -> Visit[None]:
         if x.attr_key in ("thread_extent", "virtual_thread"):
             raise TreadleError("the function launches GPU threads, so it cannot be built for a CPU")
+        if x.attr_key == "pragma_import_llvm":
+            raise TreadleError("C cannot hold the code of import_llvm; use import_c, or build for the target 'llvm'")
         yield x.body
 
     def _in_scope(self, var: ir.Var, name: str, declaration: str, body: ir.Stmt) -> Visit[None]:

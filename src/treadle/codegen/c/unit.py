@@ -98,6 +98,8 @@ class Unit:
         self.functions: dict[str, Function] = {}
         self.buffers: dict[str, str] = {}
         self.externs: dict[str, str] = {}
+        #: The code of `import_c` pragmas.
+        self.imports: list[str] = []
         #: The kind and the message of each way to fail; fault 1 is the first.
         self.faults: list[tuple[str, str]] = []
         self.has_local_arrays = False

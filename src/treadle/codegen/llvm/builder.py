@@ -40,9 +40,14 @@ def literal(value: float, dtype: str) -> str:
     return "0xH" + struct.pack(">e", rounded).hex() if kind.bits == 16 else "0x" + struct.pack(">d", rounded).hex()
 
 
+def quoted(text: str) -> str:
+    """A string, with every unusual byte escaped."""
+    return '"' + "".join(chr(b) if re.match(r"[\w.]", chr(b), re.ASCII) else f"\\{b:02X}" for b in text.encode()) + '"'
+
+
 def symbol(name: str) -> str:
-    """A global's name, with every unusual byte escaped."""
-    return '@"' + "".join(chr(b) if re.match(r"[\w.]", chr(b), re.ASCII) else f"\\{b:02X}" for b in name.encode()) + '"'
+    """A global's name."""
+    return "@" + quoted(name)
 
 
 @dataclass

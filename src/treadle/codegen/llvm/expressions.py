@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.codegen.llvm.builder import Builder, literal, suffix_of, type_of
+from treadle.codegen.llvm.builder import Builder, literal, quoted, suffix_of, type_of
 from treadle.errors import TreadleError
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
@@ -108,6 +108,12 @@ class Expressions(Walker):
         return literal(x.value, x.dtype)
 
     visit_FloatImm = visit_IntImm
+
+    def visit_StringImm(self, x: ir.StringImm) -> str:
+        declarations, text = self.b.declarations, x.value + "\0"
+        kind = f"[{len(text.encode())} x i8]"
+        made = f"@text.{len(declarations)} = private constant {kind} c{quoted(text)}"
+        return declarations.setdefault(text, made).split()[0]
 
     def _binary(self, key: Any, x: Any) -> Visit[str]:
         left, right = x.children()

@@ -6,13 +6,15 @@ Each function `f` gives three symbols, which `runtime/entry.ll` and `runtime/poo
     i32 treadle.f.packed(ptr slots, ptr workspace, ptr call)    the same, from one 8-byte slot each
     i64 treadle.f.workspace(ptr slots, i64 threads)             the bytes of workspace that it needs
 
-`call` points at {launch function, pool, fault number, fault index, fault extent}. A function that fails
-records the fault there and returns 1. The body of each parallel loop becomes a function of its own.
+`call` points at {launch function, pool, fault number, fault index, fault extent, Python callback}. A function
+that fails records the fault there and returns 1; so does `tir.ret`, with its value as the index. The body of each
+parallel loop becomes a function of its own.
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,15 +23,20 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.interface import Interface, aliased_pointers, free_variables, module_buffers
 from treadle.codegen.llvm.builder import symbol, type_of
+from treadle.codegen.llvm.foreign import linked
 from treadle.codegen.llvm.memory import Memory
 from treadle.errors import TreadleError
 from treadle.ir.dtype import info, with_lanes
+from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.traverse import Visit, statements
+from treadle.target.llvm_backend import UNUSED_RESULT
 from treadle.target.machine import Machine
 
 #: LLVM's strength reduction takes far longer than all its other passes over a large loop, and gains little there.
 #: Past this many addresses, the counter is hidden from it.
 MAX_REDUCED_ADDRESSES = 56
+#: Of the description of a call that `runtime/callback.py` reads.
+CALLBACK_VERSION = 1
 
 
 @dataclass
@@ -50,6 +57,9 @@ class _Shared:
     workspace: Sequence[ir.Expr] = ()
     #: Pointers that may reach the same memory as another.
     aliased: set[ir.Var] | None = None
+    #: The C functions whose results are used.
+    valued: set[str] = field(default_factory=set)
+    names_intrinsics: bool = False
 
 
 class _Function(Memory):
@@ -61,6 +71,9 @@ class _Function(Memory):
         self.values.update((var, self.b.name(var.name)) for var in inputs)
         self.arguments = [f"{type_of(var.dtype)}{self._promise(var)} {self.values[var]}" for var in inputs]
         self.stack: dict[tuple[ir.Var, str], str] = {}
+        self.is_parallel = False
+        #: The expression that is being evaluated only for its effect.
+        self.discarded: ir.Expr | None = None
 
     def _promise(self, var: ir.Var) -> str:
         aliased = self.shared.aliased
@@ -116,7 +129,64 @@ class _Function(Memory):
             self.b.do("ret i32 1")
         return status
 
+    def _put(self, slot: str, value: str, dtype: str) -> None:
+        """Fill an 8-byte slot, with the value in its low bytes."""
+        if dtype == "bool":
+            value, dtype = self.cast(value, dtype, "uint8"), "uint8"
+        self.b.do(f"store i64 0, ptr {slot}", f"store {type_of(dtype)} {value}, ptr {slot}")
+
+    def _call_python(self, x: Any) -> Visit[str]:
+        builder, is_used, rows, words = self.b, x is not self.discarded, list[Any](), [ir.ZERO, ir.ZERO]
+        for arg in x.args[1:]:
+            if ir.is_call(arg, "tir.array"):
+                data, dtype, is_written, rank, *numbers = list[Any](arg.args)
+                rows.append(["array", dtype.value, bool(is_written.value), rank.value, len(numbers) > rank.value + 1])
+                words += [data, *numbers]
+            elif isinstance(arg, ir.StringImm):
+                rows.append(["string", arg.value])
+            else:
+                rows.append(["scalar", arg.dtype])
+                words.append(arg)
+        values, slots = (yield from self.each(words)), builder.alloca(f"[{len(words)} x i64]", "slots")
+        places = [builder.value(f"getelementptr i64, ptr {slots}, i64 {at}") for at in range(len(words))]
+        for place, value, word in zip(places, values, words):
+            self._put(place, value, word.dtype)
+        name = x.args[0].value
+        description = yield ir.StringImm(json.dumps([CALLBACK_VERSION, name, x.dtype if is_used else None, rows]))
+        callback = builder.value(f"load ptr, ptr {builder.value('getelementptr ptr, ptr %call, i64 5')}")
+        builder.do(f"call void {callback}(ptr {description}, ptr {slots}, ptr %call)")
+        with self._when(builder.value(f"icmp eq i64 {builder.value(f'load i64, ptr {slots}')}, 0")):
+            self._fail("assert", f"the call of {name!r} was interrupted")
+        return builder.value(f"load {type_of(x.dtype)}, ptr {places[1]}")
+
+    def _return(self, x: ir.Call) -> Visit[str]:
+        if self.is_parallel:
+            raise TreadleError("tir.ret cannot leave a parallel loop; make the loop serial")
+        if len(x.args) != 1 or (dtype := x.args[0].dtype) == "handle" or info(dtype).lanes > 1:
+            raise TreadleError("tir.ret takes one number; return arrays through the function's arguments")
+        value, slot = (yield x.args[0]), self.b.alloca("i64", "result")
+        self._put(slot, value, dtype)
+        with self._when("true"):
+            self._fail("return", dtype, self.b.value(f"load i64, ptr {slot}"))
+        return "poison"
+
+    def _named_intrinsic(self, x: Any) -> Visit[str]:
+        """It is left undeclared, so that LLVM picks the overload and checks the types."""
+        if len(x.args) < 2 or not str(name := getattr(x.args[0], "value", "")).startswith("llvm."):
+            raise TreadleError("a call of an LLVM intrinsic takes its name, such as 'llvm.ctpop', a count and operands")
+        values, self.shared.names_intrinsics = (yield from self.each(x.args[2:])), True
+        listed = ", ".join(f"{type_of(arg.dtype)} {value}" for arg, value in zip(x.args[2:], values))
+        return self.b.value(f"call {type_of(x.dtype)} {symbol(name)}({listed})" + UNUSED_RESULT * (x is self.discarded))
+
     def visit_Call(self, x: ir.Call) -> Visit[str]:
+        if x.op.name in EXTERNS and x is not self.discarded:
+            self.shared.valued.add(getattr(x.args[0], "value", ""))
+        if x.op.name == "tir.call_packed":
+            return (yield from self._call_python(x))
+        if x.op.name == "tir.ret":
+            return (yield from self._return(x))
+        if x.op.name in ("tir.call_llvm_intrin", "tir.call_llvm_pure_intrin"):
+            return (yield from self._named_intrinsic(x))
         if x.op.name == "tir.checked_index":
             return (yield from self._checked_index(x))
         if x.op.name == "tir.call_linked":
@@ -144,8 +214,10 @@ class _Function(Memory):
         with self.scope():
             yield from self.store(x)
 
-    def visit_Evaluate(self, x: ir.Evaluate) -> Visit[str]:
-        return self.once(x.value)
+    def visit_Evaluate(self, x: ir.Evaluate) -> Visit[None]:
+        self.discarded = x.value
+        yield from self.once(x.value)
+        self.discarded = None
 
     def visit_SeqStmt(self, x: ir.SeqStmt) -> Visit[list[None]]:
         return self.each(x.seq)
@@ -276,6 +348,7 @@ class _Function(Memory):
         self.shared.definitions.append(self.b.finish(f"define {linkage}i32 {symbol(name)}({arguments}) #0"))
 
     def define_parallel_body(self, name: str, loop: ir.For) -> None:
+        self.is_parallel = True
         self.b.do(f"%own = getelementptr i8, ptr %workspace, i64 {self._workspace_bytes('%worker')}")
         self.run(self.loop(loop.loop_var, "%begin", "%end", loop.body))
         self._define("internal ", name, "i64 %begin", "i64 %end", "i64 %worker")
@@ -349,5 +422,6 @@ def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine:
         attributes,
         _ALIGNED,
     )
-    shared.source.text = "\n\n".join(parts) + "\n"
+    text, bodies = "\n\n".join(parts) + "\n", [func for func, _ in functions.values()]
+    shared.source.text = linked(text, bodies, machine, shared.valued, shared.names_intrinsics)
     return shared.source

@@ -1,0 +1,86 @@
+"""Joins a module's text with code from outside: imported LLVM IR, imported C, and intrinsics named by the user."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from treadle import ir
+from treadle.codegen.imports import imported
+from treadle.codegen.llvm.builder import quoted
+from treadle.errors import ArgumentError, TreadleError
+from treadle.target import llvm_backend
+from treadle.target.cpus import architecture, describe
+from treadle.target.machine import Machine
+
+_ASSEMBLY_FLAGS = ("-fvisibility=hidden", "-fno-asynchronous-unwind-tables", "-fno-stack-protector")
+MAX_MESSAGE = 2000
+
+
+def _run(command: Sequence[str], text: str, failure: str, environment: dict[str, str] | None = None) -> str:
+    try:
+        done = subprocess.run(
+            command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=environment
+        )
+    except OSError as error:
+        raise TreadleError(f"{failure}: {error}") from None
+    if done.returncode:
+        raise TreadleError(f"{failure}:\n{done.stderr.strip()[:MAX_MESSAGE] or 'it crashed with no message'}")
+    return done.stdout
+
+
+def _llvm_code(value: str) -> bytes:
+    if "\n" in value or not value.endswith((".ll", ".bc")):
+        return value.encode()
+    try:
+        return Path(value).read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"import_llvm cannot read {value}: {error.strerror}") from None
+
+
+def _compiled(sources: Sequence[str], machine: Machine) -> bytes:
+    """C as LLVM IR. What a compiler other than Clang makes of it is held there as assembly."""
+    compiler = shlex.split(os.environ.get("CC") or ("clang" if shutil.which("clang") else "cc"))
+    failure = f"`{shlex.join(compiler)}` could not compile the code of import_c; CC chooses the compiler"
+    source = "\n".join(sources)
+    is_cplusplus = 'extern "C"' in source and "__cplusplus" not in source
+    command = [*compiler, "-O2", "-fPIC", "-S", "-x", "c++" if is_cplusplus else "c", "-", "-o", "-"]
+    host = describe("", "", ())
+    native = ["-march=native"] * (machine == host and architecture(host.triple) == "x86_64")
+    if "clang" in _run([*compiler, "--version"], "", failure):
+        foreign = [f"--target={machine.triple}"] * (machine.triple != host.triple)
+        return _run([*command, "-emit-llvm", *foreign, *native], source, failure).encode()
+    if architecture(machine.triple) != architecture(host.triple):
+        raise TreadleError(f"import_c needs Clang to build for {machine.triple}; install it, or set CC to it")
+    lines = _run([*command, *_ASSEMBLY_FLAGS, *native], source, failure).splitlines()
+    return "".join(f"module asm {quoted(line)}\n" for line in lines).encode()
+
+
+def linked(text: str, functions: Sequence[ir.PrimFunc], machine: Machine, valued: set[str], is_risky: bool) -> str:
+    """`text` with what `functions` import, once another process has shown that LLVM compiles it.
+
+    `valued` names the C functions whose results are used, and `is_risky` asks for the trial even with no imports.
+    """
+    imports = list(map(_llvm_code, imported(functions, "import_llvm")))
+    if sources := imported(functions, "import_c"):
+        imports.append(_compiled(sources, machine))
+    if not imports and not is_risky:
+        return text
+    request = {
+        "machine": (machine.triple, machine.cpu, machine.features),
+        "text": text,
+        "imports": [base64.b64encode(code).decode() for code in dict.fromkeys(imports)],
+        "valued": sorted(valued),
+    }
+    what = " or ".join(["the imported code"] * bool(imports) + ["a call of an intrinsic"] * is_risky)
+    advice = "; check its name, its types, and that the target's -mcpu has the instruction" * is_risky
+    command, paths = [sys.executable, "-P", llvm_backend.__file__], os.pathsep.join(map(str, sys.path))
+    failure = f"LLVM cannot compile {what} for {machine.cpu}{advice}"
+    return json.loads(_run(command, json.dumps(request), failure, {**os.environ, "PYTHONPATH": paths}))
