@@ -82,9 +82,10 @@ def test_tensorize_with_clangs_llvm(form, tmp_path):
 @pytest.mark.parametrize(
     ("target", "compiler"), [("llvm", "cc"), ("c", "cc"), pytest.param("llvm", "clang", marks=needs_clang)]
 )
-def test_tensorize_with_imported_c(target, compiler, monkeypatch):
+def test_tensorize_with_imported_c(target, compiler, monkeypatch, capfd):
     monkeypatch.setenv("CC", compiler)
     check_matmul("import_c", GEMV if compiler == "clang" or target == "c" else GEMV.replace('extern "C" ', ""), target)
+    assert capfd.readouterr().err == ""
 
 
 def test_modules_keep_their_imports_apart(tmp_path):

@@ -56,3 +56,15 @@ def test_auto_broadcast_with_an_extent_from_scalars():
     a, b, c = (np.random.rand(*shape).astype("float32") for shape in ((1, 4), (2, 4), (2, 4)))
     f(a, b, c, 8, 2)
     np.testing.assert_array_equal(c, a + b)
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_checked_indices_allow_for_broadcasting(is_fixed):
+    A = ir.decl_buffer((1 if is_fixed else te.var("n"),), name="A", buffer_type="auto_broadcast")
+    B, i = ir.decl_buffer((4,), name="B"), ir.Var("i", "int32")
+    body = ir.For(i, 0, 4, ir.ForKind.SERIAL, ir.BufferStore(B, ir.BufferLoad(A, [i]), [i]))
+    f, b = treadle.build(ir.PrimFunc([A, B], body), check_bounds=True), np.zeros(4, "float32")
+    f(np.array([7], "float32"), b)
+    assert b.tolist() == [7] * 4
+    with pytest.raises(TreadleError, match="must have extent 1" if is_fixed else "out of range"):
+        f(np.ones(2, "float32"), b)

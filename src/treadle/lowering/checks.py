@@ -14,6 +14,7 @@ from treadle.arith.iter_map import detect_affine
 from treadle.errors import TreadleError
 from treadle.ir import op
 from treadle.ir.dtype import info
+from treadle.ir.intrinsics import max_value
 from treadle.ir.printer import brief
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import rewrite_pairs, statements, substitute, variables
@@ -33,7 +34,10 @@ def _elements(body: ir.Stmt) -> Iterator[tuple[Any, Place]]:
 def _limits(item: Any, sizes: Mapping[ir.Var, ir.Expr]) -> list[tuple[ir.Expr, ir.Expr]]:
     """Each index of an access with the extent that it must stay below, where that is known."""
     if isinstance(item, ir.BufferLoad | ir.BufferStore):
-        return list(zip(item.indices, item.buffer.shape))
+        extents = item.buffer.shape
+        if item.buffer.buffer_type == "auto_broadcast":  # any index of an axis of extent 1 is its one element
+            extents = [op.if_then_else(extent.equal(1), max_value(extent.dtype), extent) for extent in extents]
+        return list(zip(item.indices, extents))
     is_plain = isinstance(item, ir.Load | ir.Store) and ir.is_const(item.predicate, 1) and item.buffer_var in sizes
     return [(item.index, sizes[item.buffer_var])] if is_plain else []
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,7 +25,9 @@ _ASSEMBLY_FLAGS = ("-fvisibility=hidden", "-fno-asynchronous-unwind-tables", "-f
 MAX_MESSAGE = 2000
 
 
-def _run(command: Sequence[str], text: str, failure: str, environment: dict[str, str] | None = None) -> str:
+def _run(
+    command: Sequence[str], text: str, failure: str, environment: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     try:
         done = subprocess.run(
             command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=environment
@@ -33,7 +36,7 @@ def _run(command: Sequence[str], text: str, failure: str, environment: dict[str,
         raise TreadleError(f"{failure}: {error}") from None
     if done.returncode:
         raise TreadleError(f"{failure}:\n{done.stderr.strip()[:MAX_MESSAGE] or 'it crashed with no message'}")
-    return done.stdout
+    return done
 
 
 def _llvm_code(value: str) -> bytes:
@@ -54,13 +57,22 @@ def _compiled(sources: Sequence[str], machine: Machine) -> bytes:
     command = [*compiler, "-O2", "-fPIC", "-S", "-x", "c++" if is_cplusplus else "c", "-", "-o", "-"]
     host = describe("", "", ())
     native = ["-march=native"] * (machine == host and architecture(host.triple) == "x86_64")
-    if "clang" in _run([*compiler, "--version"], "", failure):
+    if "clang" in _run([*compiler, "--version"], "", failure).stdout:
         foreign = [f"--target={machine.triple}"] * (machine.triple != host.triple)
-        return _run([*command, "-emit-llvm", *foreign, *native], source, failure).encode()
+        return _run([*command, "-emit-llvm", *foreign, *native], source, failure).stdout.encode()
     if architecture(machine.triple) != architecture(host.triple):
         raise TreadleError(f"import_c needs Clang to build for {machine.triple}; install it, or set CC to it")
-    lines = _run([*command, *_ASSEMBLY_FLAGS, *native], source, failure).splitlines()
+    lines = _run([*command, *_ASSEMBLY_FLAGS, *native], source, failure).stdout.splitlines()
     return "".join(f"module asm {quoted(line)}\n" for line in lines).encode()
+
+
+def _without_features(text: str, unknown: set[str]) -> str:
+    """Another version of Clang may name CPU features that this LLVM would warn of and ignore."""
+    return re.sub(
+        r'(?<="target-features"=")[^"]*',
+        lambda found: ",".join(f for f in found[0].split(",") if f not in unknown),
+        text,
+    )
 
 
 def linked(text: str, functions: Sequence[ir.PrimFunc], machine: Machine, valued: set[str], is_risky: bool) -> str:
@@ -83,4 +95,6 @@ def linked(text: str, functions: Sequence[ir.PrimFunc], machine: Machine, valued
     advice = "; check its name, its types, and that the target's -mcpu has the instruction" * is_risky
     command, paths = [sys.executable, "-P", llvm_backend.__file__], os.pathsep.join(map(str, sys.path))
     failure = f"LLVM cannot compile {what} for {machine.cpu}{advice}"
-    return json.loads(_run(command, json.dumps(request), failure, {**os.environ, "PYTHONPATH": paths}))
+    trial = _run(command, json.dumps(request), failure, {**os.environ, "PYTHONPATH": paths})
+    unknown = set(re.findall(r"'(\S+)' is not a recognized feature", trial.stderr))
+    return _without_features(json.loads(trial.stdout), unknown)
