@@ -99,3 +99,21 @@ def test_notebooks_get_the_script_with_names_as_text():
         page = shown._repr_html_()
         assert "<b>" not in page and '<span style="color' in page
         assert html.unescape(re.sub("<[^>]*>", "", page)).strip() == shown.script().strip()
+
+
+def test_a_declared_buffer_prints_over_its_allocation():
+    func = script.from_source("""
+@T.prim_func
+def twice(A: T.Buffer((4,), "float32")):
+    T.attr(T.comm_reducer(lambda x, y: x + y, [0]), "note", 1)
+    with T.decl_buffer((2, 2)) as B:
+        B[1, 1] = A[0] * 2.0
+        A[1] = B[1, 1]
+    C = T.decl_buffer((4,))
+    C[3] = A[1] * 2.0
+    A[2] = C[3]
+""")
+    again = script.from_source(func.script())
+    ir.assert_structural_equal(again, func)
+    treadle.build(again)(x := np.ones(4, "float32"))
+    assert x.tolist() == [1, 2, 4, 1]

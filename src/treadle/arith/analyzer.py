@@ -66,7 +66,7 @@ class Analyzer:
         if x.dtype not in INDEX_TYPES or not (form := self._context.linear(x)).terms:
             return self.simplify(x, 1)
         rest = Linear(None, form.const).to_expr(x.dtype)
-        result = None
+        result: ir.Expr | None = None
         for atom, c in form.terms.items():
             term = Linear({atom: abs(c)}).to_expr(x.dtype)
             if result is None and c < 0:

@@ -14,7 +14,7 @@ from treadle.ir.buffer import DEFAULT_ALIGNMENT, Buffer, BufferRegion
 from treadle.ir.expr_text import ClassicText, PythonText, RangeEnd, quoted
 from treadle.ir.function import IRModule, PrimFunc
 from treadle.ir.node import Node
-from treadle.ir.traverse import Visit, Walker, statements, variables
+from treadle.ir.traverse import Visit, Walker, pre_order, statements, variables
 
 LOOP_NAMES = ("serial", "parallel", "vectorized", "unroll", "thread_binding")
 AXIS_NAMES = {0: "spatial", 2: "reduce", 3: "scan", 4: "opaque"}
@@ -87,6 +87,8 @@ class _ScriptPrinter(Walker):
         #: Whether nothing follows the current statement in its suite, so that its body needs no indent.
         self.last = True
         self.loops: dict[e.Var, s.For] = {}
+        #: The buffers that no block declares.
+        self.loose: list[Buffer] = []
 
     def emit(self, text: str, *nodes: Any) -> None:
         self.lines.append(Line(self.depth, text, nodes))
@@ -104,12 +106,20 @@ class _ScriptPrinter(Walker):
             self.last = at == len(items) - 1
             yield item
 
-    def scoped(self, call: str, x: Any, target: str = "") -> Visit[None]:
-        if self.last:
-            self.emit(f"{target} = {call}" if target else call, x)
-            yield from self.rest(x.body)
+    def scoped(self, call: str, x: Any, target: str = "", views: Sequence[Buffer] = ()) -> Visit[None]:
+        """Print a form around `x.body`. `views` are the buffers over the memory that it names."""
+        indent = not self.last
+        if indent:
+            self.emit(f"with {call} as {target}:" if target else f"with {call}:", x)
         else:
-            yield from self.suite(f"with {call} as {target}:" if target else f"with {call}:", x.body, x)
+            self.emit(f"{target} = {call}" if target else call, x)
+        self.depth += indent
+        for buffer in views:
+            self.emit(self.declaration(buffer, "buffer_decl"))
+        yield from self.rest(x.body)
+        for buffer in views:
+            del self.names.live[buffer]
+        self.depth -= indent
 
     def value(self, x: Any) -> str:
         """An attribute's value."""
@@ -123,6 +133,10 @@ class _ScriptPrinter(Walker):
             dom = "None" if x.dom is None else f"({self.bounds(x.dom)})"
             kind = quoted(ITER_TYPE_NAMES[x.iter_type])
             return f"{self.T}.iter_var({self.text(x.var)}, {dom}, {kind}, {quoted(x.thread_tag)})"
+        if isinstance(x, e.CommReducer):
+            with self.names.defined(*x.lhs, *x.rhs) as names:
+                fold = f"lambda {', '.join(names)}: {self.value(x.result)}"
+            return f"{self.T}.comm_reducer({fold}, {self.value(x.identity_element)})"
         if isinstance(x, e.Expr | BufferRegion):
             return self.text(x)
         return quoted(x) if isinstance(x, str) else quoted(x.name) if isinstance(x, e.Producer) else repr(x)
@@ -216,8 +230,9 @@ class _ScriptPrinter(Walker):
             args.append(self.text(x.condition))
         if x.annotations:
             args.append(f"annotations={self.value(x.annotations)}")
+        views = [buffer for buffer in self.loose if buffer.data is x.buffer_var and buffer not in self.names.live]
         with self.names.defined(x.buffer_var) as (name,):
-            yield from self.scoped(f"{self.T}.allocate({', '.join(args)})", x, name)
+            yield from self.scoped(f"{self.T}.allocate({', '.join(args)})", x, name, views)
 
     def visit_BufferRealize(self, x: s.BufferRealize) -> Visit[None]:
         region = self.text(BufferRegion(x.buffer, x.bounds))
@@ -346,6 +361,12 @@ class _ScriptPrinter(Walker):
         return kind if kind.endswith(")") else f"{self.T}.var({quoted(var.dtype)})"
 
     def run(self, body: s.Stmt) -> list[Line]:
+        stmts = list(statements(body))
+        if any(isinstance(item, s.Allocate) for item in stmts):
+            blocks = [item for item in stmts if isinstance(item, s.Block)]
+            own = {b for block in blocks for b in (*block.alloc_buffers, *(m.buffer for m in block.match_buffers))}
+            used = dict.fromkeys(item.buffer for item in pre_order(body) if hasattr(item, "buffer"))
+            self.loose = [buffer for buffer in used if buffer not in own]
         for item in self.rest(body):
             self(item)
         return self.lines

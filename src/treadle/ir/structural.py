@@ -79,6 +79,11 @@ def _has_node_keys(item: Any) -> bool:
     return isinstance(item, Mapping) and not all(isinstance(key, str) for key in item)
 
 
+def _in_order(table: Any, keys: list[Any]) -> Any:
+    """`table` with these keys first."""
+    return {key: table[key] for key in keys if key in table} | table
+
+
 def first_difference(lhs: Any, rhs: Any, map_free_vars: bool = False, rename: bool = True) -> Difference | None:
     """Where two objects stop being structurally equal, if they do."""
     forward: dict[Any, Any] = {}
@@ -113,8 +118,7 @@ def first_difference(lhs: Any, rhs: Any, map_free_vars: bool = False, rename: bo
                 continue
             equal_pairs.add((id(a), id(b)))
         elif same and not binds and _has_node_keys(a):
-            counterparts = (forward.get(key, key) for key in a)
-            b = {key: b[key] for key in counterparts if key in b} | b
+            b = _in_order(b, [forward.get(key, key) for key in a])
         if isinstance(a, Stmt) and isinstance(b, Stmt):
             holders = (a, b)
         left, right = _parts(a) or [], _parts(b) or []
@@ -172,7 +176,7 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
         elif id(item) in done:
             results.append(done[id(item)][1])
         elif is_array(item) or (not binds and _has_node_keys(item)):
-            results.append(hash(tuple(item.shape)) if is_array(item) else len(item))
+            results.append(0)
         elif isinstance(item, Producer) or (parts := _parts(item)) is None:
             results.append(0 if isinstance(item, float) else hash(item))
         else:
