@@ -83,15 +83,17 @@ def create_prim_func(ops: Sequence[Tensor]) -> ir.PrimFunc:
     listed = {tensor.identity: tensor for tensor in ops}
     if len(listed) < len(ops):
         raise ArgumentError("a tensor is listed twice among the arguments")
-    for op in producers_first(tensor.op for tensor in ops):
+    needed = producers_first(tensor.op for tensor in ops)
+    for op in needed:
+        if type(op) not in (ComputeOp, ExternOp, PlaceholderOp):
+            raise ArgumentTypeError(f"Unsupported Operation: {type(op).__name__}. Use te.create_schedule for {op.name}")
+    for op in needed:
         hidden = [builder.buffer_of(tensor) for tensor in op.outputs() if tensor.identity not in listed]
         if isinstance(op, ComputeOp):
             body.append(builder.nest(op))
         elif isinstance(op, ExternOp):
             realize = op.as_block(builder.buffer_of)
             body.append(realize.replace(block=realize.block.replace(name_hint=builder.unique(op.name))))
-        elif not isinstance(op, PlaceholderOp):
-            raise ArgumentTypeError(f"Unsupported Operation: {type(op).__name__}. Use te.create_schedule for {op.name}")
         elif hidden:
             raise ArgumentError(f"the input {op.name} is read but is not among the arguments; add it")
         allocated += hidden

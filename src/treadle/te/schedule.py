@@ -8,12 +8,13 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.te import dataflow
+from treadle.te import dataflow, groups
 from treadle.te.broadcast import from_axes
 from treadle.te.dots import dot_stages
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
-from treadle.te.stage import Stage
+from treadle.te.stage import Attach, Group, Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
 from treadle.te.winograd import winograd_stages
 
@@ -37,6 +38,36 @@ class Schedule:
         self.stage_map = {stage.op: stage for stage in self.stages}
         for op in outputs:
             self.stage_map[op].is_output = True
+        self.groups: list[Group] = []
+        for stage in self.stages:
+            if isinstance(stage.op, ScanOp):
+                self._group_cell(stage, stage.op)
+
+    def sources(self) -> dict[Stage, list[Stage]]:
+        """For each stage, the stages that it reads."""
+        return {stage: [self[tensor] for tensor in stage.op.input_tensors] for stage in self.stages}
+
+    def _group_cell(self, stage: Stage, scan: ScanOp) -> None:
+        """Put the stages of one step into a group inside the time loop."""
+        sources, updates = self.sources(), [self[tensor] for tensor in scan.update]
+        inputs = {self.stage_map[tensor.op] for tensor in scan.inputs if tensor.op in self.stage_map}
+        fed = groups.between(sources, updates, inputs, include_inputs=False)
+        cell = groups.with_feeders(sources, groups.recurrent(sources, stage), lambda s: s in fed and not s.is_output)
+        if taken := [member.name for member in self.stages if member in cell and member.group is not None]:
+            raise stage.refuse(f"{taken[0]} is part of another scan too; scans cannot nest, or share states or updates")
+        group = groups.enclose(self.stages, cell)
+        group.compute_at(stage, scan.scan_axis)
+        group.label, group.is_cell = f"the cell of {scan.name}", True
+        self.groups.append(group)
+        for update in updates:
+            update.attach_type, update.attach_stage = Attach.SCAN_UPDATE, stage
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
+        """Group the stages from `inputs` to `outputs`, so that one `compute_at` moves them all."""
+        ends, starts = ([self[tensor] for tensor in _as_list(side)] for side in (outputs, inputs))
+        members = groups.between(self.sources(), ends, set(starts), bool(include_inputs))
+        self.groups.append(groups.enclose(self.stages, members))
+        return self.groups[-1]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = _operation(key)
@@ -48,14 +79,16 @@ class Schedule:
 
     def copy(self) -> Schedule:
         """An independent schedule, in which the same tensors and axes are valid."""
-        twin, heirs = copy.copy(self), {stage: stage.copy() for stage in self.stages}
+        twin = copy.copy(self)
+        heirs: dict[Any, Any] = {stage: stage.copy() for stage in (*self.stages, *self.groups)}
         for stage in heirs.values():
+            stage.group = heirs.get(stage.group)
             stage.attach_stage = stage.attach_stage and heirs.get(stage.attach_stage, stage.attach_stage)
             stage.sibling = stage.sibling and stage.sibling._replace(
                 host=heirs.get(stage.sibling.host, stage.sibling.host)
             )
             stage.buffer_mates = tuple(heirs.get(mate, mate) for mate in stage.buffer_mates)
-        twin.stages = list(heirs.values())
+        twin.stages, twin.groups = [heirs[stage] for stage in self.stages], [heirs[group] for group in self.groups]
         twin.stage_map = {op: heirs[stage] for op, stage in self.stage_map.items()}
         return twin
 
@@ -64,6 +97,7 @@ class Schedule:
     def _insert(self, op: Operation, beside: Stage, after: bool, scope: str = "") -> Any:
         stage = self.stage_map[op] = Stage(op)
         stage.scope = scope
+        stage.join(beside.group)
         self.stages.insert(self.stages.index(beside) + after, stage)
         return op.output(0) if op.num_outputs == 1 else op.outputs()
 
@@ -136,7 +170,7 @@ class Schedule:
 
         Gives the tensor in the new layout, whose stage has taken over the computation.
         """
-        if self[tensor].is_output:
+        if self[tensor].is_output or self[tensor].attach_type == Attach.SCAN_UPDATE:
             raise self[tensor].refuse("an output keeps its layout; define the result with topi.layout_transform")
         stored = self.cache_write(tensor, "global")
         self[tensor].compute_inline()

@@ -16,6 +16,7 @@ from treadle.ir import IterVar
 from treadle.te.intrin import TensorIntrin
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
+from treadle.te.scan import ScanOp
 from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
 
 TAIL_POLICIES = ("peel", "guard")
@@ -24,7 +25,9 @@ TAIL_POLICIES = ("peel", "guard")
 class Attach(enum.IntEnum):
     ROOT = 1
     INLINE = 2
+    INLINED = 3
     AT_AXIS = 4
+    SCAN_UPDATE = 5
 
 
 @dataclass(eq=False)
@@ -76,12 +79,19 @@ class Stage:
         self.buffer_mates: tuple[Stage, ...] = ()
         self.scope = ""
         self.is_output = False
+        self.group: Group | None = None
+        self.num_child_stages = 0
+        self.is_double_buffered = False
+        self.launch_threads: tuple[IterVar, ...] = ()
+        self.store_predicate: ir.Expr | None = None
         self.redefine(op)
 
     def redefine(self, op: Operation) -> None:
         """Compute `op` from now on, starting again from its plain loops."""
         self.op = op
         self.all_iter_vars: list[IterVar] = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
+        if isinstance(op, ScanOp):
+            self.all_iter_vars = [op.scan_axis]
         self.leaf_iter_vars = list(self.all_iter_vars)
         self.relations: list[Relation] = []
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
@@ -99,17 +109,32 @@ class Stage:
     def __repr__(self) -> str:
         return f"stage({self.origin_op.name}: {self._loop_names()})"
 
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    def enclosing(self) -> list[Group]:
+        """The groups that the stage is in, innermost first."""
+        return [] if self.group is None else [self.group, *self.group.enclosing()]
+
+    def join(self, group: Group | None) -> None:
+        """Become a direct member of `group`."""
+        for changed, count in ((self.group, -1), (group, 1)):
+            if changed is not None:
+                changed.num_child_stages += count
+        self.group = group
+
     def _loop_names(self) -> str:
         return ", ".join(axis.var.name for axis in self.leaf_iter_vars)
 
     def refuse(self, reason: str) -> ScheduleError:
-        return ScheduleError(f"stage {self.op.name}: {reason}")
+        return ScheduleError(f"stage {self.name}: {reason}")
 
     def position(self, axis: Any) -> int:
         """Where a loop stands, from the outermost in."""
         if not isinstance(axis, IterVar):
             raise ArgumentTypeError(
-                f"stage {self.op.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}"
+                f"stage {self.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}"
             )
         for at, leaf in enumerate(self.leaf_iter_vars):
             if leaf is axis:
@@ -161,7 +186,7 @@ class Stage:
     def split(self, parent: IterVar, factor: Any = None, nparts: Any = None) -> tuple[IterVar, IterVar]:
         """Make two loops of one: the inner has `factor` steps, or the outer `nparts`. Neither need divide."""
         if (factor is None) == (nparts is None):
-            raise ArgumentError(f"stage {self.op.name}: split takes either factor or nparts")
+            raise ArgumentError(f"stage {self.name}: split takes either factor or nparts")
         at, size = self.position(parent), ir.as_expr(nparts if factor is None else factor)
         if size.dtype not in ("int32", "int64") or (isinstance(size, ir.IntImm) and size.value < 1):
             raise self.refuse(f"axis {parent.var.name} can only be split by a positive integer, got {size!r}")
@@ -211,6 +236,8 @@ class Stage:
         if len(set(places)) < len(places):
             twice = next(axis for axis, at in zip(axes, places) if places.count(at) > 1)
             raise self.refuse(f"axis {twice.var.name} is listed twice in reorder")
+        if ordered := [axis.var.name for axis in axes if axis.iter_type == IterVar.Ordered]:
+            raise self.refuse(f"cannot reorder the scan axis {ordered[0]}: its steps depend on one another")
         order = list(self.leaf_iter_vars)
         for at, axis in zip(sorted(places), axes):
             order[at] = axis
@@ -227,15 +254,20 @@ class Stage:
         if not isinstance(parent, Stage):
             raise ArgumentTypeError(f"compute_at takes a stage, as in s[T], got {parent!r}")
         parent.position(scope)
+        around = [*parent.enclosing(), *(g for g in self.enclosing() if g.is_cell and g.attach_stage is parent)]
+        if self.group is not None and self.group not in around:
+            raise self.refuse(f"it must stay inside {self.group.name}, and {parent.name} is not part of that")
         self._place(Attach.AT_AXIS, parent, scope)
 
     def _place(self, kind: Attach, parent: Stage | None = None, scope: IterVar | None = None) -> None:
+        if self.attach_type == Attach.SCAN_UPDATE:
+            raise self.refuse("the update of a scan stays in its time loop; use cache_write, and move the cache")
         self.attach_type, self.attach_stage, self.attach_ivar, self.sibling = kind, parent, scope, None
 
     def _require_other(self, request: str, other: Any) -> None:
         if not isinstance(other, Stage):
             raise ArgumentTypeError(f"{request} takes a stage, as in s[T], got {other!r}")
-        if other is self:
+        if other is self or isinstance(other, Group):
             raise self.refuse(f"{request} needs another stage")
 
     def compute_with(self, sibling: Stage, scope: IterVar) -> None:
@@ -273,6 +305,8 @@ class Stage:
 
     def _require_independent(self, verb: str, axis: IterVar) -> None:
         self.position(axis)
+        if axis.iter_type == IterVar.Ordered:
+            raise self.refuse(f"cannot {verb} the scan axis {axis.var.name}: its steps depend on one another")
         if axis.iter_type != IterVar.DataPar:
             raise self.refuse(
                 f"cannot {verb} the reduction axis {axis.var.name}: its steps depend on one another. "
@@ -332,6 +366,28 @@ class Stage:
     def set_scope(self, scope: str) -> None:
         self.scope = scope
 
+    def double_buffer(self) -> None:
+        """Allow the next part to be computed while this one is read. CPUs gain nothing by it, and keep one buffer."""
+        if self.is_output:
+            raise self.refuse("an output is the caller's array, so it cannot be double buffered")
+        self.is_double_buffered = True
+
+    def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
+        """Launch these GPU threads around the time loop of a scan."""
+        axes = tuple(threads) if isinstance(threads, list | tuple) else (threads,)
+        if not isinstance(self.op, ScanOp) or self.launch_threads:
+            raise self.refuse("env_threads is for the stage of a scan, and can be called only once")
+        if any(getattr(axis, "iter_type", None) != IterVar.ThreadIndex for axis in axes):
+            raise self.refuse(f"env_threads needs axes from te.thread_axis, got {threads!r}")
+        self.launch_threads = axes
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        """Say which of the GPU threads that hold the same result store it. On a CPU it must always be true."""
+        condition = ir.as_expr(predicate)
+        if condition.dtype != "bool":
+            raise self.refuse(f"a store predicate must be a bool, got {condition.dtype}")
+        self.store_predicate = condition
+
     def set_tail(self, var: IterVar, policy: str) -> None:
         """Say how a vectorised or unrolled loop deals with a last, partial tile.
 
@@ -380,7 +436,34 @@ class Stage:
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(f"pack takes a tensor, got {tensor!r}")
         if once and at is not None:
-            raise ArgumentError(f"stage {self.op.name}: pack takes either at or once")
+            raise ArgumentError(f"stage {self.name}: pack takes either at or once")
         for axis in (*(() if at is None else (at,)), *(layout or ())):
             self.position(axis)
         self.packs.append(Pack(tensor, at, None if layout is None else tuple(layout), read, once))
+
+
+class Group(Stage):
+    """Made by `Schedule.create_group`. It has no operation; `compute_at` moves its members that are at the root."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__(None)  # type: ignore[arg-type]
+        self.label = label
+        #: Whether it holds the stages of one step of a scan.
+        self.is_cell = False
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def __repr__(self) -> str:
+        return f"stage({self.label})"
+
+    def _place(self, kind: Attach, parent: Stage | None = None, scope: IterVar | None = None) -> None:
+        if self.is_cell:
+            raise self.refuse("it stays in the time loop of its scan")
+        if kind == Attach.INLINE:
+            raise self.refuse("a group cannot be inlined; inline its members")
+        super()._place(kind, parent, scope)
+
+    def _require_other(self, request: str, other: Any) -> None:
+        raise self.refuse(f"{request} is for single stages")

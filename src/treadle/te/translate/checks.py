@@ -17,7 +17,7 @@ from treadle.ir.op import conjunction, if_then_else
 from treadle.ir.printer import brief
 from treadle.ir.traverse import Visit, Walker, contains, find, substitute, variables
 from treadle.te.stage import Stage
-from treadle.te.tensor import ComputeOp, PlaceholderOp
+from treadle.te.tensor import ComputeOp
 from treadle.te.translate.graph import Graph
 
 #: A read, the conditions and the number of loops that it is under, and the dimension in doubt.
@@ -28,7 +28,7 @@ def _describe(op: ComputeOp, load: Any, dimension: int) -> str:
     return f"in {op.name}, the read {brief(load)} on axis {dimension} of {load.producer.name}"
 
 
-def _loops(graph: Graph, stage: Stage, op: ComputeOp) -> list[Loop]:
+def axis_loops(graph: Graph, stage: Stage, op: ComputeOp) -> list[Loop]:
     loops: list[Loop] = [(axis.var, *extent) for axis, extent in zip(op.axis, graph.domain[stage])]
     for axis in op.reduce_axis:
         low = graph.context.linear(axis.range.min)
@@ -36,7 +36,7 @@ def _loops(graph: Graph, stage: Stage, op: ComputeOp) -> list[Loop]:
     return loops
 
 
-def _reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
+def conditional_reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
     """Each read with its conditions and the number of loops around it."""
     reduction, rank = op.reduction, len(op.axis)
     parts: list[tuple[Any, int]] = [(body, rank) for body in op.body]
@@ -56,7 +56,7 @@ def _reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
 def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop]) -> list[Doubt]:
     context = graph.context
     by_depth: dict[int, list[Any]] = {}
-    for load, conditions, depth in _reads(op):
+    for load, conditions, depth in conditional_reads(op):
         by_depth.setdefault(depth, []).append((load, conditions))
     doubts: list[Doubt] = []
     for depth, reads in by_depth.items():
@@ -113,20 +113,20 @@ def check_reads(graph: Graph, at_run_time: bool) -> list[ir.Stmt]:
     for stage, op in graph.ops.items():
         if not isinstance(op, ComputeOp):
             continue
-        loops = _loops(graph, stage, op)
+        loops = axis_loops(graph, stage, op)
         doubts = _doubts(graph, op, loops)
         if not doubts or not at_run_time:
             continue
         wrap = _Checker(op, doubts)
         guarded = op.replace(body=op.map_body(wrap))
-        loops = _loops(graph, stage, guarded)
+        loops = axis_loops(graph, stage, guarded)
         checks = [
             _early_check(loops[:depth], wrap(conjunction(conditions)), wrap(load).indices[at])
             for load, conditions, depth, at in doubts
         ]
         loads: list[Any] = [load for check in checks for load in find(check, ir.ProducerLoad)]
         needs_result = any(contains(check, ir.Reduce) for check in checks)
-        if not needs_result and all(isinstance(load.producer.op, PlaceholderOp) for load in loads):
+        if not needs_result and all(graph.is_input(load.producer.op) for load in loads):
             early += checks
         else:
             graph.ops[stage] = guarded

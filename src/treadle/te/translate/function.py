@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle import ir
 from treadle.analysis.region import guarded_loads
@@ -15,7 +15,7 @@ from treadle.ir import op
 from treadle.ir.buffer import MODULE_SCOPE
 from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
-from treadle.te.schedule import Schedule
+from treadle.te.scan import ScanOp
 from treadle.te.stage import Stage
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.accumulate import accumulated
@@ -23,11 +23,15 @@ from treadle.te.translate.checks import check_reads
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
-from treadle.te.translate.plan import Plan, plan_stages
+from treadle.te.translate.plan import Plan, enter, plan_stages
 from treadle.te.translate.prefetch import add_prefetch
+from treadle.te.translate.scans import aliases, check_steps, time_loop
 from treadle.te.translate.sharing import check_sharing, sharing_groups
 from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
 from treadle.te.translate.tensorize import tensorized
+
+if TYPE_CHECKING:
+    from treadle.te.schedule import Schedule
 
 #: A tensor's buffer, and the index of the tensor that the buffer starts at.
 Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
@@ -46,13 +50,33 @@ def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
     return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
 
 
+def _check_store_predicate(plan: Plan) -> None:
+    predicate, context = plan.stage.store_predicate, plan.context
+    if predicate is None:
+        return
+    values = {loop.axis.var: loop.value for loop in (*plan.path, *plan.loops)} | plan.values
+    with context.scope():
+        enter(context, [*plan.path, *plan.loops])
+        for guard in plan.guards:
+            context.assume(guard.form)
+        if not context.can_prove(substitute(predicate, {var: x.to_expr(var.dtype) for var, x in values.items()})):
+            raise plan.stage.refuse(
+                f"its store predicate {predicate!r} could leave elements unwritten; "
+                "put the condition into the definition, with te.if_then_else"
+            )
+
+
 def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
     plan = nest.plan
+    _check_store_predicate(plan)
+    if isinstance(nest.stage.op, ScanOp):
+        return time_loop(nest, nest.stage.op)
     for request in nest.stage.prefetches:
         add_prefetch(nest, request)
     for depth, attr in enumerate(nest.stage.attr(loop.axis) for loop in plan.loops):
         if attr.iter_type == ir.IterVar.Tensorized and attr.tensor_intrin is not None:
-            return tensorized(nest, depth, attr.tensor_intrin, lambda tensor: storage[tensor.identity])
+            code = tensorized(nest, depth, attr.tensor_intrin, lambda tensor: storage[tensor.identity])
+            return nest.with_pragmas(plan.loops[depth:], code)
     for panel in plan.panels:
         add_panel(nest, panel)
     if plan.reduction is None:
@@ -156,11 +180,18 @@ def _share_storage(groups: Sequence[Sequence[Stage]], storage: dict[Hashable, St
             storage.setdefault(tensor.identity, shared)
 
 
+def _scan_storage(graph: Graph, storage: dict[Hashable, Storage]) -> None:
+    """Give the results of scans buffers, and put their states, updates and inits in those."""
+    for key, result in aliases(graph).items():
+        own = _whole(ir.decl_buffer(result.shape, result.dtype, result.name))
+        storage[key] = storage.setdefault(result.identity, own)
+
+
 def _unowned(graph: Graph, params: Sequence[Any], storage: Mapping[Hashable, Storage]) -> list[ir.Buffer]:
     """The buffers so far that no caller passes, and that the function must therefore hold."""
     passed = {getattr(param, "data", param) for param in params}
     found = {buffer.data: buffer for buffer, _ in storage.values() if buffer.data not in passed}
-    for tensor in (stage.op.output(0) for stage in graph.stages if isinstance(stage.op, PlaceholderOp)):
+    for tensor in (stage.op.output(0) for stage in graph.stages if graph.is_input(stage.op)):
         buffer = storage[tensor.identity][0]
         if buffer.data in found and buffer.scope() != MODULE_SCOPE:
             raise ArgumentError(
@@ -187,14 +218,16 @@ def _root_statements(
         storage.update(own)
         fresh[stage] = [buffer for buffer, _ in own.values()]
         if stage in plans:
-            nests[stage] = Nest(plans[stage], [storage[tensor.identity][0] for tensor in tensors])
+            nests[stage] = Nest(
+                plans[stage], [storage[t.identity][0] for t in tensors], storage[tensors[0].identity][1]
+            )
     hosts = {stage.sibling.host for stage in nests if stage.sibling}
     roots: dict[Stage, ir.Stmt] = {}
     borrowed: dict[ir.Var, ir.Expr] = {}
     for stage in sorted(graph.stages, key=lambda stage: stage in hosts):
         nest = nests.get(stage)
-        if nest is not None and nest.plan.path and stage.attach_stage is not None:
-            host = nests[stage.attach_stage]
+        if nest is not None and nest.plan.path:
+            host = nests[graph.attachment(stage)[0]]
             depth = len(nest.plan.path) - len(host.plan.path)
             host.before.setdefault(depth, []).append(nest.opened(0, _statement(nest, storage)))
             host.allocated.setdefault(depth, []).extend(fresh[stage])
@@ -222,17 +255,23 @@ def schedule_to_function(
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
     body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
     plans = dict(reversed(plan_stages(graph).items()))
+    check_steps(graph, plans)
     order = execution_order(graph, plans)
     groups = sharing_groups(graph, {key: buffer for key, (buffer, _) in storage.items()})
     outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]
+    if groups and graph.scans:
+        raise groups[0][0].refuse("tensors cannot be bound to one buffer in a schedule that has a scan")
     for group in groups:
         check_sharing(graph, plans, order, group, {args[at].identity for at in outputs})
     _share_storage(groups, storage)
+    _scan_storage(graph, storage)
     held = _unowned(graph, params, storage)
     roots, allocated = _root_statements(graph, plans, storage)
     body = [_with_buffers(ir.sequence(body), storage), *(roots[stage] for stage in order if stage in roots)]
     root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
     is_tensorized = any(attr.tensor_intrin for stage in graph.stages for attr in stage.iter_var_attrs.values())
-    is_plain = not (groups or is_tensorized or any(isinstance(s.op, ExternOp) or s.sibling for s in graph.stages))
+    is_plain = not (
+        groups or is_tensorized or any(isinstance(s.op, ExternOp | ScanOp) or s.sibling for s in graph.stages)
+    )
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
     return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place})

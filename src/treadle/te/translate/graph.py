@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle import ir
 from treadle.analysis.region import Extent, bounding_box, interval_of, sweep
@@ -12,9 +13,13 @@ from treadle.arith.linear import constant
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir.traverse import Visit, Walker, rebuilt, substitute
-from treadle.te.schedule import Schedule
+from treadle.te.groups import recurrent, with_feeders
+from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
+
+if TYPE_CHECKING:
+    from treadle.te.schedule import Schedule
 
 
 def whole_box(context: Simplifier, shape: Sequence[ir.Expr]) -> list[Extent]:
@@ -48,31 +53,86 @@ class Graph:
                 self.visible.update((stage, *stage.buffer_mates))
             if stage.sibling:
                 self.visible.add(stage)
+        #: The scans in use; for each of their state placeholders, and each stage in a time loop, the scan's stage.
+        self.scans = {stage: stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)}
+        self.states = {t.op: stage for stage, scan in self.scans.items() for t in scan.state_placeholder}
+        self.cell_of: dict[Stage, Stage] = {}
+        #: The inits that only their scan needs, and that are therefore computed straight into its result.
+        self.direct_inits: set[Stage] = set()
+        if self.scans:
+            self._find_cells(arguments)
         #: The box of each stage that any schedule may compute: all that is visible, or that is read.
         self.domain: dict[Stage, list[Extent]] = {}
         self._find_domains()
         self.stages = [stage for stage in schedule.stages if stage in self.domain]
         #: Each stage's operation; run-time checks may replace it.
         self.ops: dict[Stage, Any] = {stage: stage.op for stage in self.stages}
+        self.scans = {stage: scan for stage, scan in self.scans.items() if stage in self.domain}
         given = {tensor.identity for tensor in arguments}
         for stage in self.stages:
             self._check_placement(stage)
-            if isinstance(stage.op, PlaceholderOp) and stage.op.output(0).identity not in given:
+            if self.is_input(stage.op) and stage.op.output(0).identity not in given:
                 raise ArgumentError(f"the input {stage.op.name} is read but is not among the arguments; add it")
 
     def stage_of(self, tensor: Any) -> Stage:
         return self.schedule[tensor]
+
+    def is_input(self, op: Any) -> bool:
+        """Whether the caller supplies the operation's tensor."""
+        return isinstance(op, PlaceholderOp) and op not in self.states
+
+    def _find_cells(self, arguments: Sequence[Tensor]) -> None:
+        sources = self.schedule.sources()
+        for tensor in arguments:
+            if tensor.op in self.states:
+                name = self.states[tensor.op].name
+                raise ArgumentError(f"{tensor.name} is a state of {name}, not an argument; pass the result of {name}")
+        for scan in self.scans.values():
+            inits = [self.stage_of(tensor) for tensor in scan.init]
+            for init in inits:
+                is_private = inits.count(init) == sum(init in read for read in sources.values()) == 1
+                if is_private and isinstance(init.op, ComputeOp) and init.op.num_outputs == 1:
+                    self.direct_inits.update({init} - self.visible - {self.stage_of(t) for t in scan.update})
+            self.visible.update(inits)
+        for stage, scan in self.scans.items():
+            cell, group = recurrent(sources, stage), self.stage_of(scan.update[0]).enclosing()
+            for member in (member for member in sources if member in cell):
+                if member in self.visible or not isinstance(member.op, ComputeOp):
+                    raise member.refuse(
+                        f"it depends on a step of {scan.name}, so it must be a te.compute that only serves the "
+                        f"updates; elsewhere, use the result of {scan.name}"
+                    )
+            own = next(g for g in group if g.is_cell)
+            cell = with_feeders(sources, cell, lambda s: own in s.enclosing() and s not in self.visible)  # noqa: B023
+            self.cell_of.update(dict.fromkeys(cell, stage))
+
+    def _scan_domains(self, scan: ScanOp) -> None:
+        """The updates cover the steps of the time loop, and an init no more steps than there are."""
+        context = self.context
+        first, last = context.linear(scan.init[0].shape[0]), context.linear(scan.update[0].shape[0]) - 1
+        for init, update in zip(scan.init, scan.update):
+            self.domain[self.stage_of(update)] = [Extent(first, last), *whole_box(context, update.shape[1:])]
+            if self.stage_of(init) in self.direct_inits:
+                steps = Extent(constant(0), context.minimum(first - 1, last))
+                self.domain[self.stage_of(init)] = [steps, *whole_box(context, init.shape[1:])]
 
     def _find_domains(self) -> None:
         context = self.context
         touched: dict[Stage, list[list[Interval]]] = {}
         for stage in reversed(self.schedule.stages):
             shape = stage.op.output_shape(0)
-            if stage in self.visible or (stage in touched and not isinstance(stage.op, ComputeOp)):
+            if stage in self.domain:  # a scan has set it
+                pass
+            elif stage in self.direct_inits:  # of a scan that nothing needs
+                continue
+            elif stage in self.visible or (stage in touched and not isinstance(stage.op, ComputeOp)):
                 self.domain[stage] = whole_box(context, shape)
             elif stage in touched:
                 self.domain[stage] = bounding_box(context, shape, touched[stage], clip=True)
             else:
+                continue
+            if isinstance(stage.op, ScanOp):
+                self._scan_domains(stage.op)
                 continue
             if not isinstance(stage.op, ComputeOp):
                 for tensor in stage.op.input_tensors:
@@ -86,7 +146,11 @@ class Graph:
                     reads.append([sweep(context, context.linear(index), ranges) for index in load.indices])
 
     def _check_placement(self, stage: Stage) -> None:
-        if stage.attach_type == Attach.ROOT or isinstance(stage.op, PlaceholderOp):
+        if stage.launch_threads:
+            raise stage.refuse(f"it launches {stage.launch_threads[0].thread_tag}, and only CPUs are supported")
+        if self.scans and (stage.sibling or stage.buffer_mates):
+            raise stage.refuse("compute_with and share_buffer_with cannot be used in a schedule that has a scan")
+        if self._holder(stage).attach_type == Attach.ROOT or isinstance(stage.op, PlaceholderOp):
             return
         if not isinstance(stage.op, ComputeOp):
             raise stage.refuse("only a te.compute can be inlined or attached to a loop")
@@ -99,7 +163,24 @@ class Graph:
                 raise stage.refuse("a reduction cannot be inlined; use compute_at or Schedule.inline_reduction")
 
     def placement(self, stage: Stage) -> Attach:
-        return placement(stage, self.visible)
+        """Where the stage runs: at the root, inlined, or at the axis that `attachment` gives."""
+        own = placement(stage, self.visible)
+        if own == Attach.INLINE or stage in self.visible or isinstance(stage.op, PlaceholderOp):
+            return own
+        is_attached = stage in self.cell_of or self._holder(stage).attach_type != Attach.ROOT
+        return Attach.AT_AXIS if is_attached else Attach.ROOT
+
+    def _holder(self, stage: Stage) -> Stage:
+        """The stage itself or, if it was left at the root, the first group of the user's around it that was not."""
+        groups = itertools.takewhile(lambda g: not g.is_cell or stage not in self.cell_of, stage.enclosing())
+        return next((s for s in (stage, *(g for g in groups if not g.is_cell)) if s.attach_type != Attach.ROOT), stage)
+
+    def attachment(self, stage: Stage) -> tuple[Stage, ir.IterVar]:
+        """The stage and the axis at which an attached stage is computed."""
+        holder = self._holder(stage)
+        if holder.attach_stage is not None and holder.attach_ivar is not None:
+            return holder.attach_stage, holder.attach_ivar
+        return self.cell_of[stage], self.cell_of[stage].leaf_iter_vars[-1]
 
     def inlined(self, root: Any, keep: Collection[Hashable] = ()) -> Any:
         """`root` with reads of inlined stages replaced by their bodies, but for the tensors in `keep`."""
@@ -107,7 +188,9 @@ class Graph:
 
 
 def placement(stage: Stage, visible: Collection[Stage]) -> Attach:
-    return Attach.ROOT if stage in visible or isinstance(stage.op, PlaceholderOp) else stage.attach_type
+    if stage in visible or isinstance(stage.op, PlaceholderOp):
+        return Attach.ROOT
+    return Attach.INLINE if stage.attach_type == Attach.INLINED else stage.attach_type
 
 
 def inline_reads(schedule: Schedule, visible: Collection[Stage], root: ir.Expr) -> ir.Expr:

@@ -28,7 +28,8 @@ class Nest:
     Expressions are written over the stage's axes; `resolved` turns them into expressions over its loops.
     """
 
-    def __init__(self, plan: Plan, buffers: Sequence[ir.Buffer]) -> None:
+    def __init__(self, plan: Plan, buffers: Sequence[ir.Buffer], origin: Sequence[ir.Expr]) -> None:
+        self.buffers, self.origin = buffers, origin
         self.plan, self.context, self.stage = plan, plan.context, plan.stage
         self.name = plan.stage.origin_op.name
         #: For each depth: the statements that come first there, and the buffers that live there.
@@ -41,7 +42,7 @@ class Nest:
         #: For each packed load, the read of its panel.
         self.packed: dict[int, ir.Expr] = {}
         self.axis_values = {var: value.to_expr(var.dtype) for var, value in plan.values.items()}
-        position = [axis.var - extent.low.to_expr(axis.var.dtype) for axis, extent in zip(plan.op.axis, plan.box)]
+        position = [axis.var - start for axis, start in zip(plan.op.axis, origin)]
         self.outputs: list[Place] = [(buffer, [self.resolved(index) for index in position]) for buffer in buffers]
 
     def resolved(self, x: Any) -> Any:
@@ -118,7 +119,12 @@ class Nest:
         """The loops from depth `begin` to `end` around `body`, with what is attached inside them."""
         for depth in range(end, max(begin, self.borrowed), -1):
             loop = self.plan.loops[depth - 1]
-            body = self.loop(loop, self.opened(depth, body))
+            body = self.with_pragmas([loop], self.loop(loop, self.opened(depth, body)))
+        return body
+
+    def with_pragmas(self, loops: Sequence[Loop], body: ir.Stmt) -> ir.Stmt:
+        """`body` under the pragmas of these loops."""
+        for loop in reversed(loops):
             attr = self.stage.attr(loop.axis)
             for key, value in zip(reversed(attr.pragma_keys), reversed(attr.pragma_values)):
                 body = ir.AttrStmt(loop.var.name, f"pragma_{key.value}", value, body)
@@ -185,7 +191,10 @@ class Nest:
         ]
         values = {axis.var: at.to_expr(axis.var.dtype) for axis, at in zip(plan.op.axis, points)}
         first = [substitute(plan.graph.inlined(x), values) for x in start]
-        body = self.block(f"{self.name}.init", guards, [(buffer, counters) for buffer in buffers], first)
+        position = [
+            (at - context.linear(low)).to_expr(var.dtype) for at, low, var in zip(points, self.origin, counters)
+        ]
+        body = self.block(f"{self.name}.init", guards, [(buffer, position) for buffer in buffers], first)
         for var, extent in zip(reversed(counters), reversed(plan.box)):
             body = ir.For(var, 0, extent.size.to_expr(var.dtype), ForKind.SERIAL, body)
         return body

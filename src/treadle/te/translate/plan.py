@@ -14,6 +14,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.ir import IterVar
 from treadle.ir.structural import expr_deep_equal
 from treadle.te.relations import extents_down, leaves_below, overrun, values_up, whole_axes
+from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Pack, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp
 from treadle.te.translate.graph import Graph
@@ -78,6 +79,8 @@ class Plan:
         self.context = context = graph.context
         packed = {pack.tensor.identity for pack in stage.packs}
         op: ComputeOp = graph.ops[stage]
+        if isinstance(stage.op, ScanOp):  # it has loops, and computes nothing itself
+            op = ComputeOp(op.name, op.tag, op.attrs, [stage.op.scan_axis], [ir.ZERO])
         self.op = op = op.replace(body=op.map_body(lambda body: graph.inlined(body, packed)))
         self.reduction = op.reduction
         #: The axes as the stage knows them, and the ranges that inlining has left the reduction's with.
@@ -243,8 +246,7 @@ def enter(context: Simplifier, loops: Iterable[Loop]) -> None:
 
 
 def _attachment_path(graph: Graph, stage: Stage, plans: dict[Stage, Plan], reads: Sequence[Read]) -> list[Loop]:
-    parent, axis = stage.attach_stage, stage.attach_ivar
-    assert parent is not None and axis is not None
+    parent, axis = graph.attachment(stage)
     where = f"it is computed at {parent.op.name}'s loop {axis.var.name}"
     if parent not in plans:
         raise stage.refuse(f"{where}, but {parent.op.name} is inlined, or is not computed from it")
@@ -279,14 +281,22 @@ def plan_stages(graph: Graph) -> dict[Stage, Plan]:
     reads: dict[Stage, list[Read]] = {}
     for stage in reversed(graph.stages):
         placement = graph.placement(stage)
-        if placement == Attach.INLINE or not isinstance(stage.op, ComputeOp):
+        if placement == Attach.INLINE or not isinstance(stage.op, ComputeOp | ScanOp):
             continue
-        if stage not in reads and stage not in graph.visible:  # read only in an index that inlining dropped
+        is_needed = stage in reads or stage in graph.visible or stage in graph.scans
+        if not is_needed and stage.attach_type != Attach.SCAN_UPDATE:  # read only in an index that inlining dropped
             continue
-        path = _attachment_path(graph, stage, plans, reads[stage]) if placement == Attach.AT_AXIS else []
+        path = _attachment_path(graph, stage, plans, reads.get(stage, ())) if placement == Attach.AT_AXIS else []
         with graph.context.scope():
             enter(graph.context, path)
-            box = _needed_box(graph, stage, path, reads[stage]) if path else graph.domain[stage]
+            box = graph.domain[stage]
+            if isinstance(stage.op, ScanOp):
+                box = graph.domain[graph.stage_of(stage.op.update[0])][:1]
+            elif stage.attach_type == Attach.SCAN_UPDATE:
+                (now,) = plans[graph.cell_of[stage]].values.values()
+                box = [Extent(now, now), *box[1:]]
+            elif path:
+                box = _needed_box(graph, stage, path, reads[stage])
             plan = plans[stage] = Plan(graph, stage, path, box)
         for load, depth in plan.reads():
             if not isinstance(load.producer.op, PlaceholderOp):

@@ -24,9 +24,9 @@ Plans = Mapping[Stage, Plan]
 
 def root_of(graph: Graph, stage: Stage) -> Stage:
     """The stage at the root in whose loops this one is computed."""
-    while graph.placement(stage) == Attach.AT_AXIS and stage.attach_stage is not None:
-        stage = stage.attach_stage
-    return stage
+    while graph.placement(stage) == Attach.AT_AXIS:
+        stage = graph.attachment(stage)[0]
+    return graph.states.get(stage.op, stage)
 
 
 def host_of(graph: Graph, stage: Stage) -> Stage:
