@@ -147,3 +147,11 @@ def test_an_interrupt_returns_the_best_so_far(tmp_path, monkeypatch):
     kernel = treadle.tune(tensors := product(20), trials=50, log=tmp_path / "log", verbose=False)
     assert "Tuned in 2 trials" in kernel.explain()
     check_kernel(kernel, tensors)
+
+
+def test_time_that_runs_out_before_the_first_timing_gives_the_untuned_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(Session, "_race", lambda *args, **settings: None)
+    kernel = treadle.tune(product(24), trials=4, log=tmp_path / "log", verbose=False)
+    a = np.ones((24, 24), "float32")
+    np.testing.assert_array_equal(kernel(a, a), a @ a)
+    assert "Tuned" not in kernel.explain()

@@ -86,13 +86,14 @@ class Session:
         )
         return POOL.map("race", [(self.workload, codes, seconds, is_final)], 1, timeout, deadline)[0]
 
-    def _measure(self, inp: MeasureInput, built: BuildResult, deadline: float | None) -> None:
+    def _measure(self, inp: MeasureInput, built: BuildResult, deadline: float | None) -> bool:
+        """Time and record a candidate. False if the deadline came first."""
         candidate = inp.notes["candidate"]
         result = built.as_failure()
         if not built.error_no:
             kernels = [built] if candidate == self.search.start else [self.built[self.search.start], built]
             if (answer := self._race(kernels, SECONDS_A_TRIAL, deadline=deadline)) is None:
-                return
+                return False
             yardstick, ratios = answer.value or (math.nan, [math.nan])
             if answer.value:
                 self.scale, self.run_seconds = self.scale or yardstick, max(self.run_seconds, yardstick)
@@ -107,6 +108,7 @@ class Session:
             raise TreadleError(
                 f"the untuned kernel failed on random inputs, so nothing can be compared:\n{result.error_msg}"
             )
+        return True
 
     def explore(self, seconds: float | None, trials: int | None) -> None:
         """Measure candidates, leaving time for the final race and for building the winner."""
@@ -118,16 +120,16 @@ class Session:
             left = budget - reserve - (time.perf_counter() - self.began)
             progress = max(len(self.trials) / limit, 1 - left / budget if seconds else 0)
             room = left / (self.build_seconds / width + 6 * self.run_seconds + SECONDS_A_TRIAL)
-            count = int(min(4 * width, limit - len(self.trials), room))
+            # The first batch is small, since only it tells how long a build takes.
+            count = int(min(4 * width if self.trials else width, limit - len(self.trials), room))
             inputs += self.policy.propose(count - len(inputs), progress) if count > len(inputs) else []
             if not inputs:
                 return
             deadline = self.began + budget - reserve / 2 if seconds else None
             results = self.builder.build(inputs, deadline=deadline)
             self.build_seconds = sum(built.time_cost for built in results) / max(1, len(results))
-            for inp, built in zip(inputs, results):
-                self._measure(inp, built, deadline)
-            if len(results) < len(inputs) or self.search.start not in self.built:
+            is_in_time = all(self._measure(inp, built, deadline) for inp, built in zip(inputs, results))
+            if not is_in_time or len(results) < len(inputs):
                 return
             inputs = []
 
