@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.access import with_inferred_regions
 from treadle.ir.traverse import statements
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.sref import StmtSRef
@@ -48,6 +49,19 @@ def nested(loops: Sequence[tuple[ir.Var, ir.Expr]], body: ir.Stmt) -> ir.Stmt:
     for var, extent in reversed(loops):
         body = ir.For(var, 0, extent, ir.ForKind.SERIAL, body)
     return body
+
+
+def elementwise(
+    name: str,
+    shape: Sequence[ir.Expr],
+    store: Callable[[Sequence[ir.Var]], ir.Stmt],
+    where: Callable[[Sequence[ir.Var]], ir.Expr] = lambda _: ir.TRUE,
+) -> tuple[ir.Stmt, ir.Block]:
+    """A nest over `shape`, and its block. `store` is given the iterators and `where` the loops' variables."""
+    counters = [ir.Var(f"ax{at}", extent.dtype) for at, extent in enumerate(shape)]
+    axes = [ir.IterVar(ir.Range(e), ir.Var(f"v{at}", e.dtype), ir.IterVar.DataPar) for at, e in enumerate(shape)]
+    block = with_inferred_regions(ir.Block(axes, (), (), name, store([axis.var for axis in axes])))
+    return nested(list(zip(counters, shape)), ir.BlockRealize(counters, where(counters), block)), block
 
 
 def chain(edits: Edits, stmt: ir.Stmt, edit: Callable[[Any], Any]) -> None:

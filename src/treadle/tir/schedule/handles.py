@@ -68,7 +68,7 @@ class Handles:
         sref = self.state.get_sref(rv_or_stmt) if isinstance(rv_or_stmt, ir.Stmt) else self._targets.get(rv_or_stmt)
         if sref is None:
             raise BoundsError("this handle or statement does not belong to this schedule, or has been removed from it")
-        if sref.stmt is None:
+        if sref.stmt is None and not sref.is_mark:
             raise ArgumentError(
                 "the loop or block of this handle is gone: it has been split, fused, inlined or moved. Ask for it again"
             )
@@ -98,13 +98,15 @@ class Handles:
         if (self._numbers if isinstance(rand_var, ir.Expr) else self._targets).pop(rand_var, None) is None:
             raise BoundsError("this handle does not belong to this schedule, or has been removed from it")
 
-    def _sref(self, handle: Any, kind: Any) -> StmtSRef:
+    def _sref(self, handle: Any, kind: Any, allow_mark: bool = False) -> StmtSRef:
         if not isinstance(handle, kind):
             wanted = {BlockRV: "a block, as from get_block", LoopRV: "a loop, as from get_loops"}.get(
                 kind, "a block or a loop"
             )
             raise ArgumentTypeError(f"expected the handle of {wanted}, got {type(handle).__name__}")
-        return self.get_sref(handle)
+        if (sref := self.get_sref(handle)).is_mark and not allow_mark:
+            raise ArgumentError("this sampled location is not a loop, so only compute_at can take it")
+        return sref
 
     def _handle(self, result: StmtSRef | int) -> Any:
         if isinstance(result, int):

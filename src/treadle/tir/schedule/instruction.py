@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,12 +24,17 @@ class LoopRV:
 ExprRV = ir.Expr
 
 
+class Source(str):
+    """An attribute that prints as the Python that it is, and is stored as text."""
+
+
 @dataclass(frozen=True, eq=False)
 class InstructionKind:
     """A method of `Schedule`.
 
     `inputs` and `attrs` name its parameters. A last input that ends in `[]` is a list spread over the
-    remaining inputs; one that begins with `*` is passed by position, as many times as it takes.
+    remaining inputs; one that begins with `*` is passed by position, as many times as it takes. `options`
+    name further attributes, which are recorded only where they are not the default.
     """
 
     name: str
@@ -36,6 +42,7 @@ class InstructionKind:
     inputs: tuple[str, ...]
     attrs: tuple[str, ...]
     gives_list: bool
+    options: tuple[str, ...] = ()
 
     @property
     def is_pure(self) -> bool:
@@ -51,36 +58,49 @@ class InstructionKind:
         """The positional and keyword arguments of the call."""
         last = self.inputs[-1] if self.inputs else ""
         fixed = len(self.inputs) - (last.startswith("*") or last.endswith("[]"))
-        if len(attrs) != len(self.attrs) or len(inputs) < fixed or (len(inputs) > fixed == len(self.inputs)):
+        spare = len(attrs) - len(self.attrs)
+        if not 0 <= spare <= len(self.options) or len(inputs) < fixed or (len(inputs) > fixed == len(self.inputs)):
             raise ArgumentError(f"{self.name} takes the inputs {self.inputs} and the attributes {self.attrs}")
         keywords = dict(zip(self.inputs[:fixed], inputs))
-        if last.endswith("[]"):
+        if last.endswith("[]") and len(inputs) > fixed:
             keywords[last[:-2]] = list(inputs[fixed:])
-        keywords.update(zip(self.attrs, attrs))
+        keywords.update(zip((*self.attrs, *self.options), attrs))
         return list(inputs[fixed:]) * last.startswith("*"), keywords | (
             {} if decision is None else {"decision": decision}
         )
 
 
-def _kind(method: str, inputs: str = "", attrs: str = "", gives_list: bool = False) -> tuple[str, InstructionKind]:
-    name = "RFactor" if method == "rfactor" else method.title().replace("_", "")
-    return name, InstructionKind(name, method, tuple(inputs.split()), tuple(attrs.split()), gives_list)
+def _kind(
+    method: str, inputs: str = "", attrs: str = "", gives_list: bool = False, options: str = ""
+) -> tuple[str, InstructionKind]:
+    name = {"rfactor": "RFactor", "reindex": "ReIndex"}.get(method, method.title().replace("_", ""))
+    return name, InstructionKind(
+        name, method, tuple(inputs.split()), tuple(attrs.split()), gives_list, tuple(options.split())
+    )
 
 
 _KINDS = dict(
     [
         _kind("sample_categorical", "", "candidates probs"),
         _kind("sample_perfect_tile", "loop", "n max_innermost_factor", gives_list=True),
+        _kind("sample_compute_location", "block"),
         _kind("get_block", "", "name func_name"),
         *(_kind(method, "block", gives_list=True) for method in ("get_loops", "get_producers", "get_consumers")),
         _kind("get_child_blocks", "*block_or_loop", gives_list=True),
-        _kind("split", "loop factors[]", gives_list=True),
-        *(_kind(method, "*loops") for method in ("fuse", "reorder")),
+        _kind("split", "loop factors[]", gives_list=True, options="preserve_unit_iters"),
+        _kind("fuse", "*loops", options="preserve_unit_iters"),
+        _kind("reorder", "*loops"),
         _kind("add_unit_loop", "block_or_loop"),
         *(_kind(method, "loop") for method in ("parallel", "vectorize", "unroll")),
         _kind("bind", "loop", "thread_axis"),
-        *(_kind(f"cache_{side}", "block", f"{side}_buffer_index storage_scope") for side in ("read", "write")),
-        *(_kind(method, "block loop", "preserve_unit_loops") for method in ("compute_at", "reverse_compute_at")),
+        *(
+            _kind(f"cache_{side}", "block consumer_blocks[]", f"{side}_buffer_index storage_scope")
+            for side in ("read", "write")
+        ),
+        *(
+            _kind(method, "block loop", "preserve_unit_loops", options="index")
+            for method in ("compute_at", "reverse_compute_at")
+        ),
         *(_kind(method, "block") for method in ("compute_inline", "reverse_compute_inline")),
         _kind("decompose_reduction", "block loop"),
         _kind("rfactor", "loop", "factor_axis"),
@@ -88,6 +108,11 @@ _KINDS = dict(
         _kind("set_scope", "block", "buffer_index storage_scope"),
         _kind("annotate", "block_or_loop ann_val", "ann_key"),
         _kind("unannotate", "block_or_loop", "ann_key"),
+        _kind("blockize", "target", "preserve_unit_iters"),
+        _kind("tensorize", "block_or_loop", "tensor_intrin preserve_unit_iters"),
+        _kind("transform_layout", "block", "buffer index_map pad_value"),
+        _kind("reindex", "block", "buffer"),
+        _kind("pad_einsum", "block", "padding"),
         _kind("enter_postproc"),
     ]
 )
@@ -109,12 +134,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(plain, value))
     value = value.value if isinstance(value, ir.IntImm | ir.FloatImm | ir.StringImm) else value
-    return int(value) if isinstance(value, bool) else value
+    return int(value) if isinstance(value, bool) else str(value) if isinstance(value, Source) else value
 
 
 def spell(value: Any, name_of: Namer) -> str:
     """An argument as Python source."""
+    if isinstance(value, Source):
+        return str(value)
     value = plain(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
     if isinstance(value, list):
         return f"[{', '.join(spell(item, name_of) for item in value)}]"
     if isinstance(value, BlockRV | LoopRV | ir.Expr):

@@ -109,6 +109,26 @@ def require_compact(state: ScheduleState, loop: StmtSRef) -> None:
             earlier.append(access)
 
 
+def require_unshared_sums(func: ir.PrimFunc) -> None:
+    """A buffer with an alias is not given to each step of a parallel loop, so no two steps may sum into one part."""
+    blocks = [stmt for stmt in statements(func.body) if type(stmt) is ir.Block]
+    shared = {match.source.buffer for block in blocks for match in block.match_buffers} - {*func.buffer_map.values()}
+    if not shared:
+        return
+    state = ScheduleState(func)
+    for block in (at for at in state.srefs["main"] if at.is_block):
+        own = block.stmt
+        if (own.init is None and not _reads_own_output(own)) or shared.isdisjoint(w.buffer for w in own.writes):
+            continue
+        for loop in (at.stmt for at in block.loops if at.stmt.kind in (ir.ForKind.PARALLEL, ir.ForKind.VECTORIZED)):
+            is_divided = loop.loop_var in feeding(block.node, spatial=True) and state.is_affine(block)
+            if not is_divided and not ir.is_const(loop.extent, 1):
+                raise Refusal(
+                    f'the steps of loop {loop.loop_var.name} would run together and repeat "{own.name_hint}" in one '
+                    "buffer, which has an alias; compute that block outside the loop"
+                )
+
+
 def _same_box(state: ScheduleState, loop: StmtSRef, a: Any, b: Any) -> bool:
     context, fixed = state.context(loop, inside=True), len(loop.loops) + 1
     first, second = ([end and end.key for interval in x.touched(context, fixed) for end in interval] for x in (a, b))

@@ -33,6 +33,11 @@ class StmtSRef:
     def is_block(self) -> bool:
         return isinstance(self.stmt, ir.Block)
 
+    @property
+    def is_mark(self) -> bool:
+        """Whether this is a sampled location that says "inline" or "stay"."""
+        return self in (_INLINE_MARK, _ROOT_MARK)
+
     def ancestors(self) -> Iterator[StmtSRef]:
         at = self.parent
         while at is not None:

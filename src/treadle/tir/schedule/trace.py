@@ -35,9 +35,10 @@ def _input_to_json(value: Any, name_of: Namer) -> Any:
     return value if isinstance(value, int | float) else spell(value, name_of)
 
 
-def _arithmetic(node: ast.expr, handles: Mapping[str, Any]) -> Any:
+def arithmetic(node: ast.expr, handles: Mapping[str, Any]) -> Any:
+    """The value of integer arithmetic on named values, or of a literal."""
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
-        return _OPERATORS[type(node.op)](_arithmetic(node.left, handles), _arithmetic(node.right, handles))
+        return _OPERATORS[type(node.op)](arithmetic(node.left, handles), arithmetic(node.right, handles))
     if isinstance(node, ast.Name):
         if node.id not in handles:
             raise ArgumentError(f"{node.id} is used before any instruction gives it")
@@ -51,7 +52,7 @@ def _input_from_json(value: Any, handles: Mapping[str, Any]) -> Any:
         return [_input_from_json(item, handles) for item in value]
     if not isinstance(value, str):
         return value
-    return json.loads(value) if value.startswith('"') else _arithmetic(ast.parse(value, mode="eval").body, handles)
+    return json.loads(value) if value.startswith('"') else arithmetic(ast.parse(value, mode="eval").body, handles)
 
 
 def _run(

@@ -111,7 +111,17 @@ def _require_only_in_blocks(scope: StmtSRef, buffer: ir.Buffer) -> None:
             raise Refusal(f"in {{0}}, {buffer.name} is written outside any block, which a cache would miss", scope.stmt)
 
 
-def cache_read(state: ScheduleState, block: StmtSRef, index: int, storage_scope: str) -> StmtSRef:
+def _chosen(readers: Sequence[StmtSRef], consumers: Sequence[StmtSRef], buffer: ir.Buffer) -> list[StmtSRef]:
+    if strays := [at for at in consumers if at not in readers]:
+        raise Refusal(
+            f"{{0}} is among consumer_blocks, but is no consumer of {buffer.name} in this scope", strays[0].stmt
+        )
+    return list(dict.fromkeys(consumers))
+
+
+def cache_read(
+    state: ScheduleState, block: StmtSRef, index: int, storage_scope: str, consumers: Sequence[StmtSRef] = ()
+) -> StmtSRef:
     buffer = nth_buffer(block, index, written=False)
     plan = _Cache(state, block, buffer, storage_scope)
     _require_only_in_blocks(plan.scope, buffer)
@@ -124,7 +134,9 @@ def cache_read(state: ScheduleState, block: StmtSRef, index: int, storage_scope:
     readers = [
         at for at in plan.blocks.blocks if at is not plan.writer and any(r.buffer is buffer for r in at.stmt.reads)
     ]
-    return plan.finish(readers, *_copy(buffer, plan.cache, plan.cache.name, region))
+    return plan.finish(
+        _chosen(readers, consumers, buffer) or readers, *_copy(buffer, plan.cache, plan.cache.name, region)
+    )
 
 
 def _is_filled(state: ScheduleState, plan: _Cache, block: StmtSRef, box: Sequence[Extent]) -> bool:
@@ -142,12 +154,21 @@ def _is_filled(state: ScheduleState, plan: _Cache, block: StmtSRef, box: Sequenc
     return not box
 
 
-def cache_write(state: ScheduleState, block: StmtSRef, index: int, storage_scope: str) -> StmtSRef:
+def _is_accumulating(block: StmtSRef, buffer: ir.Buffer) -> bool:
+    """Whether the block may read what `buffer` held before it."""
+    if block.stmt.init is not None or all(region.buffer is not buffer for region in block.stmt.reads):
+        return False
+    users = (at for at in block.child_blocks() if any(r.buffer is buffer for r in (*at.stmt.reads, *at.stmt.writes)))
+    return (first := next(users, None)) is None or _is_accumulating(first, buffer)
+
+
+def cache_write(
+    state: ScheduleState, block: StmtSRef, index: int, storage_scope: str, consumers: Sequence[StmtSRef] = ()
+) -> StmtSRef:
     buffer = nth_buffer(block, index, written=True)
     plan = _Cache(state, block, buffer, storage_scope)
     box, own = plan.box(), block.stmt
-    is_accumulating = any(region.buffer is buffer for region in own.reads) and own.init is None
-    if is_accumulating and not block.children:
+    if _is_accumulating(block, buffer):
         raise Refusal(f"{{0}} reads what {buffer.name} held before it, which a write cache would not hold", own)
     is_visible = buffer not in plan.scope.stmt.alloc_buffers
     if is_visible and plan.cache.scope() not in ("shared", "warp") and not _is_filled(state, plan, block, box):
@@ -155,4 +176,7 @@ def cache_write(state: ScheduleState, block: StmtSRef, index: int, storage_scope
             f"{{0}} is not known to fill a box of {buffer.name}, so copying its cache out could overwrite other data",
             own,
         )
-    return plan.finish([block], *_copy(plan.cache, buffer, plan.cache.name, plan.as_region(box)))
+    readers = [at for at in plan.blocks.consumers(block) if any(r.buffer is buffer for r in at.stmt.reads)]
+    return plan.finish(
+        [block, *_chosen(readers, consumers, buffer)], *_copy(plan.cache, buffer, plan.cache.name, plan.as_region(box))
+    )

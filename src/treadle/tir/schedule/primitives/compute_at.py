@@ -18,6 +18,7 @@ from treadle.tir.schedule.requirements import (
     not_compact,
     require_compact,
     require_pipeline,
+    require_unshared_sums,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -76,7 +77,16 @@ def _extent(context: Simplifier, span: Extent, dtype: str) -> ir.Expr:
     return span.size.to_expr(dtype)
 
 
-def move(state: ScheduleState, block: StmtSRef, loop: StmtSRef, preserve_unit_loops: bool, is_producer: bool) -> None:
+def move(
+    state: ScheduleState,
+    block: StmtSRef,
+    loop: StmtSRef,
+    preserve_unit_loops: bool,
+    index: int = -1,
+    *,
+    is_producer: bool,
+) -> None:
+    """`index` is the place in the loop's body: -1 for the last possible, -2 for the first."""
     scope, own = block.scope, block.stmt
     require_pipeline(state, scope)
     if not is_complete(state, block) and not is_reduction(state, block):
@@ -94,12 +104,18 @@ def move(state: ScheduleState, block: StmtSRef, loop: StmtSRef, preserve_unit_lo
     producers, consumers = blocks.producers(block), blocks.consumers(block)
     body = loop.stmt.body
     at = min(positions(body, consumers), default=len(elements(body)))
-    if max(positions(body, producers), default=-1) >= at:
+    earliest = max(positions(body, producers), default=-1) + 1
+    if earliest > at:
         raise Refusal(
             "there is no insertion point for {0} in {1}: its last producer must come before its first consumer",
             own,
             loop.stmt,
         )
+    if index not in (-1, -2) and not earliest <= index <= at:
+        raise Refusal(
+            f"the insertion point of {{0}} in {{1}} must be from {earliest} to {at}, got {index}", own, loop.stmt
+        )
+    at = {-1: at, -2: earliest}.get(index, index)
     partners, role = (consumers, "consumer") if is_producer else (producers, "producer")
     if outside := [partner for partner in partners if not partner.is_under(loop)]:
         raise Refusal(
@@ -127,6 +143,7 @@ def move(state: ScheduleState, block: StmtSRef, loop: StmtSRef, preserve_unit_lo
     func = state.edited(scope, edits)
     if not is_producer:
         _require_sound(state, block, loop, ScheduleState(func))
+    require_unshared_sums(func)
     state.install(scope.func_name, func)
 
 

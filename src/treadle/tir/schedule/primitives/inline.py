@@ -60,6 +60,12 @@ def _require_private(scope: StmtSRef, buffer: ir.Buffer, block: ir.Block, users:
             raise Refusal(f"{buffer.name} is used outside any block in {{0}}", scope.stmt)
 
 
+def _points_into_alias(block: ir.Block) -> bool:
+    """Whether the block uses an alias's pointer, as a tensorized one may. Only its declared regions say how."""
+    pointers = {match.buffer.data for match in block.match_buffers}
+    return bool(pointers) and any(getattr(item, "buffer_var", item) in pointers for item in pre_order(block))
+
+
 def _finish(
     state: ScheduleState, block: StmtSRef, buffer: ir.Buffer, users: Sequence[StmtSRef], step: Callable[[Any], Any]
 ) -> None:
@@ -70,7 +76,7 @@ def _finish(
     known.update((own.data, own) for at in (scope, *scope.ancestors()) if at.is_block for own in at.stmt.alloc_buffers)
 
     def inferred(item: Any) -> Any:
-        is_stale = type(item) is ir.Block and not declares_its_points(item)
+        is_stale = type(item) is ir.Block and not declares_its_points(item) and not _points_into_alias(item)
         return with_inferred_regions(item, {**known, **visible_buffers(item)}) if is_stale else item
 
     def rewritten(node: ir.BlockRealize) -> ir.Stmt:

@@ -6,7 +6,14 @@ from treadle import ir
 from treadle.ir import ForKind
 from treadle.ir.traverse import statements, variables
 from treadle.tir.schedule.refusal import Refusal
-from treadle.tir.schedule.requirements import REDUCE, SPATIAL, require_affine, require_compact, require_pipeline
+from treadle.tir.schedule.requirements import (
+    REDUCE,
+    SPATIAL,
+    require_affine,
+    require_compact,
+    require_pipeline,
+    require_unshared_sums,
+)
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 
@@ -37,4 +44,6 @@ def set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind, thread: str | 
     if kind != ForKind.UNROLLED:
         _require_independent_steps(state, sref, allows_reduction=(thread or "").startswith("threadIdx."))
     binding = None if thread is None else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, thread)
-    state.edit(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})
+    func = state.edited(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})
+    require_unshared_sums(func)
+    state.install(sref.func_name, func)

@@ -11,7 +11,7 @@ from treadle import ir
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
 from treadle.ir import op
-from treadle.ir.traverse import is_pure, rebuilt, substitute, variables
+from treadle.ir.traverse import contains, is_pure, rebuilt, substitute, variables
 from treadle.tir.schedule.edits import nested
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.requirements import (
@@ -45,25 +45,40 @@ def _guarded(stmt: Any, condition: ir.Expr) -> ir.Stmt:
     return ir.IfThenElse(condition, stmt)
 
 
-def _normalised(stmt: Any, context: Simplifier, loops: Mapping[ir.Var, ir.Range]) -> ir.Stmt:
+def _with_unit_loops(value: ir.Expr) -> ir.Expr:
+    """A binding as a flat sum, if it is a sum. No ranges are known here, so no loop vanishes."""
+    return value if contains(value, ir.FloorDiv, ir.FloorMod) else Simplifier().linear(value).to_expr(value.dtype)
+
+
+def _normalised(stmt: Any, context: Simplifier, loops: Mapping[ir.Var, ir.Range], keep_units: bool) -> ir.Stmt:
     """`stmt`, with the bindings of the nearest blocks that have iterators in their normal form."""
     if isinstance(stmt, ir.BlockRealize) and stmt.iter_values:
         found = detect_affine(context, stmt.iter_values, loops, stmt.predicate)
-        return (
-            stmt
-            if found is None
-            else stmt.replace(iter_values=[a.to_expr(v.dtype) for a, v in zip(found, stmt.iter_values)])
+        if found is None:
+            return stmt
+        units = {var for var, dom in loops.items() if keep_units and ir.is_const(dom.extent, 1)}
+        pairs = zip(found, stmt.iter_values)
+        return stmt.replace(
+            iter_values=[
+                _with_unit_loops(v) if units and units & variables(v) else a.to_expr(v.dtype) for a, v in pairs
+            ]
         )
     if isinstance(stmt, ir.For):
         loops = {**loops, stmt.loop_var: stmt.range}
     return rebuilt(
-        stmt, [_normalised(child, context, loops) if isinstance(child, ir.Stmt) else child for child in stmt.children()]
+        stmt,
+        [
+            _normalised(child, context, loops, keep_units) if isinstance(child, ir.Stmt) else child
+            for child in stmt.children()
+        ],
     )
 
 
-def _replace_nest(state: ScheduleState, old: StmtSRef, new: ir.Stmt) -> None:
+def _replace_nest(state: ScheduleState, old: StmtSRef, new: ir.Stmt, keep_units: bool) -> None:
     outer = old.loops
-    nest = _normalised(new, state.context((outer or [old])[0]), {at.stmt.loop_var: at.stmt.range for at in outer})
+    nest = _normalised(
+        new, state.context((outer or [old])[0]), {at.stmt.loop_var: at.stmt.range for at in outer}, keep_units
+    )
     state.edit(old, {id(old.stmt): lambda _: nest})
 
 
@@ -71,7 +86,9 @@ def _loop_of(state: ScheduleState, near: str, var: ir.Var) -> StmtSRef:
     return next(sref for sref in state.srefs[near] if getattr(sref.stmt, "loop_var", None) is var)
 
 
-def split(state: ScheduleState, sref: StmtSRef, factors: Sequence[ir.Expr | None]) -> list[StmtSRef]:
+def split(
+    state: ScheduleState, sref: StmtSRef, factors: Sequence[ir.Expr | None], keep_units: bool = False
+) -> list[StmtSRef]:
     loop, context = sref.stmt, state.context(sref)
     _require_plain(loop, context)
     dtype, given = loop.loop_var.dtype, [factor for factor in factors if factor is not None]
@@ -99,11 +116,11 @@ def split(state: ScheduleState, sref: StmtSRef, factors: Sequence[ir.Expr | None
         for var, extent in zip(counters, extents):
             context.enter_loop(var, ir.ZERO, extent)
         body = body if context.can_prove(value < loop.extent) else _guarded(body, value < loop.extent)
-    _replace_nest(state, sref, nested(list(zip(counters, extents)), body))
+    _replace_nest(state, sref, nested(list(zip(counters, extents)), body), keep_units)
     return [_loop_of(state, sref.func_name, var) for var in counters]
 
 
-def fuse(state: ScheduleState, srefs: Sequence[StmtSRef]) -> StmtSRef:
+def fuse(state: ScheduleState, srefs: Sequence[StmtSRef], keep_units: bool = False) -> StmtSRef:
     loops, context = [sref.stmt for sref in srefs], state.context(srefs[0])
     for at, loop in enumerate(loops):
         if at and loops[at - 1].body is not loop:
@@ -121,7 +138,9 @@ def fuse(state: ScheduleState, srefs: Sequence[StmtSRef]) -> StmtSRef:
         extent = ir.ONE if ir.is_const(loop.extent, 0) else loop.extent
         values[loop.loop_var], rest = (rest % extent).astype(loop.loop_var.dtype), rest // extent
     total = context.simplify(functools.reduce(op.multiply, (loop.extent.astype(dtype) for loop in loops)))
-    _replace_nest(state, srefs[0], nested([(fused, total)], substitute(loops[-1].body, values)))
+    if keep_units and ir.is_const(total, 1):
+        values[loops[0].loop_var] = fused.astype(loops[0].loop_var.dtype)
+    _replace_nest(state, srefs[0], nested([(fused, total)], substitute(loops[-1].body, values)), keep_units)
     return _loop_of(state, srefs[0].func_name, fused)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import with_inferred_regions
+from treadle.analysis.access import visible_buffers, with_inferred_regions
 from treadle.ir import op
 from treadle.ir.buffer import pointer_to
 from treadle.ir.intrinsics import extreme, max_value, min_value
@@ -43,6 +43,36 @@ def _terms_without(predicate: ir.Expr, dropped: Sequence[ir.For], others: set[ir
     return [substitute(term, starts) for term in terms]
 
 
+def init_nest(realize: ir.BlockRealize, inner: Sequence[ir.For]) -> tuple[ir.Stmt, ir.Block]:
+    """The init as a block of its own, in copies of those of the loops `inner` that it needs; and that block."""
+    own, spatial = realize.block, feeding(realize, spatial=True)
+    assert own.init is not None
+    kept = [x for x in inner if x.loop_var in spatial]
+    names: dict[ir.Var, Any] = {x.loop_var: x.loop_var.fresh(f"{x.loop_var.name}_init") for x in kept}
+    pairs = [(axis, value) for axis, value in zip(own.iter_vars, realize.iter_values) if axis.iter_type == SPATIAL]
+    fresh = {axis.var: axis.var.fresh() for axis, _ in pairs}
+    starts = {**fresh, **{axis.var: axis.range.min for axis in own.iter_vars if axis.iter_type == REDUCE}}
+    writes = [substitute(region, fresh) for region in own.writes]
+    used = {
+        *visible_buffers(own.init),
+        *(getattr(x, "buffer_var", x) for x in find(own.init, (ir.Var, ir.Load, ir.Store))),
+    }
+    is_aliased = any(match.buffer.data in used for match in own.match_buffers)
+    matches = [substitute(match, starts) for match in own.match_buffers if is_aliased]
+    init = ir.Block(
+        [axis.replace(var=fresh[axis.var]) for axis, _ in pairs],
+        (),
+        writes,
+        f"{own.name_hint}_init",
+        substitute(own.init, starts),
+        match_buffers=matches,
+    )
+    init = init.replace(reads=with_inferred_regions(init).reads)
+    terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], spatial)
+    bound = substitute(ir.BlockRealize([value for _, value in pairs], op.conjunction(reversed(terms)), init), names)
+    return _around(kept, bound, names, kind=ir.ForKind.SERIAL, thread_binding=None, annotations=None), bound.block
+
+
 def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -> StmtSRef:
     realize, own = block.node, block.stmt
     if loop not in block.loops:
@@ -58,28 +88,10 @@ def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -
     if state.place(block).conditions or any(load.buffer in produced for load in find(own.init, ir.BufferLoad)):
         raise Refusal("the init of {0} depends on a condition or a value from inside {1}", own, loop.stmt)
 
-    kept = [x for x in inner if x.loop_var in spatial]
-    names: dict[ir.Var, Any] = {x.loop_var: x.loop_var.fresh(f"{x.loop_var.name}_init") for x in kept}
-    pairs = [(axis, value) for axis, value in zip(own.iter_vars, realize.iter_values) if axis.iter_type == SPATIAL]
-    fresh = {axis.var: axis.var.fresh() for axis, _ in pairs}
-    starts = {**fresh, **{axis.var: axis.range.min for axis in own.iter_vars if axis.iter_type == REDUCE}}
-    writes = [substitute(region, fresh) for region in own.writes]
-    matches = [substitute(match, starts) for match in own.match_buffers]
-    init = ir.Block(
-        [axis.replace(var=fresh[axis.var]) for axis, _ in pairs],
-        (),
-        writes,
-        f"{own.name_hint}_init",
-        substitute(own.init, starts),
-        match_buffers=matches,
-    )
-    init = init.replace(reads=with_inferred_regions(init).reads)
-    terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], spatial)
-    bound = substitute(ir.BlockRealize([value for _, value in pairs], op.conjunction(reversed(terms)), init), names)
-    nest = _around(kept, bound, names, kind=ir.ForKind.SERIAL, thread_binding=None, annotations=None)
+    nest, init = init_nest(realize, inner)
     update = own.replace(name_hint=f"{own.name_hint}_update", init=None)
     state.edit(block, {id(own): lambda _: update, id(loop.stmt): lambda rest: [nest, rest]}, {id(own): update})
-    return state.sref_of(bound.block, block.func_name)
+    return state.sref_of(init, block.func_name)
 
 
 def _identities(kind: type, dtype: str) -> list[ir.Expr]:
