@@ -9,7 +9,9 @@ __all__ = [
     "ArgumentTypeError",
     "BoundsError",
     "DiagnosticError",
+    "FileError",
     "InternalError",
+    "OpError",
     "ScheduleError",
     "TreadleError",
     "UnknownNameError",
@@ -28,6 +30,10 @@ class ArgumentTypeError(ArgumentError, TypeError):
     """An argument has the wrong type, or a call has the wrong number of them."""
 
 
+class FileError(ArgumentError, OSError):
+    """A file cannot be written or read, or what it holds cannot be used here."""
+
+
 class BoundsError(TreadleError, IndexError):
     """An index lies outside what it indexes."""
 
@@ -42,6 +48,10 @@ class AllocationError(TreadleError, MemoryError):
 
 class ScheduleError(TreadleError):
     """A schedule step is impossible or would change the result."""
+
+
+class OpError(TreadleError):
+    """An operator cannot do what is asked of it."""
 
 
 class InternalError(TreadleError):

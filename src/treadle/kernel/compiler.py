@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from treadle import ir, te
 from treadle.errors import TreadleError
 from treadle.kernel import tuned
 from treadle.kernel.kernel import Kernel
+from treadle.kernel.recipe import Recipe
 from treadle.kernel.request import Request
 from treadle.runtime import cache
 from treadle.runtime.staged import Staged, prepared
-
-if TYPE_CHECKING:
-    from treadle.codegen.c import CExport
 
 T = TypeVar("T")
 
@@ -44,29 +41,19 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
     return use(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
 
 
-def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[Staged, str]:
-    from treadle.driver.staging import build_staged
-
-    count = len(request.constants)
-    return _scheduled(
-        request, winner, lambda s: build_staged(s, request.arguments, count, request.target, check_bounds)
-    )
-
-
-def _export(
-    request: Request, check_bounds: bool, winner: dict[str, Any] | None, folder: Any, **options: Any
-) -> CExport:
-    from treadle.codegen.c import Style
-    from treadle.driver.export import exported
+def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[dict[str, Any], bytes]:
+    """The kernel's entry in the cache."""
+    from treadle.driver.build_module import build
     from treadle.driver.staging import staged_function
 
-    style, count = Style(**options), len(request.constants)
-    (prepare, kept, func), _ = _scheduled(
-        request, winner, lambda s: staged_function(s, request.arguments, count, check_bounds)
-    )
-    return exported(
-        func, None, request.target, None, check_bounds, style, folder, prepared(prepare, kept, request.constants)
-    )
+    def entry(schedule: te.Schedule) -> tuple[dict[str, Any], bytes]:
+        prepare, kept, func = staged_function(schedule, request.arguments, len(request.constants), check_bounds)
+        run = build(ir.IRModule({"kernel": func}), target=request.target, check_bounds=check_bounds)
+        data, code = Staged(prepare, kept, run).to_record()
+        return {**data, "function": ir.save_json(func)}, code
+
+    (data, code), explanation = _scheduled(request, winner, entry)
+    return {**data, "explanation": explanation}, code
 
 
 def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
@@ -80,14 +67,14 @@ def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | No
         check_bounds,
         winner,
     )
-    if (entry := cache.load(key)) is not None:
-        staged, explanation = Staged.from_record(request.machine, *entry), entry[0]["explanation"]
-    else:
-        staged, explanation = _build(request, check_bounds, winner)
-        data, code = staged.to_record()
-        cache.store(key, {**data, "explanation": explanation}, code)
+    if (entry := cache.load(key)) is None:
+        cache.store(key, *(entry := _build(request, check_bounds, winner)))
+    data, code = entry
+    staged = Staged.from_record(request.machine, data, code)
     constants = prepared(staged.prepare, staged.kept, request.constants)
-    return Kernel(staged.run, constants, explanation, functools.partial(_export, request, check_bounds, winner))
+    return Kernel(
+        staged.run, constants, data["explanation"], Recipe(data["function"], str(request.target), check_bounds)
+    )
 
 
 def compile(

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.kernel.recipe import Recipe
+from treadle.kernel.saved import Contents, read_kernel, write_kernel
+from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.function import Function
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty, importer_like
@@ -39,9 +42,9 @@ class Kernel:
         module: Module,
         constants: Sequence[np.ndarray],
         explanation: str,
-        exporter: Callable[..., CExport] | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
-        self._exporter = exporter
+        self._recipe = recipe
         self.module, self._constants, self._explanation = module, tuple(constants), explanation
         (self._signature,) = module.signatures
         #: The function takes the constants, then the inputs, then the outputs.
@@ -133,12 +136,38 @@ class Kernel:
 
         Constants are part of the source. The options are those of `treadle.export_c`.
         """
-        if self._exporter is None:
+        if self._recipe is None:
             raise ArgumentError("this kernel does not know its schedule; export one that `compile` or `tune` returned")
-        return self._exporter(folder, name=name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar)
+        return self._recipe.export_c(
+            self._constants, folder, name=name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar
+        )
+
+    def save(self, path: AnyPath) -> None:
+        """Write the code, the constants and the explanation to one file, for `treadle.load`."""
+        write_kernel(as_path(path), Contents(self.module, self._constants, self._explanation, self._recipe))
 
     def _listed(self, written: bool) -> str:
         return ", ".join(parameter.describe() for parameter in self._parameters if parameter.is_written == written)
 
+    def _repr_html_(self) -> str:
+        """For notebooks: the interface, the loops as highlighted code, and the reasons for them."""
+        import html
+
+        from treadle.ir.highlight import highlighted
+
+        reasons, _, loops = self._explanation.partition("\n\n")
+        return (
+            f"<div><code>{html.escape(repr(self))}</code>{highlighted(loops)}"
+            f"<details><summary>Why these loops</summary><pre>{html.escape(reasons)}</pre></details></div>"
+        )
+
     def __repr__(self) -> str:
         return f"<Kernel ({self._listed(False)}) -> ({self._listed(True)})>"
+
+
+def load(path: AnyPath, *, rebuild: bool = False) -> Kernel:
+    """The kernel that `Kernel.save` wrote. The file holds native code, so load only one that you trust.
+
+    With `rebuild`, its loops are compiled afresh for this computer, whatever it was saved for.
+    """
+    return Kernel(*read_kernel(as_path(path), rebuild))

@@ -1,10 +1,24 @@
 """Loading and calling compiled code."""
 
+from typing import TYPE_CHECKING, Any
+
 from treadle.runtime.module import BenchmarkResult, Module
 from treadle.runtime.native import get_num_threads, set_num_threads
-from treadle.runtime.ndarray import Device, NDArray, cpu, cuda, device
+from treadle.runtime.ndarray import Device, NDArray, cpu, cuda, device, enabled, metal, opencl, rocm, vulkan
+
+if TYPE_CHECKING:
+    from treadle.runtime.loading import load_module
 
 __all__ = [
-    "BenchmarkResult", "Device", "Module", "NDArray", "cpu", "cuda", "device", "get_num_threads",
-    "set_num_threads",
+    "BenchmarkResult", "Device", "Module", "NDArray", "cpu", "cuda", "device", "enabled", "get_num_threads",
+    "load_module", "metal", "opencl", "rocm", "set_num_threads", "vulkan",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Archives and subprocesses are slow to import, and a kernel from the cache needs neither."""
+    if name != "load_module":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from treadle.runtime.loading import load_module
+
+    return load_module

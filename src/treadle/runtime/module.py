@@ -16,8 +16,13 @@ import numpy as np
 from treadle import ir
 from treadle.analysis.interface import ModuleBuffer
 from treadle.errors import ArgumentError, TreadleError, UnknownNameError
+from treadle.ir.dtype import info
 from treadle.runtime import jit
+from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.function import Function, exports_of
+from treadle.runtime.manifest import manifest_of, stamped
+from treadle.runtime.needs import needs_of
+from treadle.runtime.registry import get_global_func
 from treadle.runtime.signature import Signature
 from treadle.target.cpus import missing_features
 from treadle.target.machine import Machine
@@ -42,11 +47,18 @@ class BenchmarkResult:
         return f"Execution time (ms): {figures}"
 
 
-def time_calls(call: Callable[[], object], number: int, repeat: int, min_repeat_ms: float) -> BenchmarkResult:
+def time_calls(
+    call: Callable[[], object],
+    number: int,
+    repeat: int,
+    min_repeat_ms: float,
+    before_batch: Callable[[], object] = lambda: None,
+) -> BenchmarkResult:
     """After one warm-up call, time `repeat` batches; a batch grows until it lasts `min_repeat_ms`."""
     call()
     results: list[float] = []
     while len(results) < repeat:
+        before_batch()
         start = time.perf_counter()
         for _ in range(number):
             call()
@@ -58,6 +70,14 @@ def time_calls(call: Callable[[], object], number: int, repeat: int, min_repeat_
     return BenchmarkResult(tuple(results))
 
 
+def _preprocessor(name: str, machine: Machine) -> Callable[..., object]:
+    """What `time_evaluator` calls with the arguments before each batch."""
+    if name == "cache_flush_cpu_non_first_arg":
+        ballast = np.zeros(2 * machine.caches.l3, np.uint8)
+        return lambda *args: np.add(ballast, 1, out=ballast)
+    return get_global_func(name) if name else lambda *args: None
+
+
 def buffer_symbol(name: str) -> str:
     return f"treadle_buffer.{name}"
 
@@ -67,6 +87,7 @@ class Module:
 
     entry_name = "__tvm_main__"
     type_key = "llvm"
+    _source_formats: tuple[str, ...] = ("ll", "s", "asm")
 
     def __init__(
         self,
@@ -86,20 +107,32 @@ class Module:
     def to_record(self) -> tuple[dict[str, Any], bytes]:
         """JSON data and object code, from which `from_record` makes the module again."""
         signatures = ir.save_json([(name, found.interface) for name, found in self._signatures.items()])
-        return {"source": self._source, "signatures": signatures, "faults": self._faults}, self._code
+        data = {"source": self._source, "signatures": signatures, "faults": self._faults, "buffers": self._buffers}
+        return data, self._code
 
     @staticmethod
     def from_record(machine: Machine, data: dict[str, Any], code: bytes) -> Module:
         signatures = [Signature.from_data(*row) for row in ir.load_json(data["signatures"])]
-        return Module(machine, data["source"], signatures, data["faults"], code)
+        for argument in (argument for signature in signatures for argument in signature.arguments):
+            info(argument.dtype)  # NumPy learns of bfloat16 only when that name is first parsed
+        buffers = {name: ModuleBuffer(dtype, tuple(shape)) for name, (dtype, shape) in data["buffers"].items()}
+        return Module(machine, data["source"], signatures, data["faults"], code, buffers)
+
+    @property
+    def machine(self) -> Machine:
+        return self._machine
 
     @property
     def signatures(self) -> list[Signature]:
         return list(self._signatures.values())
 
-    def _link(self) -> Any:
+    def _symbols(self) -> dict[str, str]:
+        """For each name that the runtime looks up, its symbol in the code."""
         exports = [export for name in self._signatures for export in exports_of(name)]
-        return jit.link(self._code, [*exports, *map(buffer_symbol, self._buffers)])
+        return {name: name for name in (*exports, *map(buffer_symbol, self._buffers))}
+
+    def _link(self) -> Any:
+        return jit.link(self._code, self._symbols())
 
     @functools.cached_property
     def _library(self) -> Any:
@@ -140,8 +173,8 @@ class Module:
     def entry_func(self) -> Function:
         return self.get_function(self.entry_name)
 
-    def __call__(self, *args: Any) -> None:
-        self.entry_func(*args)
+    def __call__(self, *args: Any) -> Any:
+        return self.entry_func(*args)
 
     def get_source(self, fmt: str = "") -> str:
         """The LLVM IR (`"ll"`, the default) or the assembly (`"asm"` or `"s"`)."""
@@ -149,16 +182,64 @@ class Module:
             raise ArgumentError(f"unknown source format {fmt!r}; choose 'll' or 'asm'")
         return self._source if fmt in ("", "ll") else jit.compile_assembly(self._source, self._machine)
 
+    def _manifest(self, machine: Machine) -> tuple[str, bytes]:
+        data = {key: value for key, value in self.to_record()[0].items() if key != "source"}
+        return manifest_of({**data, "kind": self.type_key, "needs": needs_of(machine), "symbols": self._symbols()})
+
+    def _object_file(self) -> bytes:
+        symbol, data = self._manifest(self._machine)
+        escaped = "".join(f"\\{byte:02X}" for byte in data)
+        definition = f'@{symbol} = constant [{len(data)} x i8] c"{escaped}"\n'
+        return stamped(jit.compile_object(self._source + definition, self._machine))
+
+    def _link_flags(self) -> list[str]:
+        return []
+
+    def save(self, file_name: AnyPath, fmt: str = "") -> None:
+        """Write an object file (`"o"`), or the source in a format of `get_source`. The default is the suffix."""
+        path = as_path(file_name)
+        fmt = fmt or path.suffix[1:]
+        if fmt not in ("o", "obj", *self._source_formats):
+            raise ArgumentError(
+                f"cannot save {path} in the format {fmt!r}; choose from o, {', '.join(self._source_formats)}, "
+                "or use export_library for a .so or .tar file"
+            )
+        write_file(path, [self._object_file() if fmt in ("o", "obj") else self.get_source(fmt).encode()])
+
+    def export_library(
+        self,
+        file_name: AnyPath,
+        fcompile: Callable[..., Any] | None = None,
+        addons: Sequence[AnyPath] | None = None,
+        workspace_dir: AnyPath | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Write a shared library, or for a `.tar` name an archive, which needs no linker. `load_module` reads both.
+
+        `addons` are more objects or sources to include. `fcompile(file_name, files, **kwargs)` replaces the
+        linker, which takes `options` and `cc`. The module's object file is left in `workspace_dir`, if given.
+        """
+        from treadle.runtime.exporting import export_object  # archives and subprocesses are slow to import
+
+        code, flags = self._object_file(), self._link_flags()
+        return export_object(code, flags, as_path(file_name), fcompile, addons or (), workspace_dir, kwargs)
+
     def time_evaluator(
         self, func_name: str, dev: Any, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0, f_preproc: str = ""
     ) -> Callable[..., BenchmarkResult]:
-        """A function that takes the kernel's arguments and times it."""
+        """A function that takes the kernel's arguments and times it.
+
+        `f_preproc` names a registered function that is given the arguments before each repeat, untimed.
+        """
         if number < 1 or repeat < 1:
             raise ArgumentError(f"number and repeat must be at least 1, got {number} and {repeat}")
-        function = self.get_function(func_name)
+        if not getattr(dev, "exist", True):
+            raise TreadleError(f"the module runs on the CPU, so it cannot be timed on {dev}; use treadle.cpu()")
+        function, preprocess = self.get_function(func_name), _preprocessor(f_preproc, self._machine)
 
         def evaluate(*args: Any) -> BenchmarkResult:
             ready = function.converted(args) if function.signature.is_checked_natively else args
-            return time_calls(functools.partial(function, *ready), number, repeat, min_repeat_ms)
+            call, before = functools.partial(function, *ready), functools.partial(preprocess, *args)
+            return time_calls(call, number, repeat, min_repeat_ms, before)
 
         return evaluate

@@ -6,14 +6,15 @@ import ctypes
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from treadle.errors import ArgumentError, TreadleError
-from treadle.ir.dtype import canonical
+from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
+from treadle.ir.dtype import canonical, info
+from treadle.target.target import Target
 
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
 _OTHER_NAMES = {"llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl"}
@@ -43,7 +44,8 @@ def device(dev_type: Any, dev_id: int = 0) -> Device:
     """The device with this number or name, or the one that this target runs on."""
     if isinstance(dev_type, int):
         return Device(dev_type, dev_id)
-    name = (str(dev_type).split() or [""])[0]
+    text = str(dev_type).strip()
+    name = Target(text).kind.name if text.startswith("{") else (text.split() or [""])[0]
     if _OTHER_NAMES.get(name, name) not in _DEVICE_TYPES:
         raise ArgumentError(f"unknown device {name!r}; choose from {', '.join(_DEVICE_TYPES)}")
     return Device(_DEVICE_TYPES[_OTHER_NAMES.get(name, name)], dev_id)
@@ -55,6 +57,28 @@ def cpu(dev_id: int = 0) -> Device:
 
 def cuda(dev_id: int = 0) -> Device:
     return device("cuda", dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    return device("opencl", dev_id)
+
+
+def vulkan(dev_id: int = 0) -> Device:
+    return device("vulkan", dev_id)
+
+
+def metal(dev_id: int = 0) -> Device:
+    return device("metal", dev_id)
+
+
+def rocm(dev_id: int = 0) -> Device:
+    return device("rocm", dev_id)
+
+
+def enabled(target: Any) -> bool:
+    """Whether code can be built and run for this kind of target or device."""
+    name = (str(target).split() or [""])[0]
+    return name != "stackvm" and _OTHER_NAMES.get(name, name) == "cpu"
 
 
 CPU = cpu()
@@ -95,7 +119,12 @@ class NDArray:
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:
+        if not isinstance(target, NDArray | Device):
+            raise ArgumentTypeError(f"an array is copied to an NDArray or a device, got {type(target).__name__}")
         return (empty(self.shape, self.dtype, target) if isinstance(target, Device) else target).copyfrom(self)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __setitem__(self, where: Any, value: Any) -> None:
         if not isinstance(where, slice) or where != slice(None):
@@ -117,9 +146,18 @@ class NDArray:
 
 def empty(shape: Any, dtype: str = "float32", device: Device = CPU) -> NDArray:
     """An array that holds nothing in particular yet."""
+    if not isinstance(device, Device):
+        raise ArgumentTypeError(f"expected a device such as treadle.cpu(), got {device!r}")
     if not device.exist:
         raise TreadleError(f"the device {device} is not available; use treadle.cpu()")
-    extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except (TypeError, TreadleError):
+        raise ArgumentTypeError(f"the shape of an array is made of constant integers, got {shape!r}") from None
+    if min(extents, default=0) < 0:
+        raise ArgumentError(f"an array cannot have the shape {extents}")
+    if (kind := info(canonical(dtype))).lanes > 1 or kind.kind == "handle":
+        raise ArgumentError(f"an array holds plain numbers, not {dtype}; give the lanes of a vector an axis")
     return NDArray(aligned_empty(extents, canonical(dtype)), device)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 
 from treadle.errors import ArgumentError
 from treadle.target.machine import AVX, AVX2, AVX512, NEON, SSE, Caches, Machine, VectorUnit, host_caches
@@ -84,17 +85,34 @@ def describe(triple: str, cpu: str, attrs: tuple[str, ...]) -> Machine:
     return Machine(triple, cpu, ",".join(features), unit, host_caches() if is_native else Caches())
 
 
+def needed_features(machine: Machine) -> list[str]:
+    """The features whose instructions code for `machine` may hold."""
+    switches = dict.fromkeys(x86_features(machine.vector) if machine.vector is not NEON else (), True)
+    implied = (name for name, owners in (*_OWNERS.items(), *_OTHER_OWNERS.items()) if machine.cpu in owners)
+    switches.update((name, True) for name in implied if machine.vector is AVX512 or not name.startswith("avx512"))
+    switches.update((feature[1:], feature[0] == "+") for feature in machine.features.split(",") if feature)
+    return [name for name, needed in switches.items() if needed and name not in _SYSTEM_FEATURES]
+
+
+def lacking(features: Iterable[str]) -> list[str]:
+    """Those of `features` that this computer does not have."""
+    here = describe("", "", ()).features.split(",")
+    return [name for name in features if f"-{name}" in here]
+
+
 def missing_features(machine: Machine) -> list[str]:
     """What code for `machine` needs and this computer lacks."""
-    here = describe("", "", ())
-    if architecture(machine.triple) != architecture(here.triple):
+    if architecture(machine.triple) != architecture(host()[0]):
         return [architecture(machine.triple)]
-    switches = dict.fromkeys(x86_features(machine.vector) if machine.vector is not NEON else (), True)
-    switches.update((name, True) for name in _OWNERS if has_feature(machine, name))
-    switches.update((feature[1:], feature[0] == "+") for feature in machine.features.split(",") if feature)
-    return [name for name, needed in switches.items() if needed and f"-{name}" in here.features.split(",")]
+    return lacking(needed_features(machine))
 
 
+#: Instructions for operating systems, which no arithmetic compiles to and which virtual machines often hide.
+_SYSTEM_FEATURES = frozenset(
+    "cldemote clflushopt clwb clzero enqcmd fsgsbase hreset invpcid kl lwp movdir64b movdiri mwaitx pconfig pku "
+    "ptwrite rdpid rdpru rdrnd rdseed rtm serialize sgx shstk tsxldtrk uintr usermsr waitpkg wbnoinvd widekl xsave "
+    "xsavec xsaveopt xsaves".split()
+)
 _VNNI = "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
 _BF16 = "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5"
 #: The named CPUs that have each feature which the vector unit does not imply.
@@ -108,6 +126,32 @@ _OWNERS = {
     "dotprod": [
         name for name in ARM_CPUS if name not in "cortex-a53 cortex-a57 cortex-a72 cortex-a73 a64fx carmel".split()
     ],
+}
+_ICE_LAKE = (
+    "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5"
+)
+_HYBRID = "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest"
+#: More features that LLVM uses unasked on a named CPU, though no schedule depends on them.
+_OTHER_OWNERS = {
+    name: owners
+    for names, owners in (
+        ("ssse3", [name for name in X86_CPUS if name != "x86-64"]),
+        ("sse4.1", [name for name in X86_CPUS if name not in ("x86-64", "core2")]),
+        ("sse4.2 popcnt", [name for name in X86_CPUS if name not in ("x86-64", "core2", "penryn")]),
+        ("sse4a", [name for name in X86_CPUS if name.startswith(("btver", "znver"))]),
+        ("f16c", ["ivybridge", "core-avx-i", "btver2", *_OWNERS["avx2"]]),
+        ("bmi lzcnt", ["btver2", *_OWNERS["avx2"]]),
+        ("movbe", ["silvermont", "goldmont", "tremont", "btver2", *_OWNERS["avx2"]]),
+        ("bmi2", _OWNERS["avx2"]),
+        ("avx512cd avx512dq avx512vl", _OWNERS["avx512bw"]),
+        ("avx512ifma avx512vbmi", f"cannonlake {_ICE_LAKE}".split()),
+        ("avx512bitalg avx512vbmi2 avx512vpopcntdq", _ICE_LAKE.split()),
+        ("gfni", f"tremont {_ICE_LAKE} {_HYBRID}".split()),
+        ("avx512fp16", "sapphirerapids emeraldrapids graniterapids".split()),
+        ("avxvnni", "sapphirerapids emeraldrapids graniterapids znver5".split()),
+        ("avxifma avxneconvert avxvnniint8", "arrowlake lunarlake sierraforest".split()),
+    )
+    for name in names.split()
 }
 
 

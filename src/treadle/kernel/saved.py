@@ -1,0 +1,77 @@
+"""The file of a saved kernel: sealed data whose blobs are the object code and then each constant.
+
+The description has what the code needs of a computer, the function's interface, the explanation, and the
+recipe, from which a release with another calling convention builds the code again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.errors import FileError
+from treadle.kernel.recipe import Recipe
+from treadle.runtime.files import read_file, sealed, unsealed, write_file
+from treadle.runtime.manifest import has_manifest
+from treadle.runtime.module import Module
+from treadle.runtime.ndarray import aligned_empty
+from treadle.runtime.needs import CONVENTION, machine_of, needs_of, unmet
+
+FORMAT_VERSION = 1
+MAGIC = b"\x89Treadle kernel\r\n\x1a\n"
+
+
+class Contents(NamedTuple):
+    module: Module
+    constants: Sequence[np.ndarray]
+    explanation: str
+    recipe: Recipe | None
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint8)
+
+
+def write_kernel(path: Path, contents: Contents) -> None:
+    module, constants, explanation, recipe = contents
+    if module.type_key != "llvm":
+        raise FileError(f"cannot write {path}: only a kernel built for the target 'llvm' can be saved")
+    record, code = module.to_record()
+    description = {
+        "needs": needs_of(module.machine),
+        "module": record,
+        "constants": [(array.dtype.name, array.shape) for array in constants],
+        "explanation": explanation,
+        "recipe": recipe and recipe._asdict(),
+    }
+    write_file(path, sealed(MAGIC, FORMAT_VERSION, description, [code, *map(_bytes_of, constants)]))
+
+
+def _constant(dtype: str, shape: Sequence[int], data: Any) -> np.ndarray:
+    array = aligned_empty(tuple(shape), dtype)
+    _bytes_of(array)[:] = np.frombuffer(data, np.uint8)
+    return array
+
+
+def read_kernel(path: Path, rebuild: bool) -> Contents:
+    data = read_file(path)
+    if not MAGIC.startswith(data[: len(MAGIC)]):
+        advice = "load it with treadle.runtime.load_module" if has_manifest(data) else "it may be damaged"
+        raise FileError(f"{path} does not start as a file from Kernel.save does; {advice}")
+    description, (code, *blobs) = unsealed(path, data, len(MAGIC), FORMAT_VERSION)
+    needs, explanation = description["needs"], description["explanation"]
+    recipe = description["recipe"] and Recipe(**description["recipe"])
+    if rebuild or needs["convention"] != CONVENTION:
+        if recipe is None:
+            raise FileError(f"{path} must be built again, but was saved without its loops; compile it anew")
+        recipe = recipe._replace(target="llvm")
+        module = recipe.build()
+    elif reason := unmet(needs):
+        raise FileError(f"{path} {reason}; load(path, rebuild=True) compiles its loops for this computer")
+    else:
+        module = Module.from_record(machine_of(needs), description["module"], bytes(code))
+    constants = [_constant(dtype, shape, blob) for (dtype, shape), blob in zip(description["constants"], blobs)]
+    return Contents(module, constants, explanation, recipe)

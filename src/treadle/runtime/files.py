@@ -1,0 +1,95 @@
+"""Files that are written whole or not at all, and sealed data that is read whole or not at all.
+
+Sealed data is a magic string, the lengths and the SHA-256 of the payload, then the payload: deflated JSON
+and raw bytes. That much is the same in every version, so damage is never mistaken for a newer format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from treadle.errors import ArgumentTypeError, FileError
+
+AnyPath = str | os.PathLike[str]
+_HEAD = struct.Struct("<QQ32s")  # the lengths of the JSON and of the raw bytes, and the digest of both
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise ArgumentTypeError(f"expected the path of a file, got {type(path).__name__}")
+    return Path(os.fsdecode(path))
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, with the same suffix, which takes the place of `path` if all goes well."""
+    real = Path(os.path.realpath(path))
+    draft = real.with_name(f".{os.urandom(8).hex()}{path.suffix}")
+    try:
+        if real.exists() and not real.is_file():
+            raise FileError(f"cannot write {path}: it is a folder or a device; give the name of a file")
+        draft.touch(exist_ok=False)
+        yield draft
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        draft.replace(real)
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_file(path: Path, pieces: Sequence[Any]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.writelines(pieces)
+
+
+def sealed(magic: bytes, version: int, description: dict[str, Any], blobs: Sequence[Any] = ()) -> list[Any]:
+    """The pieces of sealed data, in order. Each blob is a flat run of bytes."""
+    sizes = list(map(len, blobs))
+    text = zlib.compress(json.dumps({"version": version, "blobs": sizes, **description}).encode())
+    digest = hashlib.sha256(text)
+    for blob in blobs:
+        digest.update(blob)
+    return [magic, _HEAD.pack(len(text), sum(sizes), digest.digest()), text, *blobs]
+
+
+def unsealed(path: Path, data: bytes, start: int, newest: int) -> tuple[dict[str, Any], list[memoryview]]:
+    """The description and the blobs of the sealed data whose magic string ends at `start`."""
+    at = start + _HEAD.size
+    text_size, blob_size, digest = _HEAD.unpack(data[start:at].ljust(_HEAD.size, b"\0"))
+    payload = memoryview(data)[at : at + text_size + blob_size]
+    if len(data) < at + text_size + blob_size:
+        raise FileError(f"{path} is cut short or damaged: it has only {len(data)} bytes; copy or save it again")
+    if hashlib.sha256(payload).digest() != digest:
+        raise FileError(f"{path} is damaged: its checksum does not match; copy or save it again")
+    try:
+        description = json.loads(zlib.decompress(payload[:text_size]))
+        version = int(description["version"])
+    except (ValueError, LookupError, TypeError, zlib.error):
+        raise FileError(f"{path} is damaged: it does not say which format it has; save it again") from None
+    if version > newest:
+        raise FileError(f"{path} has format version {version}, and this release reads up to {newest}; upgrade Treadle")
+    blobs, rest = [], payload[text_size:]
+    for size in description["blobs"]:
+        blobs.append(rest[:size])
+        rest = rest[size:]
+    return description, blobs
