@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ from treadle.analysis.interface import Interface, interface_of, module_buffers
 from treadle.codegen import c
 from treadle.codegen.c.bridge import bridge_text
 from treadle.codegen.llvm import emit_module
+from treadle.driver.configure import IGNORES_CONTEXT, configured, promises_no_aliases
+from treadle.driver.strides import all_axes, stretched_axes, with_strides
 from treadle.errors import ArgumentError
 from treadle.lowering.options import Options
-from treadle.lowering.pipeline import lower_function, lower_module
+from treadle.lowering.pipeline import classic_view, lower_module
 from treadle.runtime.module import Module
 from treadle.runtime.signature import Signature
 from treadle.runtime.toolchain import CModule
@@ -24,6 +27,17 @@ __all__ = ["build", "lower", "schedule_to_module"]
 Binds = Mapping[te.Tensor, ir.Buffer] | None
 
 
+def _named(func: ir.PrimFunc, name: str) -> ir.IRModule:
+    return ir.IRModule({name: func.with_attr({"global_symbol": name, "tir.noalias": promises_no_aliases()})})
+
+
+def compact_function(sch: te.Schedule, args: Any, binds: Binds, check_bounds: bool) -> ir.PrimFunc:
+    """A stage schedule as block IR, in which a tensor that is not bound to a buffer is compact."""
+    if not isinstance(args, list | tuple):
+        raise ArgumentError(f"a schedule needs `args`, the list of the function's tensors; got {args!r}")
+    return schedule_to_function(sch, args, binds, check_bounds).with_attr("from_legacy_te_schedule", True)
+
+
 def schedule_to_module(
     sch: te.Schedule,
     args: Sequence[Any] | None = None,
@@ -32,38 +46,33 @@ def schedule_to_module(
     check_bounds: bool = False,
 ) -> ir.IRModule:
     """A stage schedule as block IR, before any lowering."""
-    if not isinstance(args, list | tuple):
-        raise ArgumentError(f"a schedule needs `args`, the list of the function's tensors; got {args!r}")
-    func = schedule_to_function(sch, args, binds, check_bounds)
-    return ir.IRModule(
-        {name: func.with_attr({"from_legacy_te_schedule": True, "global_symbol": name, "tir.noalias": True})}
-    )
+    func = compact_function(sch, args, binds, check_bounds)
+    return _named(with_strides(func, sch, args or (), binds or (), all_axes), name)
 
 
-def _as_module(
-    inp: Any, args: Sequence[Any] | None, name: str, binds: Binds, check_bounds: bool = False
-) -> ir.IRModule:
+def _as_module(inp: Any, args: Any, name: str, binds: Binds, options: Options) -> ir.IRModule:
     if isinstance(inp, te.Schedule):
-        return schedule_to_module(inp, args, name, binds, check_bounds)
+        func = compact_function(inp, args, binds, options.check_bounds)
+        axes = all_axes if options.machine is None else stretched_axes(inp)
+        return _named(with_strides(func, inp, args, binds or (), axes), name)
     if isinstance(inp, ir.PrimFunc):
-        return ir.IRModule({name: inp.with_attr({"global_symbol": name, "tir.noalias": True})})
+        return _named(inp, name)
     if isinstance(inp, ir.IRModule):
         return inp
     raise ArgumentError(f"expected a te.Schedule, a PrimFunc or an IRModule, got {type(inp).__name__}")
 
 
-def _classic(func: ir.PrimFunc, simple_mode: bool) -> ir.PrimFunc:
-    attrs = {key: value for key, value in (func.attrs or {}).items() if not key.startswith("treadle.")}
-    return lower_function(func.replace(attrs=attrs), Options(simple_mode=simple_mode))
+def _without_notes(func: ir.PrimFunc) -> ir.PrimFunc:
+    return func.replace(attrs={k: v for k, v in (func.attrs or {}).items() if not k.startswith("treadle.")})
 
 
 def lower(
     inp: Any, args: Sequence[Any] | None = None, name: str = "main", binds: Binds = None, simple_mode: bool = False
 ) -> ir.IRModule:
-    """Plain loops over flat buffers, for reading or for `build`."""
-    return ir.IRModule(
-        {key: _classic(func, simple_mode) for key, func in _as_module(inp, args, name, binds).by_name.items()}
-    )
+    """Plain loops over flat buffers, for reading or for `build`. The current `PassContext` applies."""
+    options = configured(Options(simple_mode=simple_mode))
+    functions = _as_module(inp, args, name, binds, options).by_name
+    return ir.IRModule(classic_view({key: _without_notes(func) for key, func in functions.items()}, options))
 
 
 def _exported(modules: Sequence[ir.IRModule]) -> dict[str, ir.PrimFunc]:
@@ -80,10 +89,14 @@ def _exported(modules: Sequence[ir.IRModule]) -> dict[str, ir.PrimFunc]:
 
 
 def functions_of(
-    inputs: Any, args: Any, target: Any, name: str, binds: Binds, check_bounds: bool, lone_name: str = "main"
-) -> tuple[dict[str, ir.PrimFunc], Target]:
-    """The functions by name, and the target. `name` is for a schedule, and `lone_name` for a bare function."""
-    if isinstance(inputs, Mapping):
+    inputs: Any, args: Any, target: Any, name: str, binds: Binds, options: Options, lone_name: str = "main"
+) -> tuple[dict[str, ir.PrimFunc], Options]:
+    """The functions by name, and `options` completed from the target and the current context.
+
+    `name` is for a schedule, and `lone_name` for a bare function.
+    """
+    is_lowered = isinstance(inputs, Mapping)
+    if is_lowered:
         if len(inputs) != 1:
             raise ArgumentError(f"a module is built for one target, got {len(inputs)}")
         ((target, inputs),) = inputs.items()
@@ -92,12 +105,16 @@ def functions_of(
     chosen = resolve(target)
     if chosen.kind.name not in ("llvm", "c"):
         raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm' or 'c'")
+    plain = dataclasses.replace(options, machine=chosen.machine, for_c=options.for_c or chosen.kind.name == "c")
+    options = configured(plain, with_passes=not is_lowered)
     parts = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if not parts:
+        raise ArgumentError("there is nothing to build: the list of modules is empty")
     modules = [
-        _as_module(part, args, name if isinstance(part, te.Schedule) else lone_name, binds, check_bounds)
-        for part in parts
+        _as_module(part, args, name if isinstance(part, te.Schedule) else lone_name, binds, options) for part in parts
     ]
-    return _exported(modules), chosen
+    functions = _exported(modules)
+    return functions, plain if any(func.attr(IGNORES_CONTEXT) for func in functions.values()) else options
 
 
 def lowered_for(functions: Mapping[str, ir.PrimFunc], options: Options) -> dict[str, tuple[ir.PrimFunc, Interface]]:
@@ -117,13 +134,15 @@ def build(
 
     `inputs` is a schedule (with `args`), a function, a module, a list of modules or `{target: module}`.
     With `check_bounds`, an index that cannot be proved in range is checked when the kernel runs.
+    The current `PassContext` and the rules of `register_intrin_lowering` apply.
     """
-    functions, chosen = functions_of(inputs, args, target, name, binds, check_bounds)
-    machine = chosen.machine
-    lowered = lowered_for(functions, Options(machine, check_bounds=check_bounds, for_c=chosen.kind.name == "c"))
+    functions, options = functions_of(inputs, args, target, name, binds, Options(check_bounds=check_bounds))
+    machine = options.machine
+    assert machine is not None
+    lowered = lowered_for(functions, options)
     signatures = [Signature(key, interface) for key, (_, interface) in lowered.items()]
     buffers = module_buffers(func for func, _ in lowered.values())
-    if chosen.kind.name == "llvm":
+    if not options.for_c:
         source = emit_module(lowered, machine)
         return Module(machine, source.text, signatures, source.faults, buffers=buffers)
     export, unit = c.emit_module(lowered, machine, c.Style("module"))

@@ -23,12 +23,12 @@ def exported(
     constants: Sequence[np.ndarray] = (),
 ) -> CExport:
     """As `export_c`, with data for the first few arguments of a single function."""
-    functions, chosen = functions_of(inputs, args, target, style.name, binds, check_bounds, lone_name=style.name)
-    lowered = lowered_for(
-        functions, Options(chosen.machine, check_bounds=check_bounds, scalar=style.scalar, for_c=True)
-    )
+    wanted = Options(check_bounds=check_bounds, scalar=style.scalar, for_c=True)
+    functions, options = functions_of(inputs, args, target, style.name, binds, wanted, lone_name=style.name)
+    assert options.machine is not None
+    lowered = lowered_for(functions, options)
     fixed = {p.var: array for _, interface in lowered.values() for p, array in zip(interface.parameters, constants)}
-    export, _ = emit_module(lowered, chosen.machine, style, fixed)
+    export, _ = emit_module(lowered, options.machine, style, fixed)
     if folder is not None:
         export.write(folder)
     return export

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.driver.build_module import build, schedule_to_module
+from treadle.driver.build_module import build, compact_function
+from treadle.driver.configure import IGNORES_CONTEXT
 from treadle.lowering.constants import split_constants
 from treadle.runtime.module import Module
 from treadle.runtime.staged import Staged
@@ -16,9 +17,8 @@ def staged_function(
     schedule: te.Schedule, args: Sequence[Any], count: int, check_bounds: bool
 ) -> tuple[Module | None, Sequence[int], ir.PrimFunc]:
     """The part for the constants, built; which constants the rest takes too; and that rest."""
-    prepare, kept, run = split_constants(
-        schedule_to_module(schedule, args, "kernel", None, check_bounds)["kernel"], count
-    )
+    func = compact_function(schedule, args, None, check_bounds).with_attr(IGNORES_CONTEXT, True)
+    prepare, kept, run = split_constants(func, count)
     return None if prepare is None else build(ir.IRModule({"kernel": prepare}), target="llvm"), kept, run
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from treadle import ir
+from treadle.ir import transform
+from treadle.ir.op_rules import Rule
 from treadle.target.machine import Machine
 
 
@@ -23,6 +25,18 @@ class Options:
     for_c: bool = False
     #: The module's functions that this one may call, lowered already.
     callees: Mapping[str, ir.PrimFunc] = field(default_factory=dict)
+    #: If false, vectorised loops are made serial.
+    vectorize: bool = True
+    #: If false, the function's own assertions are left out for a target.
+    asserts: bool = True
+    #: Which loops to unroll unasked, and whether the classic view writes unrolled loops out.
+    unroll: transform.UnrollLoopConfig = field(default_factory=transform.UnrollLoopConfig)
+    #: In the classic view, cut the tail off loops of constant extent too.
+    cut_constant_loops: bool = False
+    #: Users' passes, each with its phase.
+    passes: Sequence[tuple[int, transform.Pass]] = ()
+    #: Users' rules for lowering each operator, in the order to try them.
+    rules: Mapping[str, Sequence[Rule]] = field(default_factory=dict)
 
 
 Pass = Callable[[ir.PrimFunc, Options], ir.PrimFunc]

@@ -9,7 +9,8 @@ A tile is a nest of vectorised and unrolled loops. Its guards are tested once, a
 
 An innermost loop is cut in two instead, so that it holds no test at all. Conditions of `if_then_else`
 (padding) are treated like guards. Each copy is the original simplified under what its test establishes,
-so no result changes. The classic view only cuts loops of symbolic extent, at guards marked `likely`.
+so no result changes. The classic view only cuts at guards marked `likely`, and unless told otherwise only
+loops of symbolic extent.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from treadle.ir import ForKind, op
 from treadle.ir.traverse import Visit, pre_order, statements
 from treadle.lowering.options import Options
 from treadle.lowering.simplify import Simplify, simplifier
+from treadle.lowering.tighten import tighten_loops
 
 #: Each nested test multiplies the code; past this many, guards become masks.
 MAX_NESTED_TESTS = 5
@@ -220,9 +222,16 @@ class _ClassicPeeler(_Peeler):
         return self.visited(body)
 
 
+class _EagerClassicPeeler(_ClassicPeeler):
+    def may_cut(self, loop: ir.For) -> bool:
+        return loop.kind == ForKind.SERIAL
+
+
 def peel_tails(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     if options.simple_mode:
         return func
-    peeler = simplifier(func, options, _ClassicPeeler if options.machine is None else _Peeler)
+    classic = _EagerClassicPeeler if options.cut_constant_loops else _ClassicPeeler
+    peeler = simplifier(func, options, classic if options.machine is None else _Peeler)
     whole = ir.For(ir.Var("function", "int64"), 0, 1, ForKind.PARALLEL, func.body)  # a place for the outermost tests
-    return func.with_body(peeler(whole))
+    func = func.with_body(peeler(whole))
+    return tighten_loops(func, options) if isinstance(peeler, _EagerClassicPeeler) else func

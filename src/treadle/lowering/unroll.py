@@ -5,7 +5,8 @@ for i in unroll(2): A[i * 4] = x    ->    A[0] = x; A[4] = x
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.errors import ScheduleError
@@ -17,62 +18,87 @@ from treadle.lowering.simplify import Simplify, simplifier
 #: The most statements that unrolling one nest may make.
 MAX_UNROLLED_STATEMENTS = 1 << 15
 
+#: Marks, until `unroll_loops`, a loop that is not to be written out.
+_KEPT = "treadle.kept_rolled"
+_PRAGMAS = {"pragma_auto_unroll_max_step": "auto_max_step", "pragma_unroll_explicit": "explicit_unroll"}
+
+
+class _Sized(NamedTuple):
+    stmt: ir.Stmt
+    #: How many statements it is once unrolled, and how deep its unrolled loops nest.
+    size: int
+    depth: int
+
 
 class _Sizer(Walker):
-    """Counts statements as unrolling would leave them, and marks the loops that a pragma asks for."""
+    """Counts statements as unrolling would leave them, and marks the loops that a pragma or the context asks for."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
-        self.auto_limit = 0
+        self.config, self.for_target = options.unroll, options.machine is not None
 
-    def visit_Stmt(self, stmt: ir.Stmt) -> Visit[tuple[ir.Stmt, int]]:
-        children, count = [], 0
+    def visit_Stmt(self, stmt: ir.Stmt) -> Visit[_Sized]:
+        children, count, deepest = [], 0, 0
         for child in stmt.children():
-            new, size = (yield child) if isinstance(child, ir.Stmt) else (child, 0)
+            new, size, depth = (yield child) if isinstance(child, ir.Stmt) else (child, 0, 0)
             children.append(new)
-            count += size
-        return rebuilt(stmt, children), max(count, 1)
+            count, deepest = count + size, max(deepest, depth)
+        return _Sized(rebuilt(stmt, children), max(count, 1), deepest)
 
-    def visit_AttrStmt(self, attr: ir.AttrStmt) -> Visit[Any]:
-        if attr.attr_key not in ("pragma_auto_unroll_max_step", "pragma_unroll_explicit"):
+    def visit_AttrStmt(self, attr: ir.AttrStmt) -> Visit[_Sized]:
+        if attr.attr_key not in _PRAGMAS:
             return (yield from self.visit_Stmt(attr))
-        outer = self.auto_limit
-        if attr.attr_key == "pragma_auto_unroll_max_step" and isinstance(attr.value, ir.IntImm):
-            self.auto_limit = attr.value.value
+        if not isinstance(attr.value, ir.IntImm):
+            raise ScheduleError(f"{attr.attr_key} takes a constant integer, got {attr.value!r}")
+        change: dict[str, Any] = {_PRAGMAS[attr.attr_key]: attr.value.value}
+        outer, self.config = self.config, dataclasses.replace(self.config, **change)
         result = yield attr.body
-        self.auto_limit = outer
+        self.config = outer
         return result
 
-    def visit_For(self, loop: ir.For) -> Visit[tuple[ir.Stmt, int]]:
-        body, size = yield loop.body
-        loop = rebuilt(loop, [loop.min, loop.extent, body])
+    def _is_worth_unrolling(self, steps: int, body: _Sized) -> bool:
+        config, total = self.config, steps * body.size
+        is_small = total <= config.auto_max_step or steps <= config.auto_max_extent
+        if not is_small or body.depth > config.auto_max_depth or total > MAX_UNROLLED_STATEMENTS:
+            return False
+        return not any(
+            type(s) is ir.For and s.kind not in (ForKind.UNROLLED, ForKind.VECTORIZED) for s in statements(body.stmt)
+        )
+
+    def visit_For(self, loop: ir.For) -> Visit[_Sized]:
+        body = yield loop.body
+        loop = rebuilt(loop, [loop.min, loop.extent, body.stmt])
         steps = loop.extent.value if isinstance(loop.extent, ir.IntImm) else None
         if loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) and steps is None:
             raise ScheduleError(
                 f"loop {loop.loop_var.name} cannot be {loop.kind.name.lower()}: "
                 f"its extent {loop.extent!r} is not constant"
             )
-        if loop.kind == ForKind.SERIAL and steps and steps * size <= self.auto_limit:
-            if not any(type(s) is ir.For and s.kind in (ForKind.SERIAL, ForKind.PARALLEL) for s in statements(body)):
-                loop = loop.replace(kind=ForKind.UNROLLED)
-        if loop.kind == ForKind.UNROLLED and steps:
-            size *= steps
-            if size > MAX_UNROLLED_STATEMENTS:
-                raise ScheduleError(
-                    f"unrolling loop {loop.loop_var.name} would make {size} statements, and the limit is "
-                    f"{MAX_UNROLLED_STATEMENTS}; split it and unroll the inner part"
-                )
-        return loop, size
+        if loop.kind == ForKind.SERIAL and steps and self._is_worth_unrolling(steps, body):
+            loop = loop.replace(kind=ForKind.UNROLLED)
+        if loop.kind != ForKind.UNROLLED or not steps:
+            return _Sized(loop, body.size, body.depth)
+        size = body.size * steps
+        if not (self.config.explicit_unroll or self.for_target):  # a back end does not unroll by itself
+            loop = loop.replace(annotations={**loop.annotations, _KEPT: True})
+        elif size > MAX_UNROLLED_STATEMENTS:
+            raise ScheduleError(
+                f"unrolling loop {loop.loop_var.name} would make {size} statements, and the limit is "
+                f"{MAX_UNROLLED_STATEMENTS}; split it and unroll the inner part"
+            )
+        return _Sized(loop, size, body.depth + 1)
 
 
 def mark_unrolled(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Act on `auto_unroll_max_step`, and refuse loops that cannot be unrolled or vectorised."""
-    return func.with_body(_Sizer()(func.body)[0])
+    """Act on the settings for unrolling, and refuse loops that cannot be unrolled or vectorised."""
+    return func.with_body(_Sizer(options)(func.body).stmt)
 
 
 class _Unroller(Simplify):
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
-        if loop.kind != ForKind.UNROLLED or not isinstance(loop.extent, ir.IntImm):
+        if is_kept := _KEPT in loop.annotations:
+            loop = loop.replace(annotations={key: value for key, value in loop.annotations.items() if key != _KEPT})
+        if is_kept or loop.kind != ForKind.UNROLLED or not isinstance(loop.extent, ir.IntImm):
             return (yield from super().visit_For(loop))
         begin, copies = self.context.linear(loop.min), []
         for step in range(loop.extent.value):

@@ -1,0 +1,60 @@
+"""Symbolic strides for a schedule's arguments. A stride is zero on an axis of extent 1, so that the axis broadcasts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+from treadle import ir, te
+from treadle.ir.traverse import find, substitute, variables
+from treadle.te.extern import ExternOp
+from treadle.te.tensor import ComputeOp
+
+#: For a tensor, the axes that get a symbolic stride.
+Axes = Callable[[te.Tensor], Collection[int]]
+
+
+def all_axes(tensor: te.Tensor) -> Collection[int]:
+    """Every axis, if any extent is a bare variable."""
+    return range(tensor.ndim) if any(isinstance(extent, ir.Var) for extent in tensor.shape) else ()
+
+
+def stretched_axes(schedule: te.Schedule) -> Axes:
+    """Just the axes of unknown extent that are read along a loop of an unrelated one.
+
+    No other can broadcast, and a constant stride is what lets an access be a plain vector.
+    """
+    found: dict[Hashable, set[int]] = {}
+    for op in (stage.origin_op for stage in schedule.stages if isinstance(stage.origin_op, ComputeOp)):
+        sizes = {axis.var: variables(axis.range.extent) for axis in (*op.axis, *op.reduce_axis)}
+        for load in (load for body in op.body for load in find(body, ir.ProducerLoad)):
+            for at, (index, extent) in enumerate(zip(load.indices, load.producer.shape)):
+                if isinstance(extent, ir.Var) and index in sizes and extent not in sizes[index]:
+                    found.setdefault(load.producer.identity, set()).add(at)
+    return lambda tensor: found.get(tensor.identity, ())
+
+
+def _needs_compact(schedule: te.Schedule) -> bool:
+    return any(
+        isinstance(stage.op, ExternOp) or any(attr.tensor_intrin for attr in stage.iter_var_attrs.values())
+        for stage in schedule.stages
+    )
+
+
+def with_strides(
+    func: ir.PrimFunc, schedule: te.Schedule, args: Sequence[Any], bound: Collection[te.Tensor], axes: Axes
+) -> ir.PrimFunc:
+    """The block IR of `schedule` with symbolic strides, but for the tensors that are bound to buffers."""
+    fixed, swapped = {tensor.identity for tensor in bound}, {}
+    for arg, param in () if _needs_compact(schedule) else zip(args, func.params):
+        if isinstance(arg, te.Tensor) and arg.identity not in fixed and (chosen := axes(arg)):
+            buffer = func.buffer_map[param]
+            strides = [
+                ir.Var("stride", "int64" if buffer.size().dtype == "int64" else "int32") if at in chosen else compact
+                for at, compact in enumerate(buffer.actual_strides())
+            ]
+            swapped[buffer] = buffer.replace(strides=strides, buffer_type="auto_broadcast")
+    if not swapped:
+        return func
+    buffers = {param: swapped.get(buffer, buffer) for param, buffer in func.buffer_map.items()}
+    return func.replace(body=substitute(func.body, {}, swapped), buffer_map=buffers)
