@@ -33,7 +33,7 @@ def test_each_kind_of_input_and_its_attributes():
     check(treadle.build(func, name="ignored")["main"], 4)
     check(treadle.build([ir.IRModule({"h": func}), treadle.lower(s, [a, b], "f")])["old"], 4)
     for bad in (lambda: treadle.lower(3), lambda: treadle.build(s), lambda: treadle.build([])):
-        with pytest.raises(ValueError, match="expected a te.Schedule|needs `args`|nothing to build"):
+        with pytest.raises(ValueError, match=r"expected a te.Schedule|needs `args`|nothing to build"):
             bad()
 
 

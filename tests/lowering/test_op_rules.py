@@ -77,7 +77,7 @@ def test_compile_ignores_rules():
 
 
 def test_mistakes_are_refused():
-    with pytest.raises(treadle.TreadleError, match="tir.mylog"):
+    with pytest.raises(treadle.TreadleError, match="mylog"):
         treadle.build(*scheduled(mylog))
     register_intrin_lowering("tir.mylog", "llvm", f=lambda op: op.args[0].astype("float64"))
     with pytest.raises(treadle.TreadleError, match="must return an expression of type float32"):

@@ -27,7 +27,7 @@ from treadle.lowering.rules import apply_rules, restore_library_calls
 from treadle.lowering.simplify import simplify
 from treadle.lowering.switches import drop_asserts, drop_vectorize
 from treadle.lowering.tails import peel_tails
-from treadle.lowering.threads import launch_threads
+from treadle.lowering.threads import launch_threads, refuse_launches
 from treadle.lowering.tighten import tighten_loops
 from treadle.lowering.transpose import transpose_strided
 from treadle.lowering.unroll import mark_unrolled, unroll_loops
@@ -57,6 +57,7 @@ TO_PHASE_0: tuple[Step, ...] = (
 )
 TO_PHASE_1: tuple[Step, ...] = (
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
+    _target_only(refuse_launches),
     _target_only(drop_asserts),  # before the checks of layouts and calls are added, which stay
     _target_only(bind_layouts),
     _target_only(apply_rules),  # before calls of the library turn into operators

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.errors import TreadleError
 from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.lowering.options import Options
 
@@ -27,3 +28,10 @@ def _launch(loop: Any) -> Any:
 
 def launch_threads(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     return func.with_body(rewrite(func.body, _launch)) if any(map(_is_bound, statements(func.body))) else func
+
+
+def refuse_launches(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
+    """A CPU has no such threads."""
+    if any(getattr(stmt, "attr_key", None) in ("thread_extent", "virtual_thread") for stmt in statements(func.body)):
+        raise TreadleError("the function launches GPU threads, so it cannot be built for a CPU; use parallel, not bind")
+    return func
