@@ -48,6 +48,12 @@ def _classic_only(run: Pass) -> Step:
     return Step(run, for_target=False)
 
 
+def bind_plain_layouts(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
+    """Once layouts are bound, broadcasting is written in the indices, and no argument has a special type."""
+    func = bind_layouts(func, options)
+    return func.replace(buffer_map={param: buffer.replace(buffer_type="") for param, buffer in func.buffer_map.items()})
+
+
 TO_PHASE_0: tuple[Step, ...] = (
     Step(check_accesses),  # while accesses are still those that the user wrote
     _target_only(find_in_place_pairs),
@@ -59,7 +65,7 @@ TO_PHASE_1: tuple[Step, ...] = (
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
     _target_only(refuse_launches),
     _target_only(drop_asserts),  # before the checks of layouts and calls are added, which stay
-    _target_only(bind_layouts),
+    _target_only(bind_plain_layouts),
     _target_only(apply_rules),  # before calls of the library turn into operators
     _target_only(type_library_calls),  # before vectorising, which only operators take part in
     _target_only(restore_library_calls),
