@@ -66,7 +66,8 @@ def _record(kind: Any) -> Callable[[str, Any], Any]:
 
 
 def _phased_passes(key: str, value: Any) -> tuple[tuple[int, Pass], ...]:
-    for entry in value if isinstance(value, list | tuple) else [None]:
+    entries: Any = value if isinstance(value, list | tuple) else [None]
+    for entry in entries:
         is_pair = isinstance(entry, list | tuple) and len(entry) == 2
         if not (is_pair and isinstance(entry[0], int | IntImm) and int(entry[0]) >= 0 and isinstance(entry[1], Pass)):
             raise ConfigError(

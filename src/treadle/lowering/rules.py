@@ -34,12 +34,13 @@ def _is_library_call(call: ir.Call) -> bool:
 
 def _lane_by_lane(call: ir.Call, rules: Rules) -> ir.Expr:
     kind = info(call.dtype)
+    lanes = [ir.const(lane) for lane in range(kind.lanes)]
     parts = [
         ir.Call(kind.scalar, call.op, [x if info(x.dtype).lanes == 1 else ir.Shuffle([x], [lane]) for x in call.args])
-        for lane in range(kind.lanes)
+        for lane in lanes
     ]
     results = [_lowered(part, rules) for part in parts]
-    return call if results[0] is parts[0] else ir.Shuffle(results, list(range(kind.lanes)))
+    return call if results[0] is parts[0] else ir.Shuffle(results, lanes)
 
 
 def _lowered(call: Any, rules: Rules) -> Any:
@@ -74,7 +75,7 @@ def _restored(item: Any) -> Any:
     if not ir.is_call(item, _KEPT):
         return item
     typed: Any = item.args[0]
-    call = typed.value if type(typed) is ir.Cast else typed
+    call: Any = typed.value if type(typed) is ir.Cast else typed
     if call.op.name in EXTERNS:
         return typed
     name = libm.c_name(call.op.name.removeprefix("tir."), info(call.dtype).bits)
