@@ -43,7 +43,7 @@ from treadle.ir.op import floordiv as indexdiv
 from treadle.ir.op import floormod as indexmod
 from treadle.te.declare import compute, placeholder, reduce_axis, size_var, tag_scope, thread_axis, var
 from treadle.te.extern import ExternOp, call_function, extern
-from treadle.te.intrin import TensorIntrin, decl_tensor_intrin
+from treadle.te.intrin import TensorComputeOp, TensorIntrin, decl_tensor_intrin
 from treadle.te.prim_func import create_prim_func
 from treadle.te.reducer import comm_reducer, max, min, sum
 from treadle.te.scan import ScanOp, scan
@@ -53,7 +53,7 @@ from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, Tenso
 
 __all__ = [
     "ComputeOp", "ExternOp", "Operation", "PlaceholderOp", "Schedule", "Stage", "Tensor", "TensorSlice",
-    "ScanOp", "TensorIntrin", "decl_tensor_intrin", "scan",
+    "ScanOp", "TensorComputeOp", "TensorIntrin", "decl_tensor_intrin", "scan",
     "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "call_function", "ceil", "comm_reducer",
     "compute", "cos", "cosh", "create_prim_func", "create_schedule", "div", "erf", "exp", "extern",
     "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",

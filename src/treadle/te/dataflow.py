@@ -17,23 +17,28 @@ from treadle.ir import IterVar, op
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, rewrite, substitute, variables
 from treadle.te.declare import spatial_axis
+from treadle.te.intrin import TensorComputeOp
 from treadle.te.relations import Values, extents_down, leaves_below, overrun, values_down, values_up
 from treadle.te.stage import Stage
 from treadle.te.tensor import ComputeOp, Tensor
 
 
 def compute_op(stage: Stage, request: str) -> ComputeOp:
+    if isinstance(stage.op, TensorComputeOp):
+        raise stage.refuse(f"{request} cannot rewrite a call of an intrinsic")
     if not isinstance(stage.op, ComputeOp):
         raise stage.refuse(f"{request} needs a te.compute stage")
     return stage.op
 
 
-def redirected(reader: ComputeOp, source: Tensor, copy: Tensor) -> ComputeOp:
+def redirected(reader: Any, source: Tensor, copy: Tensor) -> ComputeOp:
     """`reader`, reading `copy` in place of `source`."""
 
     def step(item: Any) -> Any:
         return copy(*item.indices) if type(item) is ir.ProducerLoad and item.producer.same_as(source) else item
 
+    if isinstance(reader, TensorComputeOp):
+        reader = reader.replace(call=rewrite(reader.call, step))
     return reader.replace(body=reader.map_body(lambda body: rewrite(body, step)))
 
 

@@ -14,6 +14,7 @@ from treadle.ir.dtype import canonical
 from treadle.ir.expr import as_exprs, as_shape
 from treadle.ir.structural import structural_equal
 from treadle.ir.traverse import contains
+from treadle.te.intrin import IntrinCall, called
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
 
 #: NumPy's own limit.
@@ -89,9 +90,13 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]
     required = sum(p.default is p.empty for p in parameters if p.name in names)
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         names += [f"i{at}" for at in range(len(names), rank)]
-    if not required <= rank <= len(names):
-        raise ArgumentError(f"{name} has {rank} dimensions, but its function takes {len(names)} indices")
+    if required > rank:
+        raise _wrong_count(name, rank, len(names))
     return names[:rank]
+
+
+def _wrong_count(name: str, rank: int, count: int) -> ArgumentError:
+    return ArgumentError(f"{name} has {rank} dimensions, but its function takes {count} indices")
 
 
 def _check_reductions(name: str, body: Sequence[ir.Expr]) -> None:
@@ -118,11 +123,18 @@ def compute(
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`; a tuple of tensors if that is a tuple."""
     extents = tensor_shape(shape, name)
-    axes = list(map(spatial_axis, extents, _axis_names(fcompute, len(extents), name)))
-    value = fcompute(*(axis.var for axis in axes))
-    body = as_exprs(value if isinstance(value, tuple | list) else (value,))
-    if not body:
+    names = _axis_names(fcompute, len(extents), name)
+    axes = list(map(spatial_axis, extents, [*names, *(f"ax{at}" for at in range(len(extents)))]))
+    value = fcompute(*(axis.var for axis in axes[: len(names)]))
+    op = ComputeOp(str(name), effective_tag(tag), ir.convert(dict(attrs or {})), axes, ())
+    if isinstance(value, IntrinCall):
+        op = called(op, value, len(names))
+    elif len(names) < len(axes):
+        raise _wrong_count(name, len(axes), len(names))
+    else:
+        op = op.replace(body=as_exprs(value if isinstance(value, tuple | list) else (value,)))
+    if not op.body:
         raise ArgumentError(f"the function of {name} returns no value")
-    _check_reductions(name, body)
-    outputs = ComputeOp(str(name), effective_tag(tag), ir.convert(dict(attrs or {})), axes, body).outputs()
+    _check_reductions(name, op.body)
+    outputs = op.outputs()
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
 from typing import Any
 
 from treadle import ir
+from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.ir.node import Node, node
-from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from treadle.ir.expr import as_exprs
+from treadle.ir.node import Node, Span, node
+from treadle.ir.printer import brief
+from treadle.ir.traverse import is_pure, rewrite, substitute, variables
+from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
 
 
 @node
@@ -26,6 +31,129 @@ class TensorIntrin(Node):
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name})"
+
+    def __call__(self, *args: Any, reduce_axis: Any = ()) -> IntrinCall:
+        """The body of a `te.compute` whose last dimensions this intrinsic fills: `intrin(X[i, 0:8], scalars...)`.
+
+        With `reduce_axis`, the results for all steps of those axes are combined by the intrinsic's reducer.
+        """
+        slices, scalars = args[: len(self.inputs)], as_exprs(args[len(self.inputs) :])
+        if len(args) != len(self.inputs) + len(self.scalar_params) or not all(type(s) is TensorSlice for s in slices):
+            raise ArgumentError(
+                f"{self.name} takes {len(self.inputs)} slices of tensors and then {len(self.scalar_params)} scalars"
+            )
+        axes = tuple(reduce_axis) if isinstance(reduce_axis, list | tuple) else (reduce_axis,)
+        if not all(getattr(axis, "iter_type", None) == ir.IterVar.CommReduce for axis in axes):
+            raise ArgumentError(f"reduce_axis takes axes from te.reduce_axis, got {reduce_axis!r}")
+        if axes and (self.op.reduction is None or self.op.reduction.init):
+            raise ArgumentError(f"{self.name} takes no reduce_axis, since it is not a reduction from an identity")
+        values = {param: value.astype(param.dtype) for param, value in zip(self.scalar_params, scalars)}
+        for param in values.keys() - variables(*self.op.body):
+            if not is_pure(values[param]):
+                raise ArgumentError(f"the scalar {param.name} reads a tensor, so the op of {self.name} must use it")
+        starts = [self._start(given, own, values) for given, own in zip(slices, self.inputs)]
+        return IntrinCall(self, starts, list(values), list(values.values()), axes)
+
+    def _start(self, given: TensorSlice, own: Tensor, values: dict[ir.Var, ir.Expr]) -> ir.Expr:
+        """The first element of a slice, which must be shaped as `own`."""
+        first, extents = [], []
+        for index, size in zip(given.indices, given.tensor.shape):
+            if not isinstance(index, slice):
+                index = slice(index, ir.as_expr(index) + 1)
+            if index.step is not None:
+                raise ArgumentError(f"a slice of {given.tensor.name} for {self.name} cannot have a step")
+            first.append(ir.as_expr(0 if index.start is None else index.start))
+            extents.append(Simplifier().simplify((size if index.stop is None else index.stop) - first[-1]))
+        if len(given.indices) != given.tensor.ndim or given.dtype != own.dtype or not _fits(extents, own, values):
+            raise ArgumentError(f"{self.name} needs a {own.dtype} {own!r}, and got the {given.dtype} slice {given!r}")
+        return given.tensor(*first)
+
+
+def _fits(extents: Sequence[ir.Expr], own: Tensor, values: dict[ir.Var, ir.Expr]) -> bool:
+    """Whether a box is the shape of `own` after some unit dimensions. `values` gains its symbolic sizes."""
+    spare = len(extents) - own.ndim
+    for wanted, actual in zip(own.shape, extents[max(spare, 0) :]):
+        if isinstance(wanted, ir.Var):
+            values.setdefault(wanted, actual.astype(wanted.dtype))
+    shape = [*[ir.ONE] * spare, *(substitute(extent, values) for extent in own.shape)]
+    return spare >= 0 and all(map(Simplifier().equal, shape, extents))
+
+
+@node
+class IntrinCall(Node):
+    """`intrin` on the slices that begin at the loads `starts`, with `values` for its sizes and scalars `params`."""
+
+    intrin: TensorIntrin
+    starts: Sequence[ir.Expr]
+    params: Sequence[ir.Var]
+    values: Sequence[ir.Expr]
+    reduce_axis: Sequence[ir.IterVar] = field(metadata={"child": False})
+
+    def __repr__(self) -> str:
+        return f"{self.intrin.name}({', '.join(map(brief, self.starts))})"
+
+
+@node
+class TensorComputeOp(ComputeOp):
+    """A compute whose axes after the first `schedulable_ndim` are an intrinsic's. `body` says what that computes."""
+
+    call: IntrinCall = field(kw_only=True)
+    schedulable_ndim: int = field(kw_only=True)
+
+    def __init__(
+        self,
+        name: str,
+        tag: str,
+        attrs: Mapping[str, Any],
+        axis: Sequence[ir.IterVar],
+        body: Sequence[ir.Expr],
+        call: IntrinCall,
+        schedulable_ndim: int,
+        span: Span | None = None,
+    ) -> None:
+        self.name, self.tag, self.attrs, self.axis, self.body = name, tag, attrs, tuple(axis), tuple(body)
+        self.call, self.schedulable_ndim, self.span = call, schedulable_ndim, span
+
+    @property
+    def intrin(self) -> TensorIntrin:
+        return self.call.intrin
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [start.producer for start in self.call.starts]  # type: ignore[attr-defined]
+
+    @property
+    def inner_axes(self) -> list[ir.IterVar]:
+        """The axes that the intrinsic runs over."""
+        return [*self.axis[self.schedulable_ndim :], *self.reduce_axis[len(self.call.reduce_axis) :]]
+
+
+def called(plain: ComputeOp, call: IntrinCall, named: int) -> TensorComputeOp:
+    """The operation with the name and axes of `plain` that `call` computes, at each point of the first `named`."""
+    theirs, values = call.intrin.op, dict(zip(call.params, call.values))
+    extents = [ir.ONE if at < named else axis.range.extent for at, axis in enumerate(plain.axis)]
+    if not _fits(extents, theirs.output(0), values):
+        raise ArgumentError(
+            f"{call.intrin.name} gives a {theirs.output(0)!r}, which does not fill the last "
+            f"{len(extents) - named} dimensions of {plain.name}; name only the other axes in its function"
+        )
+    call = call.replace(params=list(values), values=list(values.values()))
+    inner = [ir.ZERO if at < named else axis.var for at, axis in enumerate(plain.axis)]
+    values.update((own.var, at.astype(own.var.dtype)) for own, at in zip(theirs.axis[::-1], inner[::-1]))
+    values.update((own.var, own.var.fresh()) for own in theirs.reduce_axis)
+    starts: dict[Any, Any] = {tensor.identity: start for tensor, start in zip(call.intrin.inputs, call.starts)}
+
+    def step(item: Any) -> Any:
+        if type(item) is ir.ProducerLoad:
+            start = starts[item.producer.identity]
+            offsets = [*[0] * (len(start.indices) - len(item.indices)), *item.indices]
+            return start.with_children([first + offset for first, offset in zip(start.indices, offsets)])
+        if type(item) is ir.Reduce:
+            return item.replace(axis=[*call.reduce_axis, *(own.replace(var=values[own.var]) for own in item.axis)])
+        return values.get(item, item) if isinstance(item, ir.Var) else item
+
+    body = theirs.map_body(lambda part: rewrite(part, step))
+    return TensorComputeOp(plain.name, plain.tag, plain.attrs, plain.axis, body, call, named)
 
 
 def decl_tensor_intrin(

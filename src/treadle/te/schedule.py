@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir import Buffer, IterVar
+from treadle.ir.node import Node
+from treadle.ir.structural import expr_deep_equal
 from treadle.te import dataflow, groups
 from treadle.te.broadcast import from_axes
 from treadle.te.dots import dot_stages
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.record import from_record, to_record
+from treadle.te.relations import Fuse, Singleton, Split
 from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
 from treadle.te.stage import Attach, Group, Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from treadle.te.translate.graph import Graph
+from treadle.te.translate.inspection import infer_bound as InferBound
+from treadle.te.translate.inspection import interface
+from treadle.te.translate.inspection import schedule_ops as ScheduleOps
 from treadle.te.winograd import winograd_stages
+
+__all__ = [
+    "Buffer", "Fuse", "InferBound", "IterVar", "Schedule", "ScheduleOps", "Singleton", "Split", "Stage",
+    "create_schedule",
+]  # fmt: skip
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -29,10 +43,14 @@ def _operation(item: Any) -> Operation:
     return item.op if isinstance(item, Tensor) else item
 
 
-class Schedule:
+class Schedule(Node):
     """Made by `create_schedule`. `s[tensor]` is that tensor's stage."""
 
+    #: Unlike other nodes, a schedule changes, and its stages refer to one another; it is saved as its record.
+    fields = ("record",)
+
     def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.span = None
         self.outputs = list(outputs)
         self.stages = [Stage(op) for op in producers_first(outputs)]
         self.stage_map = {stage.op: stage for stage in self.stages}
@@ -42,6 +60,19 @@ class Schedule:
         for stage in self.stages:
             if isinstance(stage.op, ScanOp):
                 self._group_cell(stage, stage.op)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {**to_record(self.stages, self.groups), "outputs": self.outputs}
+
+    @record.setter
+    def record(self, record: dict[str, Any]) -> None:
+        self.stages, self.groups = from_record(record)
+        self.outputs = list(record["outputs"])
+        self.stage_map = {stage.origin_op: stage for stage in self.stages}
+
+    def __repr__(self) -> str:
+        return f"schedule({', '.join(stage.name for stage in self.stages)})"
 
     def sources(self) -> dict[Stage, list[Stage]]:
         """For each stage, the stages that it reads."""
@@ -79,7 +110,8 @@ class Schedule:
 
     def copy(self) -> Schedule:
         """An independent schedule, in which the same tensors and axes are valid."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        twin.span, twin.outputs = None, list(self.outputs)
         heirs: dict[Any, Any] = {stage: stage.copy() for stage in (*self.stages, *self.groups)}
         for stage in heirs.values():
             stage.group = heirs.get(stage.group)
@@ -92,7 +124,17 @@ class Schedule:
         twin.stage_map = {op: heirs[stage] for op, stage in self.stage_map.items()}
         return twin
 
-    normalize = copy
+    def normalize(self) -> Schedule:
+        """A copy in which each reader of an inlined stage has that stage's body in place of the read."""
+        twin, graph = self.copy(), Graph(self, interface(self))
+        for stage, heir in zip(self.stages, twin.stages):
+            if graph.placement(stage) == Attach.INLINE:
+                heir.attach_type = Attach.INLINED
+            elif type(stage.op) is ComputeOp:
+                inlined = functools.partial(graph.inlined, keep={pack.tensor.identity for pack in stage.packs})
+                body = stage.op.map_body(inlined)
+                heir.op = stage.op if expr_deep_equal(body, stage.op.body) else stage.op.replace(body=body)
+        return twin
 
     def _insert(self, op: Operation, beside: Stage, after: bool, scope: str = "") -> Any:
         stage = self.stage_map[op] = Stage(op)
@@ -111,10 +153,12 @@ class Schedule:
         cache = from_axes(f"{base}.{scope}", "", tensor.shape, lambda at: tensor(*at))
         stages = [self[reader] for reader in _as_list(readers)]
         for stage in stages:
-            if not any(tensor.same_as(read) for read in dataflow.compute_op(stage, "cache_read").input_tensors):
+            if not isinstance(stage.op, ComputeOp):
+                raise stage.refuse("cache_read needs a te.compute stage")
+            if not any(tensor.same_as(read) for read in stage.op.input_tensors):
                 raise stage.refuse(f"it does not read {tensor.name}, so it cannot read a cache of it")
         for stage in stages:
-            stage.op = dataflow.redirected(dataflow.compute_op(stage, "cache_read"), tensor, cache)
+            stage.op = dataflow.redirected(stage.op, tensor, cache)
         return self._insert(cache.op, source, after=True, scope=scope)
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:

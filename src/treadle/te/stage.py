@@ -13,7 +13,7 @@ from treadle import ir
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import IterVar
-from treadle.te.intrin import TensorIntrin
+from treadle.te.intrin import TensorComputeOp, TensorIntrin
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
 from treadle.te.scan import ScanOp
@@ -92,7 +92,9 @@ class Stage:
         self.all_iter_vars: list[IterVar] = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
         if isinstance(op, ScanOp):
             self.all_iter_vars = [op.scan_axis]
-        self.leaf_iter_vars = list(self.all_iter_vars)
+        #: The loops of an intrinsic that the operation calls. They come last, and cannot be scheduled.
+        self.fixed_axes = tuple(op.inner_axes) if isinstance(op, TensorComputeOp) else ()
+        self.leaf_iter_vars = sorted(self.all_iter_vars, key=set(self.fixed_axes).__contains__)
         self.relations: list[Relation] = []
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
         self.accumulator: Accumulator | None = None
@@ -136,6 +138,8 @@ class Stage:
             raise ArgumentTypeError(
                 f"stage {self.name}: expected an axis, got {axis!r}; its loops are {self._loop_names()}"
             )
+        if any(axis is fixed for fixed in self.fixed_axes):
+            raise self.refuse(f"axis {axis.var.name} belongs to the intrinsic that it calls, so it cannot be scheduled")
         for at, leaf in enumerate(self.leaf_iter_vars):
             if leaf is axis:
                 return at

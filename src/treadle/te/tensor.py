@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -215,6 +216,14 @@ class TensorSlice(Operand):
 
     def __repr__(self) -> str:
         return f"{self.tensor.name}[{', '.join(map(repr, self.indices))}]"
+
+
+def __getattr__(name: str) -> Any:
+    """The other kinds of operation, whose modules build on this one."""
+    homes = {"ExternOp": "extern", "ScanOp": "scan", "TensorComputeOp": "intrin"}
+    if name not in homes:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"treadle.te.{homes[name]}"), name)
 
 
 def producers_first(outputs: Iterable[Operation]) -> list[Operation]:

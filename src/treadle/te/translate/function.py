@@ -15,6 +15,7 @@ from treadle.ir import op
 from treadle.ir.buffer import MODULE_SCOPE
 from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
+from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Stage
 from treadle.te.tensor import PlaceholderOp, Tensor
@@ -73,6 +74,9 @@ def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
         return time_loop(nest, nest.stage.op)
     for request in nest.stage.prefetches:
         add_prefetch(nest, request)
+    if isinstance(plan.op, TensorComputeOp):
+        depth = len(plan.loops) - len(nest.stage.fixed_axes)
+        return tensorized(nest, depth, plan.op.intrin, lambda tensor: storage[tensor.identity])
     for depth, attr in enumerate(nest.stage.attr(loop.axis) for loop in plan.loops):
         if attr.iter_type == ir.IterVar.Tensorized and attr.tensor_intrin is not None:
             code = tensorized(nest, depth, attr.tensor_intrin, lambda tensor: storage[tensor.identity])
@@ -251,6 +255,13 @@ def schedule_to_function(
     schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
 ) -> ir.PrimFunc:
     """The block IR of a schedule, as a function of `args`."""
+    return function_and_storage(schedule, args, binds, check_bounds)[0]
+
+
+def function_and_storage(
+    schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
+) -> tuple[ir.PrimFunc, dict[Hashable, Storage]]:
+    """That function, and where it keeps each tensor."""
     params, storage = parameters(args, binds)
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
     body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
@@ -271,7 +282,9 @@ def schedule_to_function(
     root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
     is_tensorized = any(attr.tensor_intrin for stage in graph.stages for attr in stage.iter_var_attrs.values())
     is_plain = not (
-        groups or is_tensorized or any(isinstance(s.op, ExternOp | ScanOp) or s.sibling for s in graph.stages)
+        groups
+        or is_tensorized
+        or any(isinstance(s.op, ExternOp | ScanOp | TensorComputeOp) or s.sibling for s in graph.stages)
     )
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
-    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place})
+    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place}), storage

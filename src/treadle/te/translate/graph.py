@@ -14,6 +14,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir.traverse import Visit, Walker, rebuilt, substitute
 from treadle.te.groups import recurrent, with_feeders
+from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
@@ -129,6 +130,9 @@ class Graph:
                 self.domain[stage] = whole_box(context, shape)
             elif stage in touched:
                 self.domain[stage] = bounding_box(context, shape, touched[stage], clip=True)
+                if isinstance(stage.op, TensorComputeOp):  # its intrinsic fills the last dimensions whole
+                    named = stage.op.schedulable_ndim
+                    self.domain[stage][named:] = whole_box(context, shape[named:])
             else:
                 continue
             if isinstance(stage.op, ScanOp):
@@ -157,6 +161,8 @@ class Graph:
         if stage.is_output:
             raise stage.refuse("an output is computed in full, so it must stay at the root; call compute_root")
         if self.placement(stage) == Attach.INLINE:
+            if isinstance(stage.op, TensorComputeOp):
+                raise stage.refuse("a call of an intrinsic cannot be inlined")
             if stage.op.num_outputs > 1:
                 raise stage.refuse("only a te.compute with one output can be inlined")
             if stage.op.reduction is not None:

@@ -13,6 +13,7 @@ from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
 from treadle.ir import IterVar
 from treadle.ir.structural import expr_deep_equal
+from treadle.te.intrin import TensorComputeOp
 from treadle.te.relations import extents_down, leaves_below, overrun, values_up, whole_axes
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Pack, Stage
@@ -272,6 +273,8 @@ def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Re
             box.append(domain)
         else:
             box.append(Extent(low, low + size - 1))
+    if isinstance(stage.op, TensorComputeOp):
+        box[stage.op.schedulable_ndim :] = graph.domain[stage][stage.op.schedulable_ndim :]
     return box
 
 

@@ -20,7 +20,8 @@ from treadle.ir import op
 from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.printer import brief
 from treadle.ir.traverse import is_pure, substitute, variables
-from treadle.te.intrin import TensorIntrin
+from treadle.te.intrin import TensorComputeOp, TensorIntrin
+from treadle.te.stage import Attach
 from treadle.te.tensor import Tensor
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.plan import enter
@@ -116,6 +117,24 @@ class _Match:
         for tensor, result in zip(self.nest.stage.origin_op.outputs(), theirs.outputs()):
             self._bind(tensor(*(point[axis.var] for axis in plan.op.axis)), result(*theirs.axis))
 
+    def take_call(self, call_op: TensorComputeOp) -> None:
+        """A stage that is defined by calling the intrinsic has nothing to match: it names the slices itself."""
+        nest, plan, call = self.nest, self.plan, call_op.call
+        if plan.panels or plan.accumulator_depth is not None or plan.mixes_axes:
+            raise self.refuse("the stage must have no pack or accumulator, and no reduction fused with a spatial axis")
+        if any(attr.tensor_intrin for attr in nest.stage.iter_var_attrs.values()):
+            raise self.refuse("the stage calls it already, and cannot be tensorized again")
+        if plan.graph.ops[nest.stage] is not nest.stage.op:
+            raise self.refuse("the start of a slice depends on computed values, so its bounds cannot be checked")
+        for tensor in call_op.inputs:
+            if plan.graph.placement(plan.graph.stage_of(tensor)) == Attach.INLINE:
+                raise self.refuse(f"it reads {tensor.name} from memory, so that cannot be inlined")
+        self.values.update(zip(call.params, map(nest.resolved, call.values)))
+        corner = [axis.var if at < call_op.schedulable_ndim else 0 for at, axis in enumerate(call_op.axis)]
+        starts: list[Any] = [*call.starts, *(tensor(*corner) for tensor in nest.stage.origin_op.outputs())]
+        for own, start in zip((*self.intrin.inputs, *self.intrin.op.outputs()), starts):
+            self.slices[own.identity] = start.producer, [self.context.linear(nest.resolved(i)) for i in start.indices]
+
     def block(
         self, body: ir.Stmt, tensors: Sequence[Tensor], guards: Sequence[Linear], storage_of: StorageOf
     ) -> ir.Stmt:
@@ -140,7 +159,10 @@ def tensorized(nest: Nest, depth: int, intrin: TensorIntrin, storage_of: Storage
         raise match.refuse("another stage is computed inside the loops that it replaces")
     with nest.context.scope():
         enter(nest.context, [*plan.path, *plan.loops[:depth]])
-        match.check()
+        if isinstance(plan.op, TensorComputeOp):
+            match.take_call(plan.op)
+        else:
+            match.check()
     everything, guards = [*intrin.inputs, *intrin.op.outputs()], [guard.form for guard in plan.guards]
     outer = [loop for loop in plan.loops[:depth] if loop.reduces and not loop.is_unit]
     whole = match.block(intrin.body, everything, guards, storage_of)
