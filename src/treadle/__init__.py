@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from treadle.kernel.kernel import Kernel
     from treadle.kernel.tuner import tune
     from treadle.runtime import cpu, cuda, device, get_num_threads, set_num_threads
+    from treadle.runtime.registry import get_global_func, register_func
 
 __version__ = "0.1.0"
 
 __all__ = [
     "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
     "get_num_threads", "ir", "lower", "nd", "runtime", "script", "set_num_threads", "target", "te", "tir",
-    "auto_scheduler", "export_c", "topi", "tune",
+    "auto_scheduler", "export_c", "topi", "tune", "get_global_func", "register_func",
 ]  # fmt: skip
 
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
@@ -30,6 +31,7 @@ _HOMES = {
     **dict.fromkeys(("build", "export_c", "lower"), "driver"),
     **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
+    **dict.fromkeys(("get_global_func", "register_func"), "runtime.registry"),
     "IRModule": "ir",
 }
 _PACKAGES = (
@@ -39,6 +41,7 @@ _PACKAGES = (
     "topi",
     "analysis",
     "arith",
+    "contrib",
     "driver",
     "errors",
     "ir",

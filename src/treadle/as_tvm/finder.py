@@ -19,6 +19,7 @@ from treadle.as_tvm.xgb_model import XGBModel
 #: Paths that only classic programs use, and the modules that serve them.
 OLD_PATHS = {
     "error": "errors",
+    "container": "ir.container",
     "_ffi": "as_tvm.ffi",
     "_ffi.base": "errors",
     "ir.module": "ir.function",
@@ -28,6 +29,20 @@ OLD_PATHS = {
     "auto_scheduler.cost_model.xgb_model": "as_tvm.xgb_model",
     "tir.function": "ir.function",
 }
+
+#: What Treadle leaves out, and what to use instead.
+LEFT_OUT = {
+    "relay": "Treadle has no Relay; write the operators with topi and pass them to treadle.compile.",
+    "autotvm": "Treadle has no AutoTVM; use treadle.tune or auto_scheduler, which need no template.",
+    "rpc": "Treadle has no RPC; save the kernel or export it as C, and run it on the other machine.",
+    "te.hybrid": "Treadle has no hybrid script; use tvm.script, or te.extern with tir.ir_builder.",
+}
+
+
+def _te_attribute(name: str) -> Any:
+    if name == "hybrid":
+        raise errors.UnknownNameError(LEFT_OUT["te.hybrid"])
+    raise AttributeError(f"module 'treadle.te' has no attribute {name!r}")
 
 
 class _Alias(importlib.abc.Loader):
@@ -43,6 +58,8 @@ class _Finder(importlib.abc.MetaPathFinder):
         self, fullname: str, path: Sequence[str] | None, target: Any = None
     ) -> importlib.machinery.ModuleSpec | None:
         package, _, rest = fullname.partition(".")
+        if package in ("tvm", "treadle") and rest in LEFT_OUT:
+            raise ImportError(LEFT_OUT[rest], name=fullname)
         # `from tvm.tir import expr` asks for the submodule under the package's real name.
         if package in ("tvm", "treadle") and rest in OLD_PATHS:
             real_name = f"treadle.{OLD_PATHS[rest]}"
@@ -68,7 +85,9 @@ def install() -> None:
         os.environ.setdefault("TREADLE_NUM_THREADS", threads)
     vars(errors).update(TVMError=errors.TreadleError)
     vars(treadle).update(TVMError=errors.TreadleError, gpu=treadle.cuda)
+    vars(treadle.te).update(__getattr__=_te_attribute)
     for path in OLD_PATHS:
         importlib.import_module(f"tvm.{path}")
+    importlib.import_module("treadle.contrib.cblas")  # which registers its function
     for name in ("auto_scheduler", "auto_scheduler.cost_model"):
         vars(importlib.import_module(f"treadle.{name}")).update(XGBModel=XGBModel)

@@ -3,7 +3,7 @@
 Every node class is importable from here for the compiler's own use; users find them in `treadle.tir`.
 """
 
-from treadle.ir import diagnostics
+from treadle.ir import container, diagnostics
 from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion, decl_buffer
 from treadle.ir.expr import (
     EQ,
@@ -22,6 +22,7 @@ from treadle.ir.expr import (
     Broadcast,
     BufferLoad,
     Call,
+    CallEffectKind,
     Cast,
     CommReducer,
     Compare,
@@ -77,6 +78,9 @@ from treadle.ir.stmt import (
     ForKind,
     IfThenElse,
     LetStmt,
+    Prefetch,
+    ProducerRealize,
+    ProducerStore,
     SeqStmt,
     Stmt,
     Store,
@@ -93,19 +97,7 @@ from treadle.ir.structural import assert_structural_equal, structural_equal, str
 PrimExpr = Expr
 
 __all__ = [
-    "GlobalVar",
-    "IRModule",
-    "Node",
-    "Op",
-    "PointerType",
-    "PrimExpr",
-    "PrimType",
-    "Range",
-    "Span",
-    "assert_structural_equal",
-    "diagnostics",
-    "load_json",
-    "save_json",
-    "structural_equal",
+    "GlobalVar", "IRModule", "Node", "Op", "PointerType", "PrimExpr", "PrimType", "Range", "Span",
+    "assert_structural_equal", "container", "diagnostics", "load_json", "save_json", "structural_equal",
     "structural_hash",
-]
+]  # fmt: skip

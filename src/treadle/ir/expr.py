@@ -167,7 +167,8 @@ def as_shape(shape: Any) -> tuple[Expr, ...]:
     """Extents from a sequence or from one bare extent."""
     extents = []
     for given in shape if isinstance(shape, Sequence | np.ndarray) else (shape,):
-        extent = as_expr(int(given) if isinstance(given, np.integer) else given)
+        is_whole = isinstance(given, np.integer) or (isinstance(given, float) and given.is_integer())  # as in N / 32
+        extent = as_expr(int(given) if is_whole else given)
         if not info(extent.dtype).is_integer or (isinstance(extent, IntImm) and extent.value < 0):
             raise ArgumentError(f"a shape holds integers that are not negative, got {shape!r}")
         extents.append(extent)
