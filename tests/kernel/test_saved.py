@@ -47,6 +47,7 @@ def test_a_kernel_keeps_its_prepared_constants_its_explanation_and_its_c(path):
     assert path.with_name("again").read_bytes() == path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_new_process_needs_no_compiler_linker_or_cache(tmp_path):
     a, w = te.placeholder((te.var("n"),), name="a"), te.placeholder((), "bfloat16", "w")
     b = te.compute(a.shape, lambda i: (a[i] * w().astype("float32")).astype("bfloat16"), "b")

@@ -33,6 +33,7 @@ def create_shared(output, objects, options=()):
 
 
 @needs_linker
+@pytest.mark.slow
 def test_an_object_is_linked_and_loaded_also_after_it_is_overwritten_and_in_a_new_process(tmp_path):
     loaded = []
     for step in (1, 2):
@@ -74,6 +75,7 @@ def test_a_library_keeps_its_buffers(tmp_path, target, name):
 
 
 @needs_linker
+@pytest.mark.slow
 def test_a_parallel_c_module_goes_through_fcompile(tmp_path):
     built(lambda x: x * 3, "c").export_library(tmp_path / "f.so", create_shared, workspace_dir=tmp_path)
     check(load_module(tmp_path / "f.so"), lambda x: x * 3)
