@@ -69,6 +69,30 @@ def test_an_axis_of_extent_1_broadcasts(shape):
         np.testing.assert_array_equal(out, np.broadcast_to(x * 2, (3, 5)))
 
 
+def test_a_lowered_function_keeps_plain_vectors_and_still_broadcasts():
+    a = te.placeholder((te.var("m"),), name="A")
+    b = te.compute((te.var("n"),), lambda i: a[i] * 2.0, name="B")
+    s = te.create_schedule(b.op)
+    s[b].vectorize(s[b].split(b.op.axis[0], 8)[1])
+    module = treadle.build(treadle.lower(s, [a, b]))
+    assert "load <8 x float>" in module.get_source()
+    check(behind_fences(module), 19)
+    behind_fences(module)(np.float32([3]), out := np.zeros(19, "float32"))
+    np.testing.assert_array_equal(out, 6)
+
+
+def test_a_broadcast_through_a_stored_copy_is_refused():
+    a = te.placeholder((te.var("m"),), name="A")
+    b = te.compute((te.var("n"),), lambda i: a[i] * 2.0, name="B")
+    s = te.create_schedule(b.op)
+    s.cache_read(a, "local", [b])
+    module = treadle.build(s, [a, b])
+    check(module, 1)
+    check(module, 5)
+    with pytest.raises(treadle.TreadleError, match="cannot broadcast through"):
+        module(rand(1), rand(5))
+
+
 @pytest.mark.parametrize(("size", "index_type"), [(10, "int32"), (1 << 16, "int64")])
 def test_indices_that_fit_become_int32(size, index_type):
     s, a, b = doubled(*[tir.const(size, "int64")] * 2)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.ir.traverse import find, substitute, variables
+from treadle.analysis.region import guarded_loads
+from treadle.ir.traverse import find, is_pure, substitute, variables
 from treadle.te.extern import ExternOp
+from treadle.te.stage import Attach
 from treadle.te.tensor import ComputeOp
 
 #: For a tensor, the axes that get a symbolic stride.
@@ -41,6 +43,30 @@ def _needs_compact(schedule: te.Schedule) -> bool:
     )
 
 
+def _copy_checks(schedule: te.Schedule, stretched: Collection[Hashable]) -> Iterator[ir.Stmt]:
+    """A stage that is stored holds only its own shape, so a broadcast through one is refused when it happens."""
+    inlined = (Attach.INLINE, Attach.INLINED)
+    stored = [s for s in schedule.stages if isinstance(s.op, ComputeOp) and s.attach_type not in inlined]
+    copies = {
+        stage.origin_op.output(0).identity
+        for stage in stored
+        if any(source.identity in stretched for source in stage.op.input_tensors)
+    }
+    for op in (stage.op for stage in stored if copies and isinstance(stage.op, ComputeOp)):
+        sizes = {axis.var: axis.range.extent for axis in (*op.axis, *op.reduce_axis)}
+        for load, conditions in (read for body in op.body for read in guarded_loads(body)):
+            is_copy = not conditions and load.producer.identity in copies and load.producer.identity not in stretched
+            for index, extent in zip(load.indices, load.producer.shape) if is_copy else ():
+                if not (isinstance(extent, ir.Var) and index in sizes and is_pure(size := sizes[index])):
+                    continue
+                if variables(size).isdisjoint({extent, *sizes}):
+                    message = (
+                        f"an axis of extent 1 cannot broadcast through {load.producer.name} into {op.name}; "
+                        f"inline {load.producer.name}, or pass an array of the full shape"
+                    )
+                    yield ir.AssertStmt(ir.Or(ir.Not(extent.equal(1)), size <= 1), ir.StringImm(message), ir.NO_OP)
+
+
 def with_strides(
     func: ir.PrimFunc, schedule: te.Schedule, args: Sequence[Any], bound: Collection[te.Tensor], axes: Axes
 ) -> ir.PrimFunc:
@@ -57,4 +83,7 @@ def with_strides(
     if not swapped:
         return func
     buffers = {param: swapped.get(buffer, buffer) for param, buffer in func.buffer_map.items()}
-    return func.replace(body=substitute(func.body, {}, swapped), buffer_map=buffers)
+    root, needed = substitute(func.body, {}, swapped), stretched_axes(schedule)
+    checks = _copy_checks(schedule, {arg.identity for arg in args if isinstance(arg, te.Tensor) and needed(arg)})
+    block = root.block.replace(body=ir.sequence([*checks, root.block.body]))
+    return func.replace(body=root.replace(block=block), buffer_map=buffers)

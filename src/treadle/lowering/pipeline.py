@@ -14,8 +14,9 @@ from treadle import ir
 from treadle.errors import TreadleError
 from treadle.lowering.arithmetic import spell_out_arithmetic
 from treadle.lowering.blocks import lower_aliases, lower_init
+from treadle.lowering.broadcast import bind_plain_layouts
 from treadle.lowering.calls import called_names, link_calls
-from treadle.lowering.checks import bind_layouts, check_accesses, find_in_place_pairs
+from treadle.lowering.checks import check_accesses, find_in_place_pairs
 from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
@@ -46,12 +47,6 @@ def _target_only(run: Pass) -> Step:
 
 def _classic_only(run: Pass) -> Step:
     return Step(run, for_target=False)
-
-
-def bind_plain_layouts(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Once layouts are bound, broadcasting is written in the indices, and no argument has a special type."""
-    func = bind_layouts(func, options)
-    return func.replace(buffer_map={param: buffer.replace(buffer_type="") for param, buffer in func.buffer_map.items()})
 
 
 TO_PHASE_0: tuple[Step, ...] = (
