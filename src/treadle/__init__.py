@@ -10,10 +10,10 @@ from treadle.errors import TreadleError
 if TYPE_CHECKING:
     from treadle import arith, auto_scheduler, ir, nd, runtime, script, target, te, tir, topi
     from treadle.driver import build, export_c, lower
-    from treadle.ir import IRModule
+    from treadle.ir import IRModule, transform
     from treadle.kernel.compiler import compile
     from treadle.kernel.contraction import einsum
-    from treadle.kernel.kernel import Kernel
+    from treadle.kernel.kernel import Kernel, load
     from treadle.kernel.tuner import tune
     from treadle.runtime import cpu, cuda, device, get_num_threads, set_num_threads
     from treadle.runtime.registry import get_global_func, register_func
@@ -23,7 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "IRModule", "Kernel", "TreadleError", "arith", "build", "compile", "cpu", "cuda", "device", "einsum",
     "get_num_threads", "ir", "lower", "nd", "runtime", "script", "set_num_threads", "target", "te", "tir",
-    "auto_scheduler", "export_c", "topi", "tune", "get_global_func", "register_func",
+    "auto_scheduler", "export_c", "topi", "tune", "get_global_func", "register_func", "load", "transform",
 ]  # fmt: skip
 
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
@@ -32,7 +32,7 @@ _HOMES = {
     **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     **dict.fromkeys(("get_global_func", "register_func"), "runtime.registry"),
-    "IRModule": "ir",
+    **{"IRModule": "ir", "transform": "ir", "load": "kernel.kernel"},
 }
 _PACKAGES = (
     "auto_scheduler",

@@ -39,3 +39,10 @@ def test_the_interpreter_checks_bounds_and_initialisation():
     body = tir.Allocate(scratch.data, "float32", [2], True, tir.BufferStore(out, tir.BufferLoad(scratch, [1]), [0, 0]))
     with pytest.raises(treadle.TreadleError, match="element 1 of scratch is read before it is written"):
         interpret(tir.PrimFunc([out], body), rand(2, 2))
+
+
+def test_the_evaluator_refuses_a_scan():
+    x, state = te.placeholder((3,), name="x"), te.placeholder((3,), name="state")
+    sums = te.scan(te.compute((1,), lambda _: x[0]), te.compute((3,), lambda t: state[t - 1] + x[t]), state)
+    with pytest.raises(ValueError, match="cannot check it"):
+        check_kernel(print, [x, sums])

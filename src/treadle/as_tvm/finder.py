@@ -20,6 +20,7 @@ from treadle.as_tvm.xgb_model import XGBModel
 OLD_PATHS = {
     "error": "errors",
     "container": "ir.container",
+    "transform": "ir.transform",
     "_ffi": "as_tvm.ffi",
     "_ffi.base": "errors",
     "ir.module": "ir.function",
@@ -85,6 +86,8 @@ def install() -> None:
         os.environ.setdefault("TREADLE_NUM_THREADS", threads)
     vars(errors).update(TVMError=errors.TreadleError)
     vars(treadle).update(TVMError=errors.TreadleError, gpu=treadle.cuda)
+    vars(treadle).update({name: getattr(treadle.runtime, name) for name in ("metal", "opencl", "rocm", "vulkan")})
+    vars(treadle.runtime).update(convert=treadle.ir.container.convert)
     vars(treadle.te).update(__getattr__=_te_attribute)
     for path in OLD_PATHS:
         importlib.import_module(f"tvm.{path}")

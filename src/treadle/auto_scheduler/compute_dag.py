@@ -36,7 +36,7 @@ class LayoutRewriteOption(enum.IntEnum):
 
 def _definition(op: Any, with_shape: bool) -> str:
     if not isinstance(op, te.ComputeOp):
-        kind = "PLACEHOLDER" if isinstance(op, te.PlaceholderOp) else "EXTERN"
+        kind = {te.PlaceholderOp: "PLACEHOLDER", te.ScanOp: "SCAN"}.get(type(op), "EXTERN")
         return f"{op.name} = {kind}" + f" [{', '.join(map(brief, op.output_shape(0)))}]" * with_shape
     sign, values = "=", op.body
     if op.reduction is not None:

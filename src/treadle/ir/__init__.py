@@ -3,7 +3,7 @@
 Every node class is importable from here for the compiler's own use; users find them in `treadle.tir`.
 """
 
-from treadle.ir import container, diagnostics
+from treadle.ir import container, diagnostics, transform
 from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion, decl_buffer
 from treadle.ir.expr import (
     EQ,
@@ -63,6 +63,7 @@ from treadle.ir.expr import (
 )
 from treadle.ir.function import GlobalVar, IRModule, PrimFunc
 from treadle.ir.node import Node, Span
+from treadle.ir.op_rules import register_intrin_lowering, register_op_attr
 from treadle.ir.serialize import load_json, save_json
 from treadle.ir.stmt import (
     NO_OP,
@@ -98,6 +99,6 @@ PrimExpr = Expr
 
 __all__ = [
     "GlobalVar", "IRModule", "Node", "Op", "PointerType", "PrimExpr", "PrimType", "Range", "Span",
-    "assert_structural_equal", "container", "diagnostics", "load_json", "save_json", "structural_equal",
-    "structural_hash",
+    "assert_structural_equal", "container", "diagnostics", "load_json", "register_intrin_lowering",
+    "register_op_attr", "save_json", "structural_equal", "structural_hash", "transform",
 ]  # fmt: skip

@@ -153,6 +153,8 @@ class _Evaluator(Walker):
             if tensor.identity not in self.arrays:
                 raise ArgumentError(f"{tensor.name} needs a value; add it to the inputs")
             return Estimate(self.arrays[tensor.identity].reshape(-1)[flat].astype(_working(load.dtype)), doubt)
+        if not isinstance(tensor.op, te.ComputeOp):
+            raise ArgumentError(f"{tensor.name} is no te.compute, so the evaluator cannot check it; compare with NumPy")
         if tensor.identity not in self.known:
             self.known[tensor.identity] = tuple(
                 np.zeros(math.prod(shape), t) for t in (_working(load.dtype), "float64", "bool")

@@ -21,6 +21,7 @@ from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
 from treadle.te.stage import Attach, Group, Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from treadle.te.translate.function import schedule_to_function
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.inspection import infer_bound as InferBound
 from treadle.te.translate.inspection import interface
@@ -73,6 +74,10 @@ class Schedule(Node):
 
     def __repr__(self) -> str:
         return f"schedule({', '.join(stage.name for stage in self.stages)})"
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the loops as they stand."""
+        return schedule_to_function(self, interface(self))._repr_html_()
 
     def sources(self) -> dict[Stage, list[Stage]]:
         """For each stage, the stages that it reads."""

@@ -121,23 +121,23 @@ from treadle.ir.op import div, floordiv, floormod, if_then_else, likely, truncdi
 from treadle.ir.op import floordiv as indexdiv
 from treadle.ir.op import floormod as indexmod
 from treadle.te.reducer import comm_reducer, max, min, sum
-from treadle.tir import analysis, ir_builder, schedule, stmt_functor
+from treadle.tir import analysis, ir_builder, schedule, stmt_functor, transform
 from treadle.tir.foreign import call_llvm_intrin, call_llvm_pure_intrin, call_packed, ret
-from treadle.tir.schedule import BlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
+from treadle.tir.schedule import BlockScope, IndexMap, Schedule, ScheduleError, ScheduleState, StmtSRef, TensorIntrin
 
 __all__ = [
     "Add", "Allocate", "And", "AssertStmt", "AttrStmt", "Block", "BlockRealize", "BlockScope", "Broadcast", "Buffer",
     "BufferLoad", "BufferRealize", "BufferRegion", "BufferStore", "Call", "CallEffectKind", "Cast", "CommReducer",
-    "Div", "EQ", "Evaluate", "FloatImm", "FloorDiv", "FloorMod", "For", "ForKind", "GE", "GT", "IfThenElse", "IntImm",
-    "IterVar", "LE", "LT", "Let", "LetStmt", "Load", "MatchBufferRegion", "Max", "Min", "Mod", "Mul", "NE", "Not",
-    "Or", "Prefetch", "PrimExpr", "PrimFunc", "ProducerLoad", "ProducerRealize", "ProducerStore", "Ramp", "Reduce",
-    "Schedule", "ScheduleError", "ScheduleState", "Select", "SeqStmt", "Shuffle", "SizeVar", "Stmt", "StmtSRef",
-    "Store", "StringImm", "Sub", "Var", "While", "abs", "acos", "acosh", "all", "analysis", "any", "asin", "asinh",
-    "atan", "atan2", "atanh", "call_extern", "call_intrin", "call_llvm_intrin", "call_llvm_pure_intrin",
-    "call_packed", "call_pure_extern", "ceil", "clz", "comm_reducer", "const", "copysign", "cos", "cosh",
-    "decl_buffer", "div", "erf", "exp", "exp10", "exp2", "floor", "floordiv", "floormod", "fmod", "hypot",
-    "if_then_else", "indexdiv", "indexmod", "ir_builder", "isfinite", "isinf", "isnan", "ldexp", "likely", "log",
-    "log10", "log1p", "log2", "max", "max_value", "min", "min_value", "nearbyint", "nextafter", "popcount", "power",
-    "ret", "round", "rsqrt", "schedule", "sigmoid", "sin", "sinh", "sqrt", "stmt_functor", "stmt_list", "stmt_seq",
-    "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod",
+    "Div", "EQ", "Evaluate", "FloatImm", "FloorDiv", "FloorMod", "For", "ForKind", "GE", "GT", "IfThenElse",
+    "IndexMap", "IntImm", "IterVar", "LE", "LT", "Let", "LetStmt", "Load", "MatchBufferRegion", "Max", "Min", "Mod",
+    "Mul", "NE", "Not", "Or", "Prefetch", "PrimExpr", "PrimFunc", "ProducerLoad", "ProducerRealize", "ProducerStore",
+    "Ramp", "Reduce", "Schedule", "ScheduleError", "ScheduleState", "Select", "SeqStmt", "Shuffle", "SizeVar", "Stmt",
+    "StmtSRef", "Store", "StringImm", "Sub", "TensorIntrin", "Var", "While", "abs", "acos", "acosh", "all",
+    "analysis", "any", "asin", "asinh", "atan", "atan2", "atanh", "call_extern", "call_intrin", "call_llvm_intrin",
+    "call_llvm_pure_intrin", "call_packed", "call_pure_extern", "ceil", "clz", "comm_reducer", "const", "copysign",
+    "cos", "cosh", "decl_buffer", "div", "erf", "exp", "exp10", "exp2", "floor", "floordiv", "floormod", "fmod",
+    "hypot", "if_then_else", "indexdiv", "indexmod", "ir_builder", "isfinite", "isinf", "isnan", "ldexp", "likely",
+    "log", "log10", "log1p", "log2", "max", "max_value", "min", "min_value", "nearbyint", "nextafter", "popcount",
+    "power", "ret", "round", "rsqrt", "schedule", "sigmoid", "sin", "sinh", "sqrt", "stmt_functor", "stmt_list",
+    "stmt_seq", "sum", "tan", "tanh", "transform", "trunc", "truncdiv", "truncmod",
 ]  # fmt: skip

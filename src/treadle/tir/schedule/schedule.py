@@ -60,6 +60,9 @@ class Schedule(Handles):
     Wherever a block's handle is expected, its name will do.
     """
 
+    def _repr_html_(self) -> str:
+        return self.mod._repr_html_()
+
     def _step(self, name: str, primitive: Callable[..., Any], handles: Sequence[tuple[Any, Any]], *attrs: Any) -> Any:
         """Run `primitive(state, *srefs, *attrs)` and record it."""
         with self._resolving(name, handles) as (given, srefs):
