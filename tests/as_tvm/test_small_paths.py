@@ -35,7 +35,7 @@ def test_a_library_in_a_temporary_folder():
     assert ctypes.CDLL(folder.relpath("a.so")).answer() == 42 and sorted(folder.listdir()) == ["a b.c", "a.so"]
     with pytest.raises(treadle.TreadleError, match="ANSWER"):
         cc.create_shared(folder.relpath("b.so"), [folder.relpath("a b.c")], cc="gcc")
-    with pytest.raises(treadle.TreadleError, match="cannot run no-such-compiler"):
+    with pytest.raises(treadle.TreadleError, match=r"install a C compiler.*no-such-compiler"):
         cc.create_shared("a.so", [], cc="no-such-compiler")
     folder.remove()
     assert not folder.path.exists()

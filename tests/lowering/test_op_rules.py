@@ -6,7 +6,8 @@ from support.common import rand
 
 import treadle
 from treadle import te, tir
-from treadle.ir.op_rules import CallEffectKind, get_op_attr, register_intrin_lowering, register_op_attr, reset_op_attr
+from treadle.ir.expr import CallEffectKind
+from treadle.ir.op_rules import get_op_attr, register_intrin_lowering, register_op_attr, reset_op_attr
 
 X = rand(8) + np.float32(2)
 

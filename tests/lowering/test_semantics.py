@@ -152,3 +152,20 @@ def test_a_huge_loop_can_be_vectorised_but_not_unrolled():
     s[b].unroll(b.op.axis[0])
     with pytest.raises(treadle.TreadleError, match="the limit is"):
         treadle.build(s, [a, b])
+
+
+def test_an_empty_block_reduction_survives_being_lowered_first():
+    n = te.var("n")
+    x, k = te.placeholder((3, n), name="x"), te.reduce_axis((0, n), "k")
+    func = te.create_prim_func([x, te.compute((3,), lambda i: te.sum(x[i, k], axis=k), "y")])
+    module = treadle.build(treadle.lower(func))
+    for columns in (0, 2):
+        module(np.ones((3, columns), "float32"), result := np.full(3, np.nan, "float32"))
+        assert result.tolist() == [columns] * 3
+
+
+def test_a_prefetch_statement_changes_nothing():
+    out = treadle.tir.decl_buffer((1,))
+    body = [treadle.tir.Prefetch(out, [treadle.ir.Range(0, 1)]), treadle.tir.BufferStore(out, 2.0, [0])]
+    treadle.build(treadle.tir.PrimFunc([out], treadle.tir.SeqStmt(body)))(result := np.zeros(1, "float32"))
+    assert result[0] == 2

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle.contrib.cc import run_compiler
 from treadle.errors import ArgumentError
+from treadle.runtime.linker import run_compiler
 
 __all__ = ["create_llvm"]
 
@@ -18,11 +19,11 @@ def create_llvm(inputs: Any, output: Any = None, options: Sequence[str] | None =
     sources = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if len(sources) != 1:
         raise ArgumentError(f"create_llvm compiles one source, got {len(sources)}; call it once for each")
-    command = [cc or "clang", "-O2", *(options or ()), "-S", "-emit-llvm", "-o", "-"]
-    if os.path.isfile(sources[0]):
-        text = run_compiler([*command, os.path.abspath(sources[0])])
-    else:
-        text = run_compiler([*command, "-x", "c++", "-"], str(sources[0]))
-    if output is not None:
-        Path(output).write_text(text)
-    return text
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = sources[0], Path(output or Path(folder, "code.ll"))
+        if not os.path.isfile(source):
+            source = Path(folder, "code.cc")
+            source.write_text(str(sources[0]))
+        arguments = ["-O2", *(options or ()), "-S", "-emit-llvm", os.path.abspath(source), "-o", str(result.absolute())]
+        run_compiler(arguments, None, "create_llvm needs Clang; install it, or name it with cc=", cc or "clang")
+        return result.read_text()

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable
 from typing import Any
 
 from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.ir.expr import Call
+from treadle.ir.expr import Call, Op
 from treadle.ir.intrinsics import is_operator
 
-__all__ = ["CallEffectKind", "get_op_attr", "register_intrin_lowering", "register_op_attr", "reset_op_attr"]
+__all__ = ["get_op_attr", "register_intrin_lowering", "register_op_attr", "reset_op_attr"]
 
 Rule = Callable[[Call], Any]
 
@@ -20,16 +19,6 @@ _RULE_SUFFIX = ".FLowerIntrinsic"
 
 #: For each operator and key, the values by level.
 _attributes: dict[tuple[str, str], dict[int, Any]] = {}
-
-
-class CallEffectKind(enum.IntEnum):
-    """Values for the attribute `TCallEffectKind`."""
-
-    ExprAnnotation = 0
-    Pure = 1
-    ReadState = 2
-    UpdateState = 3
-    Opaque = 3
 
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
@@ -44,6 +33,7 @@ def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int 
             raise ArgumentError(
                 f"{op_name} has {attr_key} at level {level} already; use a higher level, or reset_op_attr first"
             )
+        Op.get(op_name)  # from now on, script text may call it
         _attributes.setdefault((op_name, attr_key), {})[level] = given
         return given
 

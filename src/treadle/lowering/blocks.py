@@ -33,9 +33,8 @@ def _inside(stmt: ir.Stmt) -> ir.Stmt:
 
 
 class _InitLowerer(ScopedRewriter):
-    def __init__(self, context: Simplifier, for_target: bool) -> None:
+    def __init__(self, context: Simplifier) -> None:
         super().__init__(context)
-        self.for_target = for_target
         #: Conditions of loops that were made to run once even when empty.
         self.forced: list[ir.Expr] = []
 
@@ -65,9 +64,8 @@ class _InitLowerer(ScopedRewriter):
         return ir.guarded(self.context.simplify(is_empty), body)
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
-        if not (self.for_target and self._only_reduces(loop)) or self.context.can_prove(loop.extent > 0):
-            first = self._init_if_empty(loop) if self.for_target else ir.NO_OP
-            return ir.sequence([first, (yield from super().visit_For(loop))])
+        if not self._only_reduces(loop) or self.context.can_prove(loop.extent > 0):
+            return ir.sequence([self._init_if_empty(loop), (yield from super().visit_For(loop))])
         self.forced.append(loop.loop_var < loop.min + loop.extent)
         result = yield from super().visit_For(loop.replace(extent=op.maximum(loop.extent, 1)))
         self.forced.pop()
@@ -96,7 +94,7 @@ def lower_init(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     """`with T.init(): S` becomes `if every reduce iterator is at its start: S`."""
     if not any(isinstance(stmt, ir.Block) and stmt.init is not None for stmt in statements(func.body)):
         return func
-    return func.with_body(_InitLowerer(function_context(func), options.machine is not None)(func.body))
+    return func.with_body(_InitLowerer(function_context(func))(func.body))
 
 
 def _without_alias(body: ir.Stmt, match: ir.MatchBufferRegion) -> ir.Stmt:

@@ -14,13 +14,9 @@ from typing import Any
 from treadle import ir
 from treadle.errors import TreadleError
 from treadle.ir.buffer import MODULE_SCOPE
-from treadle.ir.dtype import info, with_lanes
+from treadle.ir.dtype import info, stored_type, with_lanes
 from treadle.ir.traverse import Visit, Walker
 from treadle.lowering.options import Options
-
-
-def stored_type(dtype: str) -> str:
-    return with_lanes("int8", info(dtype).lanes) if info(dtype).kind == "bool" else dtype
 
 
 class _Flattener(Walker):
@@ -74,6 +70,10 @@ class _Flattener(Walker):
 
     def visit_SeqStmt(self, block: ir.SeqStmt) -> Visit[ir.Stmt]:
         return ir.sequence((yield from self.each(block.seq)))
+
+    def visit_Prefetch(self, hint: ir.Prefetch) -> ir.Stmt:
+        """It is only a hint. `Stage.prefetch` writes its own calls."""
+        return ir.NO_OP
 
     def visit_ProducerLoad(self, load: ir.ProducerLoad) -> None:
         raise TreadleError(f"the tensor {load.producer.name} is read where only buffers can be")
