@@ -209,3 +209,15 @@ def test_a_trace_without_the_later_keywords_replays_and_prints_as_before():
         'b3 = sch.cache_read(block=b0, read_buffer_index=0, storage_scope="local")',
         "sch.compute_at(block=b3, loop=l1, preserve_unit_loops=0)",
     ]
+
+
+def test_a_moved_block_keeps_the_bound_that_rfactor_left():
+    a, k = te.placeholder((3, 10), name="A"), te.reduce_axis((0, 10), "k")
+    func, sch = start(tensors := [a, te.compute((3,), lambda i: te.sum(a[i, k], axis=k), "B")])
+    partial = sch.rfactor(sch.split(sch.get_loops("B")[1], [None, 4])[1], 0)
+    fused = sch.copy()
+    fused.fuse(*fused.get_loops(partial)[1:])
+    with pytest.raises(tir.ScheduleError, match="would be lost"):
+        fused.compute_at(partial, fused.get_loops("B")[1])
+    sch.compute_at(partial, sch.get_loops("B")[1])
+    check(func, sch, tensors)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from treadle import ir
 from treadle.analysis.region import Extent
+from treadle.arith.iter_map import detect_affine
 from treadle.arith.linear import Kind, Linear
 from treadle.arith.simplify import Simplifier
+from treadle.ir.op import conjunction, conjuncts
 from treadle.ir.printer import brief
-from treadle.ir.traverse import variables
+from treadle.ir.traverse import substitute, variables
 from treadle.tir.schedule.edits import chain, elements, inserted, nested, positions, removal
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.regions import box_of
 from treadle.tir.schedule.requirements import (
     SPATIAL,
+    feeding,
     is_complete,
     is_reduction,
     not_compact,
@@ -77,6 +80,31 @@ def _extent(context: Simplifier, span: Extent, dtype: str) -> ir.Expr:
     return span.size.to_expr(dtype)
 
 
+def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Expr]) -> ir.Expr:
+    """What the iterators' domains do not say, in the new bindings: a bound on several at once, as `rfactor` leaves."""
+    old, context = block.node.iter_values, state.context(block.scope, inside=True)
+    loops = {at.stmt.loop_var: at.stmt.range for at in block.loops}
+    terms = conjuncts(block.node.predicate)
+    if not terms or detect_affine(context, old, loops, block.node.predicate, exact=True) is not None:
+        return ir.TRUE
+    moved = {var: new.astype(var.dtype) for var, new in zip(old, values) if isinstance(var, ir.Var) and var in loops}
+    known = {**{var: dom.min for var, dom in loops.items() if ir.is_const(dom.extent, 1)}, **moved}
+    carried, dropped = list[ir.Expr](), list[ir.Expr]()
+    for term in terms:
+        (carried if variables(term) & loops.keys() <= known.keys() else dropped).append(term)
+    if detect_affine(context, old, loops, conjunction(dropped), exact=True) is None:
+        reducing = feeding(block.node, spatial=False)
+        for used in (variables(term) & loops.keys() for term in dropped):
+            shares = {frozenset(used & variables(value)) for value in old} - {frozenset()}
+            if state.is_affine(block) or (len(shares) > 1 and used & reducing):
+                raise Refusal(
+                    "the predicate of {0} bounds several iterators at once, and would be lost; move the block "
+                    "before splitting or fusing its loops",
+                    block.stmt,
+                )
+    return conjunction(substitute(term, known) for term in carried)
+
+
 def move(
     state: ScheduleState,
     block: StmtSRef,
@@ -138,7 +166,7 @@ def move(
         if span.size.value != 1 or preserve_unit_loops:
             loops.append((ir.Var(f"ax{len(loops)}", dtype), _extent(context, span, dtype)))
             values[-1] += loops[-1][0]
-    nest = nested(loops, ir.BlockRealize(values, ir.TRUE, own))
+    nest = nested(loops, ir.BlockRealize(values, _carried_predicate(state, block, values), own))
     chain(edits, loop.stmt, lambda host: host.replace(body=inserted(host.body, at, nest)))
     func = state.edited(scope, edits)
     if not is_producer:
