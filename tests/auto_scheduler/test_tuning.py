@@ -141,7 +141,7 @@ def test_an_interrupt_returns_the_best_so_far(tmp_path, monkeypatch):
     def interrupted(session, *args):
         if len(session.trials) == 2:
             raise KeyboardInterrupt
-        measure(session, *args)
+        return measure(session, *args)
 
     monkeypatch.setattr(Session, "_measure", interrupted)
     kernel = treadle.tune(tensors := product(20), trials=50, log=tmp_path / "log", verbose=False)

@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 import pytest
+from support.common import behind_fences
 
 import treadle
 from treadle import te, tir
@@ -165,7 +166,54 @@ def test_an_empty_block_reduction_survives_being_lowered_first():
 
 
 def test_a_prefetch_statement_changes_nothing():
-    out = treadle.tir.decl_buffer((1,))
-    body = [treadle.tir.Prefetch(out, [treadle.ir.Range(0, 1)]), treadle.tir.BufferStore(out, 2.0, [0])]
-    treadle.build(treadle.tir.PrimFunc([out], treadle.tir.SeqStmt(body)))(result := np.zeros(1, "float32"))
+    out = tir.decl_buffer((1,))
+    body = [tir.Prefetch(out, [treadle.ir.Range(0, 1)]), tir.BufferStore(out, 2.0, [0])]
+    treadle.build(tir.PrimFunc([out], tir.SeqStmt(body)))(result := np.zeros(1, "float32"))
     assert result[0] == 2
+
+
+@pytest.mark.parametrize("shape", ["plain", "split", "outermost", "fused"])
+def test_an_empty_block_reduction_with_producers_in_its_loops(shape):
+    n, m = te.var("n"), te.var("m")
+    x, k, r = te.placeholder((3, n, m), name="x"), te.reduce_axis((0, n), "k"), te.reduce_axis((0, m), "r")
+    inner = te.compute((3, n), lambda i, j: te.sum(x[i, j, r], axis=r), "inner")
+    more = te.compute((3, n), lambda i, j: inner[i, j] + 1, "more")
+    sch = tir.Schedule(te.create_prim_func([x, te.compute((3,), lambda i: te.sum(more[i, k], axis=k), "y")]))
+    row, loop = sch.get_loops("y")
+    if shape == "split":
+        loop = sch.split(loop, [None, 2])[0]
+    elif shape == "outermost":
+        sch.reorder(loop, row)
+    elif shape == "fused":
+        loop = sch.fuse(row, loop)
+    sch.compute_at("more", loop)
+    sch.compute_at("inner", loop)
+    module = behind_fences(treadle.build(sch.mod))
+    for sizes in ((0, 2), (0, 0), (5, 0), (5, 2)):
+        module(np.ones((3, *sizes), "float32"), result := np.full(3, np.nan, "float32"))
+        assert result.tolist() == [sizes[0] * (sizes[1] + 1)] * 3
+
+
+def test_an_empty_block_reduction_in_parts():
+    n = te.var("n")
+    x, k = te.placeholder((n,), name="x"), te.reduce_axis((0, n), "k")
+    sch = tir.Schedule(te.create_prim_func([x, te.compute((1,), lambda _: te.sum(x[k], axis=k), "y")]))
+    sch.rfactor(sch.split(sch.get_loops("y")[1], [4, None])[0], 0)
+    module = treadle.build(sch.mod)
+    for size in (0, 1, 9):
+        module(np.ones(size, "float32"), result := np.full(1, np.nan, "float32"))
+        assert result[0] == size
+
+
+@pytest.mark.parametrize("step", ["cache_write", "decompose_reduction"])
+def test_an_empty_fused_reduction_that_cannot_be_initialised_is_refused_at_the_call(step):
+    n = te.var("n")
+    x, k = te.placeholder((3, n), name="x"), te.reduce_axis((0, n), "k")
+    sch = tir.Schedule(te.create_prim_func([x, te.compute((3,), lambda i: te.sum(x[i, k], axis=k), "y")]))
+    fused = sch.fuse(*sch.get_loops("y"))
+    getattr(sch, step)("y", *((0, "local") if step == "cache_write" else (fused,)))
+    module, result = treadle.build(sch.mod), np.full(3, np.nan, "float32")
+    module(np.ones((3, 2), "float32"), result)
+    assert result.tolist() == [2] * 3
+    with pytest.raises(treadle.TreadleError, match=r"reduction of y\w* is empty"):
+        module(np.ones((3, 0), "float32"), result)

@@ -42,6 +42,7 @@ def assert_round_trips(func):
 @settings(max_examples=150)
 @given(seeds)
 @example(309)  # a loop that feeds a spatial and a reduce iterator
+@example(100736)  # an init inside a loop whose later iterations the predicate skips
 @example(553)  # such a loop over an empty reduction
 def test_built_kernel_and_trace(seed):
     func, sch, computation = scheduled(seed)

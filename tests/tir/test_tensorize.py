@@ -229,3 +229,10 @@ def test_the_registry():
     }.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_script_can_ask_a_buffer_for_its_pointer():
+    call = 'T.evaluate(T.call_extern("memcpy", B.access_ptr("w"), A.access_ptr("r"), T.int64(32), dtype="handle"))'
+    copy = treadle.build(from_source(COPY.replace("FACTOR", "1") + " " * 8 + call))
+    copy(source := np.arange(8, dtype="float32"), result := np.zeros(8, "float32"))
+    np.testing.assert_array_equal(result, source)

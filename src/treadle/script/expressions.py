@@ -236,6 +236,10 @@ class Expressions:
     def _value_Call(self, node: ast.Call) -> Any:
         name = self.called(node)
         if name is None:
+            method = node.func
+            is_pointer = isinstance(method, ast.Attribute) and method.attr == "access_ptr"
+            if is_pointer and isinstance(buffer := self.value(method.value), ir.Buffer):  # type: ignore[attr-defined]
+                return self.apply(node, buffer.access_ptr)
             self.source.fail(node, "only T. functions can be called here")
         if builders.is_type_name(name):
             return self.apply(node, builders.typed, name)

@@ -43,8 +43,13 @@ def _terms_without(predicate: ir.Expr, dropped: Sequence[ir.For], others: set[ir
     return [substitute(term, starts) for term in terms]
 
 
-def init_nest(realize: ir.BlockRealize, inner: Sequence[ir.For]) -> tuple[ir.Stmt, ir.Block]:
-    """The init as a block of its own, in copies of those of the loops `inner` that it needs; and that block."""
+def init_nest(
+    realize: ir.BlockRealize, inner: Sequence[ir.For], outer: Sequence[ir.Var] = ()
+) -> tuple[ir.Stmt, ir.Block]:
+    """The init as a block of its own, in copies of those of the loops `inner` that it needs; and that block.
+
+    It keeps the conditions on the `outer` loops, since in an iteration that they skip it would wipe the result.
+    """
     own, spatial = realize.block, feeding(realize, spatial=True)
     assert own.init is not None
     kept = [x for x in inner if x.loop_var in spatial]
@@ -68,7 +73,7 @@ def init_nest(realize: ir.BlockRealize, inner: Sequence[ir.For]) -> tuple[ir.Stm
         match_buffers=matches,
     )
     init = init.replace(reads=with_inferred_regions(init).reads)
-    terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], spatial)
+    terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], {*spatial, *outer})
     bound = substitute(ir.BlockRealize([value for _, value in pairs], op.conjunction(reversed(terms)), init), names)
     return _around(kept, bound, names, kind=ir.ForKind.SERIAL, thread_binding=None, annotations=None), bound.block
 
@@ -88,7 +93,7 @@ def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -
     if state.place(block).conditions or any(load.buffer in produced for load in find(own.init, ir.BufferLoad)):
         raise Refusal("the init of {0} depends on a condition or a value from inside {1}", own, loop.stmt)
 
-    nest, init = init_nest(realize, inner)
+    nest, init = init_nest(realize, inner, [at.stmt.loop_var for at in loop.loops])
     update = own.replace(name_hint=f"{own.name_hint}_update", init=None)
     state.edit(block, {id(own): lambda _: update, id(loop.stmt): lambda rest: [nest, rest]}, {id(own): update})
     return state.sref_of(init, block.func_name)
