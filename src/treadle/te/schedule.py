@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
@@ -21,12 +21,11 @@ from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
 from treadle.te.stage import Attach, Group, Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
-from treadle.te.translate.function import schedule_to_function
-from treadle.te.translate.graph import Graph
-from treadle.te.translate.inspection import infer_bound as InferBound
-from treadle.te.translate.inspection import interface
-from treadle.te.translate.inspection import schedule_ops as ScheduleOps
 from treadle.te.winograd import winograd_stages
+
+if TYPE_CHECKING:
+    from treadle.te.translate.inspection import infer_bound as InferBound
+    from treadle.te.translate.inspection import schedule_ops as ScheduleOps
 
 __all__ = [
     "Buffer", "Fuse", "InferBound", "IterVar", "Schedule", "ScheduleOps", "Singleton", "Split", "Stage",
@@ -77,6 +76,9 @@ class Schedule(Node):
 
     def _repr_html_(self) -> str:
         """For notebooks: the loops as they stand."""
+        from treadle.te.translate.function import schedule_to_function
+        from treadle.te.translate.inspection import interface
+
         return schedule_to_function(self, interface(self))._repr_html_()
 
     def sources(self) -> dict[Stage, list[Stage]]:
@@ -131,6 +133,9 @@ class Schedule(Node):
 
     def normalize(self) -> Schedule:
         """A copy in which each reader of an inlined stage has that stage's body in place of the read."""
+        from treadle.te.translate.graph import Graph
+        from treadle.te.translate.inspection import interface
+
         twin, graph = self.copy(), Graph(self, interface(self))
         for stage, heir in zip(self.stages, twin.stages):
             if graph.placement(stage) == Attach.INLINE:
@@ -237,3 +242,12 @@ class Schedule(Node):
 def create_schedule(ops: Any) -> Schedule:
     """A schedule that computes these operations, each stage with its plain loops."""
     return Schedule([_operation(op) for op in _as_list(ops)])
+
+
+def __getattr__(name: str) -> Any:
+    """Translation is imported on first use, here as above, so that a cached kernel starts without it."""
+    if name not in ("InferBound", "ScheduleOps"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from treadle.te.translate import inspection
+
+    return inspection.infer_bound if name == "InferBound" else inspection.schedule_ops
