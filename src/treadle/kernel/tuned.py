@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from treadle.ir.serialize import fingerprint
 from treadle.kernel.request import Request
 from treadle.runtime import cache
+from treadle.runtime.files import write_file
 
 FORMAT_VERSION = 1
 
@@ -43,6 +43,4 @@ def load_winner(request: Request) -> dict[str, Any] | None:
 def store_winner(request: Request, winner: dict[str, Any]) -> None:
     path = default_log(request).with_suffix(".best")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(f".{os.getpid()}")
-    draft.write_text(json.dumps({"version": FORMAT_VERSION, **winner}))
-    draft.replace(path)
+    write_file(path, [json.dumps({"version": FORMAT_VERSION, **winner}).encode()])

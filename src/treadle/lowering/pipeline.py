@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from treadle import ir
 from treadle.errors import TreadleError
+from treadle.lowering.aliases import lower_aliases
 from treadle.lowering.arithmetic import spell_out_arithmetic
-from treadle.lowering.blocks import lower_aliases, lower_init
 from treadle.lowering.broadcast import bind_plain_layouts
 from treadle.lowering.calls import called_names, link_calls
 from treadle.lowering.checks import check_accesses, find_in_place_pairs
@@ -21,6 +21,7 @@ from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
 from treadle.lowering.guards import drop_likely, hoist_guards
+from treadle.lowering.inits import lower_init
 from treadle.lowering.memory import lift_allocations, plan_memory
 from treadle.lowering.narrow import narrow_indices
 from treadle.lowering.options import Options, Pass

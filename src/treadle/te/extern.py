@@ -10,7 +10,7 @@ from treadle.errors import ArgumentError
 from treadle.ir.node import node
 from treadle.ir.traverse import substitute
 from treadle.te.declare import effective_tag, tensor_shape
-from treadle.te.tensor import Operation, Tensor
+from treadle.te.tensor import Operation, Tensor, as_list
 
 
 @node
@@ -55,10 +55,6 @@ class ExternOp(Operation):
         return ir.BlockRealize((), ir.TRUE, block)
 
 
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def extern(
     shape: Any,
     inputs: Sequence[Tensor],
@@ -75,13 +71,13 @@ def extern(
     shapes = [tensor_shape(item, name) for item in (shape if is_several else [shape])]
     if not all(isinstance(tensor, Tensor) for tensor in inputs):
         raise ArgumentError(f"the inputs of {name} must be tensors, got {inputs!r}")
-    ins = [ir.decl_buffer(t.shape, t.dtype, t.name) for t in inputs] if in_buffers is None else _as_list(in_buffers)
+    ins = [ir.decl_buffer(t.shape, t.dtype, t.name) for t in inputs] if in_buffers is None else as_list(in_buffers)
     if out_buffers is None:
-        dtypes = _as_list(dtype) if dtype is not None else list({tensor.dtype for tensor in inputs})
+        dtypes = as_list(dtype) if dtype is not None else list({tensor.dtype for tensor in inputs})
         if len(dtypes) != 1 and (dtype is None or len(dtypes) != len(shapes)):
             raise ArgumentError(f"{name} needs dtype=, one type for all its outputs or one for each")
         out_buffers = [ir.decl_buffer(own, kind, name) for own, kind in zip(shapes, dtypes * len(shapes))]
-    outs = _as_list(out_buffers)
+    outs = as_list(out_buffers)
     if (len(ins), len(outs)) != (len(inputs), len(shapes)):
         raise ArgumentError(f"{name} needs one buffer for each of its {len(inputs)} inputs and {len(shapes)} outputs")
     body = fcompute(ins, outs)

@@ -10,7 +10,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.node import node
 from treadle.te.declare import effective_tag
-from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, as_list
 
 
 @node
@@ -42,7 +42,7 @@ class ScanOp(Operation):
 
 
 def _tensors(name: str, role: str, given: Any) -> tuple[Tensor, ...]:
-    tensors = tuple(given) if isinstance(given, list | tuple) else (given,)
+    tensors = tuple(as_list(given))
     if not all(isinstance(tensor, Tensor) for tensor in tensors):
         raise ArgumentTypeError(f"the {role} of {name} must be a tensor or a list of tensors, got {given!r}")
     return tensors

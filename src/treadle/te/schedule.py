@@ -20,7 +20,7 @@ from treadle.te.relations import Fuse, Singleton, Split
 from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
 from treadle.te.stage import Attach, Group, Stage
-from treadle.te.tensor import ComputeOp, Operation, Tensor, producers_first
+from treadle.te.tensor import ComputeOp, Operation, Tensor, as_list, producers_first
 from treadle.te.winograd import winograd_stages
 
 if TYPE_CHECKING:
@@ -31,10 +31,6 @@ __all__ = [
     "Buffer", "Fuse", "InferBound", "IterVar", "Schedule", "ScheduleOps", "Singleton", "Split", "Stage",
     "create_schedule",
 ]  # fmt: skip
-
-
-def _as_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
 
 
 def _operation(item: Any) -> Operation:
@@ -102,7 +98,7 @@ class Schedule(Node):
 
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
         """Group the stages from `inputs` to `outputs`, so that one `compute_at` moves them all."""
-        ends, starts = ([self[tensor] for tensor in _as_list(side)] for side in (outputs, inputs))
+        ends, starts = ([self[tensor] for tensor in as_list(side)] for side in (outputs, inputs))
         members = groups.between(self.sources(), ends, set(starts), bool(include_inputs))
         self.groups.append(groups.enclose(self.stages, members))
         return self.groups[-1]
@@ -161,7 +157,7 @@ class Schedule(Node):
         while f"{base}.{scope}" in taken:
             base += ".d"
         cache = from_axes(f"{base}.{scope}", "", tensor.shape, lambda at: tensor(*at))
-        stages = [self[reader] for reader in _as_list(readers)]
+        stages = [self[reader] for reader in as_list(readers)]
         for stage in stages:
             if not isinstance(stage.op, ComputeOp):
                 raise stage.refuse("cache_read needs a te.compute stage")
@@ -173,14 +169,14 @@ class Schedule(Node):
 
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """Compute into a new tensor, and make the old stage a copy out of it."""
-        tensors = _as_list(tensor)
+        tensors = as_list(tensor)
         stage = self[tensors[0]]
         if any(self[t] is not stage for t in tensors) or len(tensors) != stage.op.num_outputs:
             raise stage.refuse(f"cache_write takes all its {stage.op.num_outputs} outputs together, as a list")
         cache, copy_out = dataflow.write_cache(stage, scope)
         stage.redefine(copy_out)
         made = self._insert(cache, stage, after=False, scope=scope)
-        return made if isinstance(tensor, Tensor) else _as_list(made)
+        return made if isinstance(tensor, Tensor) else as_list(made)
 
     def rfactor(self, tensor: Tensor, axis: ir.IterVar, factor_axis: int = 0) -> Any:
         """Add a tensor of partial results, one for each step of the reduction loop `axis`."""
@@ -241,7 +237,7 @@ class Schedule(Node):
 
 def create_schedule(ops: Any) -> Schedule:
     """A schedule that computes these operations, each stage with its plain loops."""
-    return Schedule([_operation(op) for op in _as_list(ops)])
+    return Schedule([_operation(op) for op in as_list(ops)])
 
 
 def __getattr__(name: str) -> Any:

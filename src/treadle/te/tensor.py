@@ -240,3 +240,8 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
             todo.append((op, True))
             todo.extend((tensor.op, False) for tensor in reversed(op.input_tensors))
     return order
+
+
+def as_list(items: Any) -> list[Any]:
+    """The classic API takes one item wherever it takes a list."""
+    return list(items) if isinstance(items, list | tuple) else [items]

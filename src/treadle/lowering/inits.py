@@ -1,4 +1,4 @@
-"""Turns what only blocks can say into plain statements: `init`, and aliases of regions."""
+"""Turns a block's `init` into plain statements, which also run when the reduction is empty."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from treadle import ir
-from treadle.arith.simplify import Simplifier
-from treadle.errors import TreadleError
 from treadle.ir import op
-from treadle.ir.traverse import Visit, find, pre_order, rewrite, statements, substitute, variables
+from treadle.ir.traverse import Visit, find, statements, substitute, variables
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 
@@ -46,6 +44,13 @@ def _reductions(stmts: list[ir.Stmt]) -> list[ir.BlockRealize]:
     return [stmt for stmt in stmts if isinstance(stmt, ir.BlockRealize) and stmt.block.init is not None]
 
 
+def _only_reduces(loop: ir.For, leaves: list[ir.Stmt]) -> bool:
+    """Whether the loop holds nothing but blocks, and for one with an init it feeds only the reduction."""
+    return all(isinstance(leaf, ir.BlockRealize) for leaf in leaves) and any(
+        loop.loop_var in _reduction_only(leaf) for leaf in _reductions(leaves)
+    )
+
+
 def _unless_empty(block: ir.Block, is_fine: ir.Expr) -> ir.Stmt:
     problem = f"the reduction of {block.name_hint} is empty; do not fuse its loop with a spatial one"
     return ir.AssertStmt(is_fine, ir.StringImm(problem), ir.NO_OP)
@@ -53,10 +58,10 @@ def _unless_empty(block: ir.Block, is_fine: ir.Expr) -> ir.Stmt:
 
 def _checks_of_decomposed(func: ir.PrimFunc) -> Iterator[ir.Stmt]:
     """An init that `decompose_reduction` took out of a fused loop divides by the reduction's extent, and needs one."""
+    sizes = variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
     for realize in statements(func.body):
         if not isinstance(realize, ir.BlockRealize) or not realize.block.name_hint.endswith("_init"):
             continue
-        sizes = variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
         extents = [axis.range.extent for axis in realize.block.iter_vars]
         for divisor in (part.b for value in realize.iter_values for part in find(value, ir.FloorDiv)):
             own = variables(divisor)
@@ -71,13 +76,6 @@ class _InitLowerer(ScopedRewriter):
         self.seen: set[int] = set()
         #: The loops that were made to run once even when empty, each with the condition of its true iterations.
         self.forced: dict[ir.Var, ir.Expr] = {}
-
-    def _only_reduces(self, loop: ir.For) -> bool:
-        """Whether the loop holds nothing but blocks, and for one with an init it feeds only the reduction."""
-        leaves = _leaves(loop)
-        return all(isinstance(leaf, ir.BlockRealize) for leaf in leaves) and any(
-            loop.loop_var in _reduction_only(leaf) for leaf in _reductions(leaves)
-        )
 
     def _init_if_empty(self, nest: ir.For, inner: ir.BlockRealize) -> ir.Stmt:
         """A loop that feeds both kinds of iterator never runs if the reduction is empty, so init gets its own.
@@ -110,8 +108,9 @@ class _InitLowerer(ScopedRewriter):
         return ir.guarded(is_empty, body)
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
-        first = [self._init_if_empty(loop, inner) for inner in _reductions(_leaves(loop))]
-        if not self._only_reduces(loop) or self.context.can_prove(loop.extent > 0):
+        leaves = _leaves(loop)
+        first = [self._init_if_empty(loop, inner) for inner in _reductions(leaves)]
+        if not _only_reduces(loop, leaves) or self.context.can_prove(loop.extent > 0):
             return ir.sequence([*first, (yield from super().visit_For(loop))])
         self.forced[loop.loop_var] = loop.loop_var < loop.min + loop.extent
         result = yield from super().visit_For(loop.replace(extent=op.maximum(loop.extent, 1)))
@@ -154,46 +153,3 @@ def lower_init(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     if not any(isinstance(stmt, ir.Block) and stmt.init is not None for stmt in statements(func.body)):
         return func
     return func.with_body(_InitLowerer(func)(func.body))
-
-
-def _without_alias(body: ir.Stmt, match: ir.MatchBufferRegion) -> ir.Stmt:
-    alias, source, region = match.buffer, match.source.buffer, match.source.region
-    spare, starts = len(region) - len(alias.shape), [dom.min for dom in region]
-    wanted = [*alias.shape, *alias.strides]
-    actual = [*(dom.extent for dom in region[spare:]), *source.actual_strides()[spare:]]
-    values = {own: real.astype(own.dtype) for own, real in zip(wanted, actual) if isinstance(own, ir.Var)}
-    offset = source.offset_of(starts)
-    if isinstance(alias.elem_offset, ir.Var):
-        values[alias.elem_offset] = offset.astype(alias.elem_offset.dtype)
-    if any(getattr(part, "buffer_var", part) is alias.data for part in pre_order(body)):
-        layout = zip((alias.elem_offset, *alias.actual_strides()), (offset, *actual[len(alias.shape) :]))
-        if not all(Simplifier().equal(substitute(own, values), real) for own, real in layout):
-            raise TreadleError(
-                f"the pointer of {alias.name} is used, but its offset or strides are not those of its source "
-                f"{source.name}; declare it with offset_factor=1 and symbolic strides"
-            )
-
-    def step(item: Any) -> Any:
-        if type(item) in (ir.BufferLoad, ir.BufferStore) and item.buffer is alias:
-            return item.replace(buffer=source, indices=[*starts[:spare], *map(op.add, starts[spare:], item.indices)])
-        if type(item) is ir.BufferRegion and item.buffer is alias:
-            shifted = (dom.replace(min=start + dom.min) for start, dom in zip(starts[spare:], item.region))
-            return ir.BufferRegion(source, [*region[:spare], *shifted])
-        return item
-
-    return substitute(rewrite(body, step), {**values, alias.data: source.data})
-
-
-def lower_aliases(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Accesses through `T.match_buffer(B[...])` go to B itself."""
-
-    def step(block: Any) -> Any:
-        if type(block) is not ir.Block or not block.match_buffers:
-            return block
-        body = block.body
-        for match in reversed(block.match_buffers):
-            body = _without_alias(body, match)
-        return block.replace(body=body, match_buffers=())
-
-    has_aliases = any(isinstance(stmt, ir.Block) and stmt.match_buffers for stmt in statements(func.body))
-    return func.with_body(rewrite(func.body, step)) if has_aliases else func
