@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from treadle import ir
 from treadle.ir import transform
 from treadle.ir.op_rules import Rule
+from treadle.target.gpu import Gpu
 from treadle.target.machine import Machine
 
 
@@ -15,6 +16,8 @@ from treadle.target.machine import Machine
 class Options:
     #: The CPU to lower for. None gives the classic view, which leaves out the target's passes.
     machine: Machine | None = None
+    #: The GPU to lower for. `machine` is then its host.
+    gpu: Gpu | None = None
     #: In the classic view, keep each loop whole and its guards marked `likely`.
     simple_mode: bool = False
     #: Check at run time the indices that cannot be proved in range.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from treadle.errors import ArgumentError
 from treadle.target.cpus import describe
+from treadle.target.gpu import Gpu, describe_gpu
 from treadle.target.machine import Machine
 
 _COMMON = {"keys": list, "libs": list, "device": str, "model": str, "tag": str}
@@ -99,6 +100,11 @@ class Target:
         """The CPU that the code will run on."""
         cpu = self.mcpu if "cpu" in self.keys else ""
         return describe(self.attrs.get("mtriple", ""), cpu, tuple(self.mattr))
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The GPU that the kernels will run on, if this is such a target."""
+        return describe_gpu(self.attrs) if self.kind.name == "cuda" else None
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
