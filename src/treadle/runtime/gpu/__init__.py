@@ -1,0 +1,1 @@
+"""Compiling, loading and calling CUDA kernels. Nothing here imports NVIDIA's packages until it is used."""
