@@ -134,10 +134,20 @@ class _Spell(ScopedRewriter):
         super().__init__(function_context(func))
         assert options.machine is not None
         self.machine, self.calls_libm = options.machine, options.for_c
-        self.has_fma = options.machine.vector.has_fma
+        self.on_gpu = options.gpu is not None
+        self.has_fma = self.on_gpu or options.machine.vector.has_fma
+
+    def _converted(self, x: ir.Expr, dtype: str) -> ir.Expr:
+        """A GPU has instructions for each step that rounds."""
+        if not self.on_gpu:
+            return _converted(x, dtype)
+        is_direct = x.dtype == dtype or (x.dtype, dtype) == ("float64", "float16")
+        return (x if is_direct or not {x.dtype, dtype} & {"float16", "bfloat16"} else x.astype("float32")).astype(dtype)
 
     def _math(self, name: str, *args: ir.Expr) -> ir.Expr:
         x = args[0]
+        if self.on_gpu:
+            return call(name, *args)
         if not (self.calls_libm and info(x.dtype).lanes == 1 and name != "sigmoid"):
             if (written_out := maths.inlined(name, x, self.has_fma)) is not None:
                 return written_out
@@ -146,7 +156,7 @@ class _Spell(ScopedRewriter):
         return call("pow", like(x, 10), x) if name == "exp10" else call(name, *args)
 
     def _dot(self, name: str, a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
-        if instruction_for(self.machine, name, info(total.dtype).lanes * 32) is None:
+        if self.on_gpu or instruction_for(self.machine, name, info(total.dtype).lanes * 32) is None:
             return _dot_by_parts(DOTS[name], a, b, total)
         return ir.Call(total.dtype, name, [a, b, total])
 
@@ -160,15 +170,16 @@ class _Spell(ScopedRewriter):
     def _step(self, x: Any, original: Any) -> ir.Expr:
         kind = type(x)
         if kind is ir.Cast:
-            return _converted(x.value, x.dtype) if _is_narrow(x) or _is_narrow(x.value) else x
+            return self._converted(x.value, x.dtype) if _is_narrow(x) or _is_narrow(x.value) else x
         computes = isinstance(x, ir.BinaryOp) or (kind is ir.Call and x.op.name in _COMPUTING)
         if computes and _is_narrow(x.children()[0]):
             args = [
-                _converted(a, with_lanes("float32", info(a.dtype).lanes)) if _is_narrow(a) else a for a in x.children()
+                self._converted(a, with_lanes("float32", info(a.dtype).lanes)) if _is_narrow(a) else a
+                for a in x.children()
             ]
             is_real_call = kind is ir.Call and _is_narrow(x)
             wide = ir.Call(args[0].dtype, x.op, args) if is_real_call else x.with_children(args)
-            return _converted(self._step(wide, wide), x.dtype)
+            return self._converted(self._step(wide, wide), x.dtype)
         if kind is ir.Call:
             if x.op.name in ("tir.shift_left", "tir.shift_right"):
                 return _shift(x)
@@ -206,5 +217,5 @@ class _Spell(ScopedRewriter):
 def spell_out_arithmetic(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     spell = _Spell(func, options)
     return func.with_body(spell(func.body)).with_attr(
-        "treadle.workspace", list(map(spell, func.attr("treadle.workspace")))
+        "treadle.workspace", list(map(spell, func.attr("treadle.workspace", ())))
     )

@@ -6,6 +6,7 @@ Users' passes run between its parts. They always see the classic view, in `build
 from __future__ import annotations
 
 import dataclasses
+import enum
 import graphlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,9 @@ from treadle.lowering.checks import check_accesses, find_in_place_pairs
 from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
+from treadle.lowering.gpu.launches import form_launches
+from treadle.lowering.gpu.sinking import sink_virtual_threads
+from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.inits import lower_init
 from treadle.lowering.memory import lift_allocations, plan_memory
@@ -36,54 +40,61 @@ from treadle.lowering.unroll import mark_unrolled, unroll_loops
 from treadle.lowering.vectorize import limit_lanes, vectorize_loops
 
 
+class View(enum.Flag):
+    """What a function is lowered for."""
+
+    CLASSIC = enum.auto()
+    CPU = enum.auto()
+    GPU = enum.auto()
+
+
+CLASSIC, CPU, GPU = View.CLASSIC, View.CPU, View.GPU
+TARGETS = CPU | GPU
+
+
 class Step(NamedTuple):
     run: Pass
-    in_classic_view: bool = True
-    for_target: bool = True
-
-
-def _target_only(run: Pass) -> Step:
-    return Step(run, in_classic_view=False)
-
-
-def _classic_only(run: Pass) -> Step:
-    return Step(run, for_target=False)
+    views: View = CLASSIC | TARGETS
 
 
 TO_PHASE_0: tuple[Step, ...] = (
     Step(check_accesses),  # while accesses are still those that the user wrote
-    _target_only(find_in_place_pairs),
+    Step(find_in_place_pairs, TARGETS),
     Step(compact_buffers),  # while an init still shows that a reduction starts afresh
     Step(lower_init),
     Step(lower_aliases),  # after compaction has settled the strides that an alias inherits
 )
 TO_PHASE_1: tuple[Step, ...] = (
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
-    _target_only(refuse_launches),
-    _target_only(drop_asserts),  # before the checks of layouts and calls are added, which stay
-    _target_only(bind_plain_layouts),
-    _target_only(apply_rules),  # before calls of the library turn into operators
-    _target_only(type_library_calls),  # before vectorising, which only operators take part in
-    _target_only(restore_library_calls),
-    _target_only(link_calls),
+    Step(refuse_launches, CPU),
+    Step(drop_asserts, TARGETS),  # before the checks of layouts and calls are added, which stay
+    Step(bind_plain_layouts, TARGETS),
+    Step(apply_rules, TARGETS),  # before calls of the library turn into operators
+    Step(type_library_calls, TARGETS),  # before vectorising, which only operators take part in
+    Step(restore_library_calls, TARGETS),
+    Step(link_calls, CPU),
+    Step(drop_likely, GPU),  # no tail is peeled there
+    Step(form_launches, GPU),  # before the simplifier trusts a guard that cooperating threads ignore
     Step(simplify),
-    _classic_only(narrow_indices),
+    Step(narrow_indices, CLASSIC),
 )
 TO_PHASE_2: tuple[Step, ...] = (
     Step(drop_vectorize),
+    Step(sink_virtual_threads, GPU),
     Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
-    _target_only(limit_lanes),
-    _target_only(tighten_loops),
-    Step(peel_tails),  # frees whole tiles of guards before they would become masks
-    Step(drop_likely),
+    Step(limit_lanes, CPU),
+    Step(tighten_loops, CPU),
+    Step(peel_tails, CLASSIC | CPU),  # frees whole tiles of guards before they would become masks
+    Step(drop_likely, CLASSIC | CPU),
     Step(hoist_guards),
-    Step(vectorize_loops),
-    Step(unroll_loops),  # after vectorising, so that it copies vectors and not loops
-    _target_only(transpose_strided),  # needs neighbouring accesses side by side
-    _classic_only(lift_allocations),
-    _classic_only(launch_threads),  # late, because only a loop tells the simplifier its range
-    _target_only(plan_memory),
-    _target_only(spell_out_arithmetic),  # last: the simplifier must not undo it
+    Step(vectorize_loops, CLASSIC | CPU),
+    Step(unroll_loops, CLASSIC | CPU),  # after vectorising, so that it copies vectors and not loops
+    Step(transpose_strided, CPU),  # needs neighbouring accesses side by side
+    Step(lift_allocations, CLASSIC),
+    Step(plan_memory, CPU),
+    Step(use_32_bits, GPU),
+    Step(spell_out_arithmetic, TARGETS),  # after the simplifier, which would undo it
+    Step(launch_threads, CLASSIC | GPU),  # late, because only a loop tells the simplifier its range
 )
 LOWERING = (*TO_PHASE_0, *TO_PHASE_1, *TO_PHASE_2)
 LAST_PHASE = 3
@@ -98,8 +109,9 @@ def lower_function(
     steps: Sequence[Step] = LOWERING,
 ) -> ir.PrimFunc:
     """Run the built-in passes. `watch` is shown the function after each."""
+    view = CLASSIC if options.machine is None else CPU if options.gpu is None else GPU
     for step in steps:
-        if step.in_classic_view if options.machine is None else step.for_target:
+        if view in step.views:
             func = step.run(func, options)
             if watch is not None:
                 watch(step.run.__name__, func)

@@ -1,4 +1,4 @@
-"""In the classic view, writes a loop that is bound to GPU threads as the launch of those threads.
+"""Writes a loop that is bound to GPU threads as the launch of those threads.
 
 for i in thread_binding(64, "threadIdx.x"): S    ->    with launch_thread(i, 64): S
 """
@@ -23,7 +23,9 @@ def _launch(loop: Any) -> Any:
     var, tag = loop.loop_var, loop.thread_binding.thread_tag
     axis = ir.IterVar(ir.Range(loop.extent), var, ir.IterVar.ThreadIndex, tag)
     body = loop.body if ir.is_const(loop.min, 0) else substitute(loop.body, {var: var + loop.min})
-    return ir.AttrStmt(axis, "virtual_thread" if tag.startswith("vthread") else "thread_extent", loop.extent, body)
+    return ir.AttrStmt(
+        axis, "virtual_thread" if tag.startswith(("vthread", "cthread")) else "thread_extent", loop.extent, body
+    )
 
 
 def launch_threads(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
