@@ -162,12 +162,12 @@ def test_what_would_break_the_order_of_steps_is_refused():
         te.scan(te.placeholder((1, 4)), update, state)
 
 
-def test_env_threads_are_for_scans_and_need_a_gpu():
+def test_env_threads_are_for_scans_and_need_a_bound_loop():
     x, _, _, update, result = running_sum((5, 3))
     s, block = te.create_schedule(result), te.thread_axis("blockIdx.x")
     s[result].env_threads([block])
     for stage in (result, update):
         with pytest.raises(ScheduleError, match="only once"):
             s[stage].env_threads(block)
-    with pytest.raises(ScheduleError, match="only CPUs"):
+    with pytest.raises(ScheduleError, match="launches blockIdx"):
         treadle.lower(s, [x, result])

@@ -205,5 +205,6 @@ def test_infer_bound_gives_a_thread_the_extent_of_its_loop():
     s[d].bind(d.op.axis[0], thread)
     assert InferBound(s)[thread].extent == 6
     s[c].compute_at(s[d], d.op.axis[1])
-    with pytest.raises(ScheduleError, match="bound to threads"):
-        InferBound(s)
+    assert [InferBound(s)[axis].extent.value for axis in c.op.axis] == [1, 1]
+    s[c].set_scope("shared")
+    assert [InferBound(s)[axis].extent.value for axis in c.op.axis] == [6, 1]

@@ -66,6 +66,9 @@ class Buffer(Node):
 
     def size(self) -> Expr:
         """The number of elements that the buffer spans, padding included."""
+        spans: list[Any] = [_wide_product(*pair) for pair in zip(self.shape, self.strides)]
+        if spans and all(type(span) is IntImm for span in spans):  # the first axis need not be the slowest
+            return max(spans, key=lambda span: span.value)
         return _wide_product(self.shape[0], self.actual_strides()[0]) if self.shape else ONE
 
     def offset_of(self, indices: Sequence[Any]) -> Expr:

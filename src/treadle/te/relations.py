@@ -35,8 +35,13 @@ Relation = Split | Fuse | Singleton
 Values = dict[ir.IterVar, Linear]
 
 
-def extents_down(context: Simplifier, relations: Sequence[Relation], roots: Mapping[ir.IterVar, Linear]) -> Values:
-    """The extent of every derived axis."""
+def extents_down(
+    context: Simplifier,
+    relations: Sequence[Relation],
+    roots: Mapping[ir.IterVar, Linear],
+    bound: Collection[ir.IterVar] = (),
+) -> Values:
+    """The extent of every derived axis. A split's size is cut down to the whole, unless it sets a `bound` loop's."""
     extents = dict(roots)
     for step in relations:
         if isinstance(step, Split):
@@ -44,7 +49,9 @@ def extents_down(context: Simplifier, relations: Sequence[Relation], roots: Mapp
             given = context.linear(step.factor if step.factor is not None else step.nparts)  # type: ignore[arg-type]
             if given.terms:
                 given = context.maximum(given, constant(1))
-            chosen = whole if context.proves(given - whole) and context.proves(whole - 1) else given
+            sized = step.inner if step.factor is not None else step.outer
+            is_exact = bool(bound) and not leaves_below(relations, [sized]).isdisjoint(bound)
+            chosen = whole if not is_exact and context.proves(given - whole) and context.proves(whole - 1) else given
             pair = (context.ceildiv(whole, chosen), chosen)
             extents[step.outer], extents[step.inner] = pair if step.factor is not None else pair[::-1]
         elif isinstance(step, Fuse):

@@ -39,6 +39,8 @@ class IterVarAttr:
     dim_align: tuple[int, int] | None = None
     tail: str = "peel"
     tensor_intrin: TensorIntrin | None = None
+    pipeline: int = 0
+    storage_rank: int = 0
 
 
 @dataclass(eq=False)
@@ -366,6 +368,22 @@ class Stage:
         if int(factor) < 1:
             raise self.refuse(f"storage_align needs a positive factor, got {factor}")
         self.iter_var_attrs.setdefault(axis, self.attr(axis)).dim_align = (int(factor), int(offset))
+
+    def storage_order(self, axes: Sequence[IterVar]) -> None:
+        """Lay the stage's buffer out with its spatial axes in this order, the last contiguous. No loop changes."""
+        own = list(self.op.axis) if type(self.op) is ComputeOp else []
+        if self.is_output or not own:
+            raise self.refuse("storage_order is for an intermediate te.compute; an argument keeps its layout")
+        if sorted(map(id, axes)) != sorted(map(id, own)):
+            raise self.refuse(f"storage_order must list each of {', '.join(axis.var.name for axis in own)} once")
+        for rank, axis in enumerate(axes):
+            self.iter_var_attrs.setdefault(axis, self.attr(axis)).storage_rank = rank
+
+    def pipeline(self, axis: IterVar, n: int) -> None:
+        """On a GPU, keep `n` copies of the shared stages computed at this loop, and fetch `n - 1` steps ahead."""
+        if int(n) < 1:
+            raise self.refuse(f"pipeline needs at least one copy, got {n}")
+        self._note(axis).pipeline = int(n)
 
     def set_scope(self, scope: str) -> None:
         self.scope = scope

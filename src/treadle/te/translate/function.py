@@ -13,7 +13,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir import op
 from treadle.ir.buffer import MODULE_SCOPE
-from treadle.ir.traverse import rewrite, statements, substitute
+from treadle.ir.traverse import rewrite, statements, substitute, variables
 from treadle.te.extern import ExternOp
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
@@ -24,12 +24,13 @@ from treadle.te.translate.checks import check_reads
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
-from treadle.te.translate.plan import Plan, enter, plan_stages
+from treadle.te.translate.plan import Loop, Plan, enter, plan_stages
 from treadle.te.translate.prefetch import add_prefetch
 from treadle.te.translate.scans import aliases, check_steps, time_loop
 from treadle.te.translate.sharing import check_sharing, sharing_groups
 from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
 from treadle.te.translate.tensorize import tensorized
+from treadle.te.translate.threads import check_bindings, reduced_across_threads, reducing_threads
 
 if TYPE_CHECKING:
     from treadle.te.schedule import Schedule
@@ -41,14 +42,21 @@ Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
 def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
     sizes = [plan.context.maximum(extent.size, constant(0)) for extent in plan.box]
     shape = [size.to_expr(axis.var.dtype) for size, axis in zip(sizes, plan.op.axis)]
-    buffer = ir.decl_buffer(
-        shape,
-        tensor.dtype,
-        tensor.name,
-        strides=aligned_strides(shape, [plan.stage.attr(axis).dim_align for axis in plan.op.axis]),
-        scope=plan.stage.scope,
-    )
+    attrs = [plan.stage.attr(axis) for axis in plan.op.axis]
+    order = sorted(range(len(shape)), key=lambda at: attrs[at].storage_rank)
+    strides = aligned_strides([shape[at] for at in order], [attrs[at].dim_align for at in order])
+    if order != sorted(order):
+        if any(size.terms for size in sizes):
+            raise plan.stage.refuse("storage_order needs a buffer of constant size; compute it at a loop over tiles")
+        laid_out = strides or ir.decl_buffer([shape[at] for at in order]).actual_strides()
+        strides = [laid_out[order.index(at)] for at in range(len(shape))]
+    buffer = ir.decl_buffer(shape, tensor.dtype, tensor.name, strides=strides, scope=plan.scope)
     return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
+
+
+def _thread_var(plan: Plan, loop: Loop) -> ir.Var | None:
+    threads = (stage.attr(loop.axis).bind_thread for stage in plan.graph.stages)
+    return next((thread.var for thread in threads if thread is not None), None)
 
 
 def _check_store_predicate(plan: Plan) -> None:
@@ -56,11 +64,20 @@ def _check_store_predicate(plan: Plan) -> None:
     if predicate is None:
         return
     values = {loop.axis.var: loop.value for loop in (*plan.path, *plan.loops)} | plan.values
+    for loop in (loop for loop in (*plan.path, *plan.loops) if loop.thread):
+        named = (var for var in variables(predicate) if var.name == loop.thread or var is _thread_var(plan, loop))
+        values.update(dict.fromkeys(named, loop.value))
+    # Threads that reduce together hold the same result, so it is enough that the first or the last would store it.
+    ends = [
+        {loop.var: ir.const(last * (loop.extent.const - 1), loop.var.dtype) for loop in reducing_threads(plan)}
+        for last in (0, 1)
+    ]
+    stores = substitute(predicate, {var: x.to_expr(var.dtype) for var, x in values.items()})
     with context.scope():
         enter(context, [*plan.path, *plan.loops])
         for guard in plan.guards:
             context.assume(guard.form)
-        if not context.can_prove(substitute(predicate, {var: x.to_expr(var.dtype) for var, x in values.items()})):
+        if not any(context.can_prove(substitute(stores, end)) for end in ends):
             raise plan.stage.refuse(
                 f"its store predicate {predicate!r} could leave elements unwritten; "
                 "put the condition into the definition, with te.if_then_else"
@@ -69,6 +86,7 @@ def _check_store_predicate(plan: Plan) -> None:
 
 def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
     plan = nest.plan
+    check_bindings(plan)
     _check_store_predicate(plan)
     if isinstance(nest.stage.op, ScanOp):
         return time_loop(nest, nest.stage.op)
@@ -85,6 +103,8 @@ def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
         add_panel(nest, panel)
     if plan.reduction is None:
         return nest.elementwise()
+    if reducing_threads(plan):
+        return reduced_across_threads(nest, plan.reduction)
     in_place = plan.accumulator_depth is None
     return nest.reduction_in_place(plan.reduction) if in_place else accumulated(nest, plan.reduction)
 

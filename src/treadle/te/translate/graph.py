@@ -150,8 +150,6 @@ class Graph:
                     reads.append([sweep(context, context.linear(index), ranges) for index in load.indices])
 
     def _check_placement(self, stage: Stage) -> None:
-        if stage.launch_threads:
-            raise stage.refuse(f"it launches {stage.launch_threads[0].thread_tag}, and only CPUs are supported")
         if self.scans and (stage.sibling or stage.buffer_mates):
             raise stage.refuse("compute_with and share_buffer_with cannot be used in a schedule that has a scan")
         if self._holder(stage).attach_type == Attach.ROOT or isinstance(stage.op, PlaceholderOp):

@@ -15,7 +15,6 @@ from treadle.ir.traverse import rewrite
 from treadle.te.extern import ExternOp
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
-from treadle.te.stage import Stage
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.function import function_and_storage
 from treadle.te.translate.graph import Graph
@@ -46,18 +45,10 @@ def _ranges(plan: Plan, named: dict[ir.Var, Linear]) -> dict[ir.IterVar, ir.Rang
     return found
 
 
-def _require_no_threads_around(plans: Mapping[Stage, Plan]) -> None:
-    threads = {loop: plan.stage.attr(loop.axis).bind_thread for plan in plans.values() for loop in plan.loops}
-    for stage, plan in plans.items():
-        if any(threads[loop] is not None for loop in plan.path):
-            raise stage.refuse("it is computed inside a loop that is bound to threads, and only CPUs are supported")
-
-
 def infer_bound(sch: Schedule) -> dict[ir.IterVar, ir.Range]:
     """The range of every axis, in terms of the loops around it. A stage with no loops keeps its declared ranges."""
     graph = Graph(sch, interface(sch))
     plans = plan_stages(graph)
-    _require_no_threads_around(plans)
     found = {axis: axis.dom for stage in sch.stages for axis in stage.all_iter_vars if axis.dom is not None}
     named: dict[ir.Var, Linear] = {}
     for plan in plans.values():

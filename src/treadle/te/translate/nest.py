@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.threads import bound_loop, is_virtual
 from treadle.arith.linear import Linear, constant
 from treadle.ir import ForKind, IterVar, op
 from treadle.ir.traverse import replace_nodes, rewrite, substitute
@@ -39,6 +40,8 @@ class Nest:
         self.early: list[tuple[ir.Stmt, ir.Buffer]] = []
         #: How many of the first loops are a sibling's. What belongs in them is left in `before` for it to take.
         self.borrowed = 0
+        #: Loops that `loop` leaves out, because they are put further out.
+        self.hoisted: Sequence[Loop] = ()
         #: For each packed load, the read of its panel.
         self.packed: dict[int, ir.Expr] = {}
         self.axis_values = {var: value.to_expr(var.dtype) for var, value in plan.values.items()}
@@ -95,10 +98,11 @@ class Nest:
 
     def loop(self, loop: Loop, body: ir.Stmt) -> ir.Stmt:
         attr, kind = self.stage.attr(loop.axis), self.kind(loop)
-        if attr.bind_thread is not None:
-            raise self.stage.refuse(
-                f"loop {loop.var.name} is bound to {attr.bind_thread.thread_tag}, and only CPUs are supported"
-            )
+        if loop in self.hoisted or (loop.is_unit and is_virtual(loop.thread)):
+            return body
+        if loop.thread:  # even one of a single step, since it may be what launches the kernel
+            extent = self._extent(loop, self.plan.loops[: self.plan.loops.index(loop)])
+            return bound_loop(loop.var, extent, loop.thread, body)
         if kind in (ForKind.VECTORIZED, ForKind.UNROLLED) and loop.extent.terms:
             raise self.stage.refuse(
                 f"loop {loop.var.name} has the extent {loop.extent!r}, so it cannot be {kind.name.lower()}; "
@@ -106,7 +110,9 @@ class Nest:
             )
         if not loop.is_unit:
             extent = self._extent(loop, self.plan.loops[: self.plan.loops.index(loop)])
-            body = ir.For(loop.var, 0, extent, kind, body, None, {} if attr.tail == "peel" else {"tail": attr.tail})
+            notes: dict[str, Any] = {} if attr.tail == "peel" else {"tail": attr.tail}
+            notes |= {"pipeline": loop.pipeline} if loop.pipeline > 1 else {}
+            body = ir.For(loop.var, 0, extent, kind, body, None, notes)
         return body
 
     def side_nest(self, loops: Sequence[Loop], body: ir.Stmt, suffix: str) -> ir.Stmt:

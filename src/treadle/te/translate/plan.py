@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.analysis.region import Extent, guarded_loads, sweep
+from treadle.analysis.threads import SHARED_SCOPES, scope_under, shares
 from treadle.arith.interval import Interval, hull, span_of
 from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
@@ -30,6 +31,10 @@ class Loop:
     extent: Linear
     #: Set once the variable is in use, in case the extent turns out to be 1 later.
     is_kept: bool = False
+    #: The tag of the GPU threads that it is bound to.
+    thread: str = ""
+    #: How many copies it keeps of the shared buffers filled in it, if more than one.
+    pipeline: int = 0
 
     @property
     def is_unit(self) -> bool:
@@ -78,6 +83,7 @@ class Plan:
     def __init__(self, graph: Graph, stage: Stage, path: list[Loop], box: Sequence[Extent]) -> None:
         self.graph, self.stage, self.path, self.box = graph, stage, path, box
         self.context = context = graph.context
+        self.scope = scope_under(stage.scope, (loop.thread for loop in path))
         packed = {pack.tensor.identity for pack in stage.packs}
         op: ComputeOp = graph.ops[stage]
         if isinstance(stage.op, ScanOp):  # it has loops, and computes nothing itself
@@ -95,7 +101,10 @@ class Plan:
         self.is_ragged = any(x.is_data or not axes.isdisjoint(x.variables) for x in (*sizes, *self.starts.values()))
         if self.is_ragged and self.mixes_axes:
             raise stage.refuse("a reduction whose range varies cannot be fused with a spatial axis")
-        self.extents = extents_down(context, stage.relations, dict(zip(self.roots, sizes)))
+        bound = [axis for axis, attr in stage.iter_var_attrs.items() if attr.bind_thread is not None]
+        if gone := [axis.var.name for axis in bound if not any(axis is own for own in stage.leaf_iter_vars)]:
+            raise stage.refuse(f"loop {gone[0]} was bound to threads and then split or fused; bind its parts instead")
+        self.extents = extents_down(context, stage.relations, dict(zip(self.roots, sizes)), bound)
         self.loops = [self._loop(axis) for axis in stage.leaf_iter_vars]
         self.accumulator_depth = self._accumulator_depth()
         forced = self._keep_outer_reduction_loops_running()
@@ -119,7 +128,9 @@ class Plan:
     def _loop(self, axis: IterVar) -> Loop:
         extent = self.extents[axis]
         dtype = "int64" if extent.const >= 2**31 else axis.var.dtype
-        return Loop(axis, ir.Var(axis.var.name, dtype), extent)
+        attr = self.stage.attr(axis)
+        tag = "" if attr.bind_thread is None else attr.bind_thread.thread_tag
+        return Loop(axis, ir.Var(axis.var.name, dtype), extent, thread=tag, pipeline=attr.pipeline)
 
     @property
     def first_reduction_depth(self) -> int:
@@ -222,18 +233,19 @@ class Plan:
         """Whether a spatial and a reduction axis have been fused."""
         return not self.leaves_of(self.op.axis).isdisjoint(self.leaves_of(self.reduce_roots))
 
-    def touched(self, indices: Sequence[ir.Expr], fixed: int) -> list[Interval]:
-        """The values of `indices` while all loops around the stage's body run, but for the first `fixed`."""
+    def touched(self, indices: Sequence[ir.Expr], fixed: int, spanned: Collection[Loop] = ()) -> list[Interval]:
+        """The values of `indices` while the loops around the stage's body run: the `spanned`, and all after `fixed`."""
         context, relations = self.context, self.stage.relations
-        own_fixed = max(0, fixed - len(self.path))
-        ranges = {loop.var: loop.interval for loop in self.path[fixed:]}
-        whole = whole_axes(relations, [loop.axis for loop in self.loops[own_fixed:]])
+        still = {loop for loop in (*self.path, *self.loops)[:fixed] if loop not in spanned}
+        outer, own_still = [x for x in self.path if x not in still], [x for x in self.loops if x in still]
+        ranges = {loop.var: loop.interval for loop in outer}
+        whole = whole_axes(relations, [loop.axis for loop in self.loops if loop not in still])
         # An axis that runs in full stands for its loops, which may overshoot it.
         running = [Loop(axis, axis.var.fresh(), self.extents[axis]) for axis in whole]
         running.sort(key=lambda loop: loop.reduces)
         with context.scope():
-            enter(context, [*self.path[fixed:], *self.loops[:own_fixed], *running])
-            known = {loop.axis: loop.value for loop in (*self.loops[:own_fixed], *running)}
+            enter(context, [*outer, *own_still, *running])
+            known = {loop.axis: loop.value for loop in (*own_still, *running)}
             values = self._axis_values(values_up(context, relations, self.extents, known))
             for loop in running:
                 loop.extent = context.substitute(loop.extent, values)
@@ -262,10 +274,14 @@ def _attachment_path(graph: Graph, stage: Stage, plans: dict[Stage, Plan], reads
 
 
 def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Read]) -> list[Extent]:
-    """What the readers need in one iteration of `path`. Its size is the same in every iteration."""
+    """What the readers need in one iteration of `path`. Its size is the same in every iteration.
+
+    A shared stage serves all the threads of a block at once.
+    """
     context, box = graph.context, []
     outer = {loop.var: loop.interval for loop in path}
-    touched = [read.reader.touched(read.indices, len(path)) for read in reads]
+    spanned = [loop for loop in path if shares(stage.scope, loop.thread)]
+    touched = [read.reader.touched(read.indices, len(path), spanned) for read in reads]
     for domain, intervals in zip(graph.domain[stage], zip(*touched)):
         low, high = hull(context, intervals)
         size = low and high and span_of(context, low, high, outer)
@@ -301,6 +317,8 @@ def plan_stages(graph: Graph) -> dict[Stage, Plan]:
             elif path:
                 box = _needed_box(graph, stage, path, reads[stage])
             plan = plans[stage] = Plan(graph, stage, path, box)
+        if stage.is_double_buffered and plan.scope in SHARED_SCOPES and any(loop.thread for loop in path):
+            path[-1].pipeline = path[-1].pipeline or 2
         for load, depth in plan.reads():
             if not isinstance(load.producer.op, PlaceholderOp):
                 reads.setdefault(graph.stage_of(load.producer), []).append(Read(plan, load.indices, depth))

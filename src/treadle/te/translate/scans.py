@@ -11,12 +11,16 @@ copied in.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Mapping
 
 from treadle import ir
+from treadle.analysis.threads import bound_loop, thread_tag
 from treadle.arith.linear import leaf
+from treadle.arith.simplify import Simplifier
 from treadle.ir import op
 from treadle.ir.printer import brief
+from treadle.ir.traverse import statements, variables
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Stage
 from treadle.te.tensor import Tensor
@@ -85,6 +89,18 @@ def _copied_in(init: Tensor, buffer: ir.Buffer) -> ir.Stmt:
     return body
 
 
+def _launched(stage: Stage, body: ir.Stmt) -> ir.Stmt:
+    """`body` inside the threads of `env_threads`, so that all steps run in one kernel."""
+    loops = [stmt for stmt in statements(body) if type(stmt) is ir.For]
+    for axis in reversed(stage.launch_threads):
+        tag = axis.thread_tag
+        extents = [axis.dom.extent] if axis.dom else [loop.extent for loop in loops if thread_tag(loop) == tag]
+        if not extents or not variables(*extents).isdisjoint(loop.loop_var for loop in loops):
+            raise stage.refuse(f"it launches {tag}, so a loop of a fixed extent in its steps must be bound to that")
+        body = bound_loop(axis.var.fresh(), Simplifier().simplify(functools.reduce(op.maximum, extents)), tag, body)
+    return body
+
+
 def time_loop(nest: Nest, scan: ScanOp) -> ir.Stmt:
     """The scan's loops around the stages attached to them, after the inits that must be copied."""
     graph, depth = nest.plan.graph, len(nest.plan.loops)
@@ -96,4 +112,4 @@ def time_loop(nest: Nest, scan: ScanOp) -> ir.Stmt:
     step = ir.guarded(nest.condition(nest.spatial_guards()), nest.opened(depth, ir.NO_OP))
     nest.before.pop(depth, None)
     nest.allocated.pop(depth, None)
-    return ir.sequence([*copies, nest.main_nest(0, depth, step)])
+    return ir.sequence([*copies, _launched(nest.stage, nest.main_nest(0, depth, step))])
