@@ -13,7 +13,7 @@ from support.generate import scheduled_stages
 
 import treadle
 from treadle import te, tir
-from treadle.codegen.c.names import is_reserved
+from treadle.codegen.printer.names import is_reserved
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "export"
 

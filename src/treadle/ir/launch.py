@@ -175,5 +175,5 @@ class _Host(Walker):
                     "give each block more work, or bind the longest loop to blockIdx.x"
                 )
         given = (self.values[var] for var in kernel.parameters)
-        arguments = tuple(v if isinstance(v, tuple) else np.dtype(v.dtype).type(v.value) for v in given)
+        arguments: Any = tuple(v if isinstance(v, tuple) else np.dtype(v.dtype).type(v.value) for v in given)
         self.launches.append(Launch(kernel, grid, arguments))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from treadle.codegen.c.entry import Entry, declaration
 from treadle.codegen.c.module import Functions
-from treadle.codegen.c.text import Text, block, element_type, scalar_type
 from treadle.codegen.c.unit import Unit
+from treadle.codegen.printer.text import Text, block, element_type, scalar_type
 
 _UNUSED = '#pragma GCC diagnostic ignored "-Wunused-variable"\n#pragma GCC diagnostic ignored "-Wunused-parameter"'
 

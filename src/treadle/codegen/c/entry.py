@@ -9,10 +9,10 @@ import numpy as np
 from treadle import ir
 from treadle.analysis.interface import Parameter
 from treadle.arith.simplify import Simplifier
-from treadle.codegen.c.expressions import Expressions
-from treadle.codegen.c.names import Names
-from treadle.codegen.c.text import Text, binary, element_type, scalar_type
 from treadle.codegen.c.unit import Function, Unit
+from treadle.codegen.printer.expressions import Expressions
+from treadle.codegen.printer.names import Names
+from treadle.codegen.printer.text import Text, binary, element_type, scalar_type
 from treadle.ir.printer import brief
 from treadle.ir.traverse import substitute
 
@@ -30,8 +30,10 @@ class Entry(Expressions):
     """The scope of a public function. Constants, and the sizes that they fix, are no arguments of it."""
 
     def __init__(self, unit: Unit, function: Function, workspace: Sequence[ir.Expr], constants: Constants) -> None:
-        super().__init__(unit, Names([*unit.names.taken, "memory", "status", "args", "num_args", "values", "messages"]))
-        self.function, self.workspace, interface = function, workspace, function.interface
+        super().__init__(
+            unit.helpers, Names([*unit.names.taken, "memory", "status", "args", "num_args", "values", "messages"])
+        )
+        self.unit, self.function, self.workspace, interface = unit, function, workspace, function.interface
         self.fixed: dict[ir.Var, ir.Expr] = {}
         for parameter in (p for p in interface.parameters if p.var in constants):
             name, array = constants[parameter.var]

@@ -13,12 +13,12 @@ from treadle import ir
 from treadle.analysis.interface import Interface, aliased_pointers, module_buffers
 from treadle.codegen.c import packed, plain
 from treadle.codegen.c.entry import Constants, Entry, declaration
-from treadle.codegen.c.names import Names, comment
 from treadle.codegen.c.naming import name_repeats
-from treadle.codegen.c.statements import Statements
-from treadle.codegen.c.text import Text, block, element_type, literal, signature
+from treadle.codegen.c.statements import CpuStatements
 from treadle.codegen.c.unit import STATUSES, CExport, Function, Style, Unit
 from treadle.codegen.imports import imported
+from treadle.codegen.printer.names import Names, comment
+from treadle.codegen.printer.text import Text, block, element_type, literal, signature
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.traverse import find
@@ -53,7 +53,7 @@ def _loops(unit: Unit, function: Function, func: ir.PrimFunc) -> str:
     parameters, sizes, _ = function.interface
     aliased, writer = (
         aliased_pointers(func, function.interface),
-        Statements(unit, Names(unit.names.taken), func.attr("treadle.workspace")),
+        CpuStatements(unit, Names(unit.names.taken), func.attr("treadle.workspace")),
     )
     writer.values.update((p.var, Text(writer.names.new(p.name))) for p in parameters)
     writer.values.update((var, Text(writer.names.new(var.name))) for var in sizes)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from treadle.analysis.interface import Parameter
 from treadle.codegen.c.entry import Entry, declaration
-from treadle.codegen.c.names import string
-from treadle.codegen.c.text import SUM, Text, block, element_type, literal, scalar_type
 from treadle.codegen.c.unit import Unit
+from treadle.codegen.printer.names import string
+from treadle.codegen.printer.text import SUM, Text, block, element_type, literal, scalar_type
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import info, integer_limits
 

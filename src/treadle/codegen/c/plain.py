@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle import ir
 from treadle.codegen.c.entry import Entry, declaration
-from treadle.codegen.c.text import UNARY, block, call, signature
+from treadle.codegen.printer.text import UNARY, block, call, signature
 from treadle.ir.traverse import variables
 
 ENDINGS = ("_workspace_size", "_with_workspace")

@@ -10,34 +10,32 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.codegen.c.memory import Memory, element_count, vector_cells
-from treadle.codegen.c.names import Names, comment
-from treadle.codegen.c.text import SUM, Text, binary, block, call, element_type, indented, literal, unary
+from treadle.codegen.c.helpers import CpuHelpers
 from treadle.codegen.c.unit import Unit
+from treadle.codegen.printer.helpers import for_lanes
+from treadle.codegen.printer.memory import element_count, vector_cells
+from treadle.codegen.printer.names import Names, comment
+from treadle.codegen.printer.statements import Statements
+from treadle.codegen.printer.text import Text, binary, block, call, element_type
 from treadle.errors import TreadleError
-from treadle.ir.dtype import info, with_lanes
-from treadle.ir.traverse import Visit, pre_order, statements
+from treadle.ir.dots import DOTS
+from treadle.ir.dtype import info
+from treadle.ir.traverse import Visit
+from treadle.target.dots import instruction_for
 
 
-class Statements(Memory):
+class CpuStatements(Statements):
+    helpers: CpuHelpers
+
     def __init__(self, unit: Unit, names: Names, workspace: Sequence[ir.Expr]) -> None:
-        super().__init__(unit, names)
-        self.workspace = workspace
+        super().__init__(unit.helpers, names)
+        self.unit, self.externs, self.workspace = unit, unit.externs, workspace
         #: Which of workspace, threads and fault the function uses.
         self.needs: set[str] = set()
         #: Inside a parallel loop: the label at its end, and whether anything jumps there.
         self._skip, self._skips, self._labels = "", False, 0
 
-    def once(self, x: ir.Expr, is_index: bool = False) -> Visit[Text]:
-        with self.statement(x):
-            return (yield from self.index(x)) if is_index else (yield x)
-
-    def inside(self, stmt: ir.Stmt) -> Visit[list[str]]:
-        with self.block() as lines:
-            yield stmt
-        return lines
-
-    def _failure(self, kind: str, message: str, index: object = 0, extent: object = 0) -> list[str]:
+    def failure(self, kind: str, message: str, index: object = 0, extent: object = 0) -> list[str]:
         self.needs.add("fault")
         report = self.unit.report(kind, message, index, extent)
         self._skips = True
@@ -59,7 +57,7 @@ class Statements(Memory):
             test = f"{own} < 0 || {own} >= {limit}"
             if wanted is not None:
                 test = f"{wanted}{f'[{lane}]' * (info(mask.dtype).lanes > 1)} && ({test})"
-            check = block(f"if ({test})", self._failure("index", what.value, own, limit))
+            check = block(f"if ({test})", self.failure("index", what.value, own, limit))
         self.lines += check if lanes == 1 else block(f"for (int {lane} = 0; {lane} < {lanes}; ++{lane})", check)
         return index
 
@@ -81,7 +79,24 @@ class Statements(Memory):
         scratch = (yield from self._scratch(offset, False)) if "workspace" in callee.needs else None
         return callee.call(values, scratch)
 
+    def _dot(self, x: ir.Call, a: Text, b: Text, start: Text) -> Text:
+        dot, helpers, own = DOTS[x.op.name], self.helpers, self.helpers.type(x.dtype)
+        instruction = instruction_for(self.unit.machine, x.op.name, info(x.dtype).lanes * 32)
+        assert instruction is not None
+        parts = [f"(uint32_t){word}[i] >> n * {32 // dot.size}" for word in "bc"]
+        if dot.result == "int32":
+            product = " * ".join(f"({dtype}_t)({part})" for dtype, part in zip(dot[:2], parts))
+            step = f"a[i] = (int32_t)((uint32_t)a[i] + (uint32_t)({product}));"
+        else:
+            factors = (self._unary("reinterpret", "uint32", "float32", Text(f"{part} << 16")) for part in parts)
+            step = f"a[i] += {' * '.join(map(str, factors))};"
+        general = [*for_lanes(x.dtype, f"for (int n = 0; n < {dot.size}; ++n) {step}"), "return a;"]
+        lines = helpers.either(instruction.macro, f"return ({own}){instruction.code};", general)
+        return helpers.function(x.op.name[4:], x.dtype, [x.dtype, *[x.args[0].dtype] * 2], lambda: lines, start, a, b)
+
     def spell_Call(self, x: Any) -> Visit[Text]:
+        if x.op.name in DOTS:
+            return self._dot(x, *(yield from self.each(x.args)))
         match x.op.name:
             case "tir.checked_index":
                 return (yield from self._checked_index(x))
@@ -105,67 +120,24 @@ class Statements(Memory):
                 return (yield x.args[0])
             case "tir.call_linked":
                 return (yield from self._call_function(x))
-            case "tir.address_of" if isinstance(load := x.args[0], ir.Load):
-                self.used.add(load.buffer_var)
-                place = yield from self.address(load.buffer_var, load.dtype, getattr(load.index, "base", load.index))
-                return unary("(void *)", place)
         return (yield from super().spell_Call(x))
 
-    def visit_Stmt(self, x: ir.Stmt) -> None:
-        raise TreadleError(f"the C back end cannot compile a {type(x).__name__}")
-
-    def visit_Store(self, x: ir.Store) -> Visit[None]:
-        kind = info(x.value.dtype)
-        if x.predicate is not ir.TRUE and kind.lanes == 1:
-            yield ir.IfThenElse(x.predicate.astype("bool"), x.replace(predicate=ir.TRUE))
-        elif kind.kind == "bool":
-            yield x.replace(value=x.value.astype(with_lanes("int8", kind.lanes)))
-        else:
-            with self.statement(*x.children()):
-                line = yield from self.store(x)
-            self.lines.append(line)
-
     def visit_Evaluate(self, x: ir.Evaluate) -> Visit[None]:
-        if ir.is_no_op(x):
-            return
-        text, value = (yield from self.once(x.value)), x.value
-        if not ir.is_call(value, "tir.call_linked"):
-            self.lines.append(f"{unary('(void)', text)};")
-        elif "fault" in self.unit.functions[getattr(value.args[0], "value", "")].needs:
-            self.lines.append(f"if ({text}) return fault->status;")
-        else:
-            self.lines.append(f"{text};")
-
-    def visit_SeqStmt(self, x: ir.SeqStmt) -> Visit[list[None]]:
-        return self.each(x.seq)
+        if not ir.is_call(x.value, "tir.call_linked"):
+            return (yield from super().visit_Evaluate(x))
+        text, callee = (yield from self.once(x.value)), self.unit.functions[getattr(x.value.args[0], "value", "")]
+        self.lines.append(f"if ({text}) return fault->status;" if "fault" in callee.needs else f"{text};")
 
     def visit_AttrStmt(self, x: ir.AttrStmt) -> Visit[None]:
         if x.attr_key in ("thread_extent", "virtual_thread"):
             raise TreadleError("the function launches GPU threads, so it cannot be built for a CPU")
-        if x.attr_key == "pragma_import_llvm":
-            raise TreadleError("C cannot hold the code of import_llvm; use import_c, or build for the target 'llvm'")
-        yield x.body
+        return super().visit_AttrStmt(x)
 
-    def _in_scope(self, var: ir.Var, name: str, declaration: str, body: ir.Stmt) -> Visit[None]:
-        self.values[var], lines = Text(name), self.lines
-        lines.append(declaration)
-        at = len(lines)
-        self.used.discard(var)
-        yield body
-        if var not in self.used and not (declaration.count("*") and var.dtype == "handle" and _stores(body, var)):
-            lines.insert(at, f"(void){name};")
-
-    def visit_LetStmt(self, x: ir.LetStmt) -> Visit[None]:
-        value, name = (yield from self.once(x.value, is_index=True)), self.names.new(x.var.name)
+    def let_value(self, x: ir.LetStmt) -> Visit[Text]:
+        value = yield from super().let_value(x)
         if type(x.value) is ir.Load and self.helpers.native("in_register", x.var.dtype):
-            value = self.helpers.formula("in_register", x.var.dtype, [x.var.dtype], "a", value)
-        if x.var.dtype == "handle":
-            pointed = getattr(x.var.type_annotation, "element_type", None)
-            element = self.elements[x.var] = element_type(pointed.dtype) if pointed else "char"
-            declaration = f"{element} *const {name} = {unary(f'({element} *)', value)};"
-        else:
-            declaration = f"const {self.helpers.type(x.var.dtype)} {name} = {value};"
-        yield from self._in_scope(x.var, name, declaration, x.body)
+            return self.helpers.formula("in_register", x.var.dtype, [x.var.dtype], "a", value)
+        return value
 
     def visit_Allocate(self, x: ir.Allocate) -> Visit[None]:
         name, count = self.names.new(x.buffer_var.name), element_count(x)
@@ -177,43 +149,7 @@ class Statements(Memory):
             self.elements[x.buffer_var] = element_type(x.dtype)
             declaration = f"{element_type(x.dtype)} {name}[{count}];"
         self.unit.has_local_arrays = True
-        yield from self._in_scope(x.buffer_var, name, declaration, x.body)
-
-    def visit_AssertStmt(self, x: ir.AssertStmt) -> Visit[None]:
-        test = unary("!", (yield from self.once(x.condition)))
-        message = str(getattr(x.message, "value", "an assertion failed"))
-        self.lines += block(f"if ({test})", self._failure("assert", message))
-        yield x.body
-
-    def visit_IfThenElse(self, x: ir.IfThenElse) -> Visit[None]:
-        test = yield from self.once(x.condition)
-        lines = block(f"if ({test})", (yield from self.inside(x.then_case)))
-        if x.else_case is not None:
-            other = yield from self.inside(x.else_case)
-            is_chain = type(x.else_case) is ir.IfThenElse and other[0].startswith("if (")
-            lines[-1:] = [f"}} else {other[0]}", *other[1:]] if is_chain else ["} else {", *indented(other), "}"]
-        self.lines += lines
-
-    def visit_While(self, x: ir.While) -> Visit[None]:
-        with self.block() as lines:
-            test = unary("!", (yield from self.once(x.condition.astype("bool"))))
-            lines.append(f"if ({test}) break;")
-            yield x.body
-        self.lines += block("for (;;)", lines)
-
-    def _bounds(self, x: ir.For) -> Visit[tuple[Text, Text]]:
-        """Where a loop starts and ends. What reads memory is read once, before the loop."""
-        with self.statement(x.min, x.extent):
-            begin, extent = (yield from self.index(x.min)), (yield from self.index(x.extent))
-        begin, extent = (
-            self.named("int64", text)
-            if any(type(part) is ir.Load or ir.is_call(part, "tir.call_extern") for part in pre_order(own))
-            else text
-            for own, text in ((x.min, begin), (x.extent, extent))
-        )
-        if isinstance(x.min, ir.IntImm) and isinstance(x.extent, ir.IntImm):
-            return begin, literal(x.min.value + x.extent.value, "int64")
-        return begin, extent if ir.is_const(x.min, 0) else binary("+", begin, extent)
+        yield from self.in_scope(x.buffer_var, name, declaration, x.body)
 
     def _parallel_body(self, x: ir.For) -> Visit[list[str]]:
         self.needs.add("threads")
@@ -226,17 +162,8 @@ class Statements(Memory):
     def visit_For(self, x: ir.For) -> Visit[None]:
         if x.kind == ir.ForKind.THREAD_BINDING:
             raise TreadleError(f"loop {x.loop_var.name} is bound to GPU threads, so it cannot be built for a CPU")
-        begin, end = yield from self._bounds(x)
-        is_parallel = x.kind == ir.ForKind.PARALLEL
-        with self.names.block():
-            name = self.values[x.loop_var] = Text(self.names.new(x.loop_var.name))
-            body = yield from self._parallel_body(x) if is_parallel else self.inside(x.body)
-        if is_parallel:
-            self.lines.append("PARALLEL_FOR")
-        self.lines += block(f"for (int64_t {name} = {begin}; {name} < {end.within(SUM)}; ++{name})", body)
-        if is_parallel and self._skips:
+        if x.kind != ir.ForKind.PARALLEL:
+            return (yield from self.loop(x, "int64", self.inside(x.body)))
+        yield from self.loop(x, "int64", self._parallel_body(x), "PARALLEL_FOR")
+        if self._skips:
             self.lines.append("if (fault->status) return fault->status;")
-
-
-def _stores(body: ir.Stmt, pointer: ir.Var) -> bool:
-    return any(type(stmt) is ir.Store and stmt.buffer_var is pointer for stmt in statements(body))

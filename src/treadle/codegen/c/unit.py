@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from treadle.analysis.interface import Interface
-from treadle.codegen.c.helpers import Helpers
-from treadle.codegen.c.names import Names, identifier, is_identifier, is_in_library, is_reserved
-from treadle.codegen.c.text import Text, call
+from treadle.codegen.c.helpers import CpuHelpers
+from treadle.codegen.printer.names import Names, identifier, is_identifier, is_in_library, is_reserved
+from treadle.codegen.printer.text import Text, call
 from treadle.errors import ArgumentError
 from treadle.target.cpus import architecture
 from treadle.target.machine import Machine
@@ -91,7 +91,7 @@ class Function:
 class Unit:
     def __init__(self, style: Style, machine: Machine) -> None:
         self.style, self.machine, self.name = style, machine, identifier(style.name)
-        self.helpers = Helpers(architecture(machine.triple) == "x86_64", not style.scalar)
+        self.helpers = CpuHelpers(architecture(machine.triple) == "x86_64", not style.scalar)
         #: What the names of the module's own symbols, and those of the packed runtime, start with.
         self.stem, self.runtime = f"{style.prefix}{self.name}_", style.prefix or "treadle_"
         self.names = Names(map(self.status, STATUSES))

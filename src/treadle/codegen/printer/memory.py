@@ -7,11 +7,10 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.masks import leading_lanes
-from treadle.codegen.c.expressions import Expressions
-from treadle.codegen.c.helpers import for_lanes
-from treadle.codegen.c.names import Names
-from treadle.codegen.c.text import UNARY, Text, call, converted, element_type, padded_lanes
-from treadle.codegen.c.unit import Unit
+from treadle.codegen.printer.expressions import Expressions
+from treadle.codegen.printer.helpers import Helpers, for_lanes
+from treadle.codegen.printer.names import Names
+from treadle.codegen.printer.text import UNARY, Text, call, converted, element_type, padded_lanes, unary
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, pre_order
 
@@ -43,8 +42,8 @@ def element_count(allocate: ir.Allocate) -> int:
 
 
 class Memory(Expressions):
-    def __init__(self, unit: Unit, names: Names) -> None:
-        super().__init__(unit, names)
+    def __init__(self, helpers: Helpers, names: Names) -> None:
+        super().__init__(helpers, names)
         #: What each pointer is declared to point at, and which buffers are arrays of vectors.
         self.elements: dict[ir.Var, str] = {}
         self.cells: set[ir.Var] = set()
@@ -54,6 +53,13 @@ class Memory(Expressions):
         if self.elements.get(buffer) != element:
             pointer = Text(f"({converted(f'{element} *', pointer)})")
         return pointer if ir.is_const(index, 0) else Text(f"&{pointer}[{(yield from self.index(index))}]", UNARY)
+
+    def spell_Call(self, x: ir.Call) -> Visit[Text]:
+        if x.op.name == "tir.address_of" and isinstance(load := x.args[0], ir.Load):
+            self.used.add(load.buffer_var)
+            place = yield from self.address(load.buffer_var, load.dtype, getattr(load.index, "base", load.index))
+            return unary("(void *)", place)
+        return (yield from super().spell_Call(x))
 
     def _element(self, access: Any, dtype: str) -> Visit[str | None]:
         """The access as an lvalue, if it can be one."""

@@ -13,17 +13,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.codegen.c.helpers import for_lanes
-from treadle.codegen.c.names import Names, is_identifier, is_in_library, string
-from treadle.codegen.c.text import Text, binary, call, choice, converted, indented, literal, padded_lanes, suffix, unary
-from treadle.codegen.c.unit import Unit
+from treadle.codegen.printer.helpers import Helpers
+from treadle.codegen.printer.names import Names, is_identifier, is_in_library, string
+from treadle.codegen.printer.text import (
+    Text,
+    binary,
+    call,
+    choice,
+    converted,
+    indented,
+    literal,
+    padded_lanes,
+    suffix,
+    unary,
+)
 from treadle.errors import TreadleError
 from treadle.ir import libm
-from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, integer_limits, with_lanes
 from treadle.ir.intrinsics import EXTERNS, PURE
 from treadle.ir.traverse import Visit, Walker, is_pure, pre_order
-from treadle.target.dots import instruction_for
 
 MAX_TEXT, MAX_REPEATED_TEXT = 200, 24
 
@@ -38,9 +46,14 @@ _FUSSY = {"/": "divide", "%": "remainder", "<<": "shift_left", ">>": "shift_righ
 
 
 class Expressions(Walker):
-    def __init__(self, unit: Unit, names: Names) -> None:
+    #: The dialect, as messages name it.
+    language = "C"
+
+    def __init__(self, helpers: Helpers, names: Names) -> None:
         super().__init__()
-        self.unit, self.helpers, self.names = unit, unit.helpers, names
+        self.helpers, self.names = helpers, names
+        #: The prototypes of the functions called that no standard header has.
+        self.externs: dict[str, str] = {}
         self.values: dict[ir.Var, Text] = {}
         #: Sizes, which are int64_t whatever their type in the IR.
         self.wide: set[ir.Var] = set()
@@ -83,7 +96,7 @@ class Expressions(Walker):
     def visit_Expr(self, x: Any) -> Visit[Text]:
         spell = next((f for kind in type(x).__mro__ if (f := getattr(self, f"spell_{kind.__name__}", None))), None)
         if spell is None:
-            raise TreadleError(f"the C back end cannot compile a {type(x).__name__}")
+            raise TreadleError(f"the {self.language} back end cannot compile a {type(x).__name__}")
         text = yield from spell(x)
         is_shared = self._uses[id(x)] > 1 and (len(text.code) > MAX_REPEATED_TEXT or type(x) is ir.Call)
         is_held = (is_shared or len(text.code) > MAX_TEXT) and x.dtype != "handle"
@@ -265,7 +278,7 @@ class Expressions(Walker):
         values, types = (yield from self.each(args)), [arg.dtype for arg in args]
         if not is_in_library(name):
             result, *listed = (self.helpers.type(info(kind).scalar) for kind in (dtype, *types))
-            self.unit.externs[name] = f"{result} {name}({', '.join(listed) or 'void'});"
+            self.externs[name] = f"{result} {name}({', '.join(listed) or 'void'});"
         return self.helpers.lanewise(
             libm.family(name) or f"call_{name.lower()}", dtype, types, functools.partial(call, name), *values
         )
@@ -315,21 +328,6 @@ class Expressions(Walker):
                 return helpers.lanewise(verb, dtype, [source], lane, a)
         return None
 
-    def _dot(self, x: ir.Call, a: Text, b: Text, start: Text) -> Text:
-        dot, helpers, own = DOTS[x.op.name], self.helpers, self.helpers.type(x.dtype)
-        instruction = instruction_for(self.unit.machine, x.op.name, info(x.dtype).lanes * 32)
-        assert instruction is not None
-        parts = [f"(uint32_t){word}[i] >> n * {32 // dot.size}" for word in "bc"]
-        if dot.result == "int32":
-            product = " * ".join(f"({dtype}_t)({part})" for dtype, part in zip(dot[:2], parts))
-            step = f"a[i] = (int32_t)((uint32_t)a[i] + (uint32_t)({product}));"
-        else:
-            factors = (self._unary("reinterpret", "uint32", "float32", Text(f"{part} << 16")) for part in parts)
-            step = f"a[i] += {' * '.join(map(str, factors))};"
-        general = [*for_lanes(x.dtype, f"for (int n = 0; n < {dot.size}; ++n) {step}"), "return a;"]
-        lines = helpers.either(instruction.macro, f"return ({own}){instruction.code};", general)
-        return helpers.function(x.op.name[4:], x.dtype, [x.dtype, *[x.args[0].dtype] * 2], lambda: lines, start, a, b)
-
     def spell_Call(self, x: ir.Call) -> Visit[Text]:
         name, kind = x.op.name, info(x.dtype)
         verb = name.removeprefix("tir.")
@@ -342,12 +340,10 @@ class Expressions(Walker):
             return self.arithmetic(_SIGNS[name], x.dtype, a, b)
         if name in EXTERNS:
             return (yield from self._extern(getattr(x.args[0], "value", ""), x.dtype, x.args[1:]))
-        if name in DOTS:
-            return self._dot(x, *(yield from self.each(x.args)))
         if verb == "fma" and kind.lanes > 1:
             return self.helpers.formula("fma", x.dtype, [x.dtype] * 3, "a * b + c", *(yield from self.each(x.args)))
         if len(x.args) == 1 and (text := self._unary(verb, x.args[0].dtype, x.dtype, (yield x.args[0]))):
             return text
         if name in PURE and verb in libm.PARAMETERS:
             return (yield from self._extern(libm.c_name(verb, kind.bits), x.dtype, x.args))
-        raise TreadleError(f"the C back end does not know the operator {name}")
+        raise TreadleError(f"the {self.language} back end does not know the operator {name}")
