@@ -8,6 +8,9 @@
 A buffer moves into a loop only if each read there is proved to be of something written in the same
 iteration, so no result changes. The padding that `storage_align` asks for is applied here too. Functions
 made from stage schedules are compact already.
+
+A shared buffer keeps room for all the threads of a block. A global one moves into a GPU kernel only where
+one thread does all the writing that it reads.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ from treadle import ir
 from treadle.analysis.access import Access, Place, accesses, places
 from treadle.analysis.cover import enter, is_covered, shared_depth
 from treadle.analysis.strides import aligned_strides
+from treadle.analysis.threads import SHARED_SCOPES, is_block, shares, thread_tag
 from treadle.arith.interval import hull, span_of
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
@@ -63,10 +67,13 @@ def _lifetime_depth(context: Simplifier, found: Sequence[Access], deepest: int) 
 def _shrunk(context: Simplifier, buffer: ir.Buffer, found: Sequence[Access], depth: int) -> tuple[list[Any], list[Any]]:
     """The origin and the shape of what is used inside `depth` loops."""
     place, origin, shape = found[0].place, [], []
+    spanned = [loop for loop in place.loops[:depth] if shares(buffer.scope(), thread_tag(loop))]
+    still = [loop for loop in place.loops[:depth] if loop not in spanned]
+    found = [x._replace(place=x.place._replace(loops=(*still, *spanned, *x.place.loops[depth:]))) for x in found]
     with context.scope():
         enter(context, place, depth)
-        outer = dict(list(found[0].ranges(context, 0).items())[:depth])
-        for extent, intervals in zip(buffer.shape, zip(*(access.touched(context, depth) for access in found))):
+        outer = dict(list(found[0].ranges(context, 0).items())[: len(still)])
+        for extent, intervals in zip(buffer.shape, zip(*(access.touched(context, len(still)) for access in found))):
             low, high = hull(context, intervals)
             size = low and high and span_of(context, low, high, outer)
             is_smaller = (
@@ -78,6 +85,17 @@ def _shrunk(context: Simplifier, buffer: ir.Buffer, found: Sequence[Access], dep
             origin.append(low.to_expr(extent.dtype) if low and is_smaller else ir.ZERO)
             shape.append(ir.const(max(size.const, 0), extent.dtype) if size and is_smaller else extent)
     return origin, shape
+
+
+def _inside_threads(buffer: ir.Buffer, found: Sequence[Access], depth: int, inner: int) -> int:
+    """How many loops, from `depth` up to `inner`, the buffer's scope lets it move into."""
+    loops = found[0].place.loops
+    bound = [at for at in range(depth, inner) if thread_tag(loops[at])]
+    if not bound or buffer.scope() in (*SHARED_SCOPES, "local"):
+        return inner
+    is_cooperative = any(thread_tag(loop) for x in found if x.is_write for loop in x.place.loops[inner:])
+    is_in_thread = any(thread_tag(loop) and not is_block(thread_tag(loop)) for loop in loops[:inner])
+    return inner if is_in_thread and not is_cooperative else bound[0]
 
 
 def _alignments(body: ir.Stmt) -> dict[ir.Buffer, dict[int, tuple[int, int]]]:
@@ -116,10 +134,8 @@ class _Compactor:
         is_plain = bool(found) and all(access.buffer is buffer and access.region is not None for access in found)
         if is_plain and not buffer.strides and buffer not in self.aliased and buffer.scope() != MODULE_SCOPE:
             loops = found[0].place.loops[: min(shared_depth(found[0].place, access.place) for access in found)]
-            deepest = next(
-                (at for at, loop in enumerate(loops) if at >= depth and loop.thread_binding is not None), len(loops)
-            )
-            inner = max(depth, _lifetime_depth(self.context, found, deepest)) if deepest > depth else depth
+            inner = max(depth, _lifetime_depth(self.context, found, len(loops))) if len(loops) > depth else depth
+            inner = _inside_threads(buffer, found, depth, inner)
             origin, shape = _shrunk(self.context, buffer, found, inner)
             home = id(loops[inner - 1]) if inner > depth else home
             if any(access.place.in_init for access in found):  # threads that shared it could update it together

@@ -22,6 +22,8 @@ from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
 from treadle.lowering.gpu.launches import form_launches
+from treadle.lowering.gpu.races import refuse_races
+from treadle.lowering.gpu.reductions import lower_thread_reductions
 from treadle.lowering.gpu.sinking import sink_virtual_threads
 from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
@@ -60,7 +62,9 @@ class Step(NamedTuple):
 TO_PHASE_0: tuple[Step, ...] = (
     Step(check_accesses),  # while accesses are still those that the user wrote
     Step(find_in_place_pairs, TARGETS),
+    Step(lower_thread_reductions),  # before compaction, which then sees who writes a reduction's result
     Step(compact_buffers),  # while an init still shows that a reduction starts afresh
+    Step(refuse_races),  # once each buffer is in the loop that it lives in
     Step(lower_init),
     Step(lower_aliases),  # after compaction has settled the strides that an alias inherits
 )

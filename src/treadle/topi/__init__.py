@@ -1,6 +1,6 @@
 """Operators as plain tensor expressions. They have no schedules of their own."""
 
-from treadle.topi import generic, nn, tag, utils
+from treadle.topi import cuda, generic, nn, tag, utils
 from treadle.topi.broadcast import (
     add,
     divide,
@@ -58,10 +58,10 @@ from treadle.topi.transform import (
 )
 
 __all__ = [
-    "abs", "add", "all", "any", "argmax", "argmin", "broadcast_to", "cast", "ceil", "clip", "concatenate", "divide",
-    "elemwise_sum", "equal", "erf", "exp", "expand_dims", "floor", "floor_divide", "floor_mod", "full", "full_like",
-    "generic", "greater", "greater_equal", "identity", "layout_transform", "less", "less_equal", "log", "logical_and",
-    "logical_or", "matmul", "max", "maximum", "min", "minimum", "mod", "multiply", "negative", "nn", "not_equal",
-    "power", "prod", "reshape", "round", "rsqrt", "sigmoid", "sign", "split", "sqrt", "squeeze", "subtract", "sum",
-    "tag", "take", "tanh", "transpose", "utils", "where",
+    "abs", "add", "all", "any", "argmax", "argmin", "broadcast_to", "cast", "ceil", "clip", "concatenate", "cuda",
+    "divide", "elemwise_sum", "equal", "erf", "exp", "expand_dims", "floor", "floor_divide", "floor_mod", "full",
+    "full_like", "generic", "greater", "greater_equal", "identity", "layout_transform", "less", "less_equal", "log",
+    "logical_and", "logical_or", "matmul", "max", "maximum", "min", "minimum", "mod", "multiply", "negative", "nn",
+    "not_equal", "power", "prod", "reshape", "round", "rsqrt", "sigmoid", "sign", "split", "sqrt", "squeeze",
+    "subtract", "sum", "tag", "take", "tanh", "transpose", "utils", "where",
 ]  # fmt: skip

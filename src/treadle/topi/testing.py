@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 from treadle.target import Target
-from treadle.topi import generic, nn
+from treadle.topi import cuda, generic, nn
 from treadle.topi.nn.padding import pair
 
 __all__ = [
@@ -50,9 +50,10 @@ def dilate_python(input_np: np.ndarray, strides: Sequence[int], dilation_value: 
 
 
 def get_injective_schedule(target: Any) -> Callable[..., Any]:
-    if "cpu" not in Target(target).keys:
-        raise ArgumentError(f"there are default schedules only for CPU targets, got {target}")
-    return generic.schedule_injective
+    keys = Target(target).keys
+    if "cpu" not in keys and "cuda" not in keys:
+        raise ArgumentError(f"there are default schedules only for CPU and CUDA targets, got {target}")
+    return cuda.schedule_injective if "cuda" in keys else generic.schedule_injective
 
 
 get_elemwise_schedule = get_broadcast_schedule = get_reduce_schedule = get_injective_schedule

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from treadle import ir
 from treadle.analysis.access import Access, Place, declared_accesses
 from treadle.analysis.region import Extent, bounding_box
+from treadle.analysis.threads import shares, thread_tag
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
-
-#: The threads that share a buffer of each scope.
-_SHARED_AMONG = {"shared": ("threadIdx.", "vthread"), "warp": ("threadIdx.x",)}
 
 
 def box_of(
@@ -22,11 +20,8 @@ def box_of(
     It also spans the outer loops whose threads share a buffer of the scope `widen_for`.
     """
     outer = [] if holder.is_block else [at.stmt for at in (*holder.loops, holder)]
-    shared = [
-        loop
-        for loop in outer
-        if loop.thread_binding and loop.thread_binding.thread_tag.startswith(_SHARED_AMONG.get(widen_for, ()))
-    ]
+    shared = [loop for loop in outer if shares(widen_for, thread_tag(loop))]
+    shared = [loop for loop in shared if widen_for != "warp" or thread_tag(loop) == "threadIdx.x"]
     fixed = [loop for loop in outer if loop not in shared]
     context, touched = state.context(holder, inside=True), []
     for access in found:
