@@ -14,8 +14,8 @@ import treadle
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.cpu.search import VARIANTS
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.sketch import best_tilings, make_sketch
+from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.steps import Step
 from treadle.errors import ScheduleError
 from treadle.reference import check_kernel, random_inputs

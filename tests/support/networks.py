@@ -9,7 +9,7 @@ from support.common import behind_fences
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.cpu.search import Search
-from treadle.auto_scheduler.cpu.setting import Setting
+from treadle.auto_scheduler.setting import Setting
 from treadle.driver.staging import build_staged
 from treadle.reference import check_kernel, random_inputs
 from treadle.runtime.staged import prepared

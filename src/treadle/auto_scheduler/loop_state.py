@@ -217,6 +217,19 @@ class State:
         """See `te.Schedule.tensorize_dot`."""
         self._step("DOT", stage, operator)
 
+    def as_matrices(self, stage: Any, tile: Sequence[int], depth_last: Sequence[bool]) -> list[te.Operation]:
+        """See `te.Schedule.as_matrices`."""
+        count = len(self.stages)
+        s = self._step("MX", stage, tuple(tile), tuple(map(int, depth_last)))
+        return [new.origin for new in self.stages[s : s + len(self.stages) - count]]
+
+    def set_scope(self, stage: Any, scope_name: str) -> None:
+        self._step("SC", stage, scope_name)
+
+    def pipeline(self, stage: Any, iterator: Iterator, copies: int) -> None:
+        """See `te.Stage.pipeline`."""
+        self._loop_step("PL", stage, iterator, copies)
+
     def accumulate(self, stage: Any, across: Iterator, partial: Sequence[Iterator] = ()) -> None:
         """See `te.Stage.accumulate`."""
         self._loop_step("ACC", stage, across, self._places(stage, partial))

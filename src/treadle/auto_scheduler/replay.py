@@ -275,11 +275,19 @@ class Replay:
     def _set_tail(self, s: int, i: int, policy: str) -> None:
         self._call(self._stage(s), "set_tail", self._loop(s, i).axis, policy)
 
+    def _set_scope(self, s: int, scope: str) -> None:
+        self._call(self._stage(s), "set_scope", scope)
+
+    def _pipeline(self, s: int, i: int, copies: int) -> None:
+        self._call(self._stage(s), "pipeline", self._loop(s, i).axis, copies)
+
     _ACTIONS: ClassVar[dict[str, Callable[..., None]]] = {
         **{"SP": _split, "FSP": _follow_split, "FFSP": _follow_fused_split, "FU": _fuse, "RE": _reorder},
         **{"AN": _annotate, "PR": _pragma, "SA": _storage_align, "CA": _compute_at, "CR": _compute_root},
         **{"CI": _compute_inline, "CHR": _cache_read, "CHW": _cache_write, "RF": _rfactor},
         **{"IR": _inline_reduction, "ACC": _accumulate, "PK": _pack, "TL": _set_tail, "PF": _prefetch},
+        **{"SC": _set_scope, "PL": _pipeline},
+        "MX": functools.partial(_expand, method="as_matrices"),
         "HS": functools.partial(_expand, method="hoist"),
         "SEP": functools.partial(_expand, method="separate"),
         "WG": functools.partial(_expand, method="winograd"),

@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from treadle.auto_scheduler.cost_model import LearnedModel, PythonBasedModel, RandomModel
-from treadle.auto_scheduler.cpu.search import Search
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.measure import MeasureInput, MeasureResult
 from treadle.auto_scheduler.measure_record import load_records
+from treadle.auto_scheduler.search import Search
+from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.sketches import filling
 from treadle.auto_scheduler.sketches.rules import Outcome, Rule, Turn, enumerate_sketches
+from treadle.auto_scheduler.spaces import search_for
 from treadle.errors import ArgumentError
 
 __all__ = ["EmptyPolicy", "PreloadCustomSketchRule", "PreloadMeasuredStates", "SearchPolicy", "SketchPolicy"]
@@ -131,17 +132,13 @@ class SketchPolicy(SearchPolicy):
     @functools.cached_property
     def search(self) -> Search:
         task = self.search_task
-        if task.target.kind.name != "llvm":
+        if task.target.kind.name not in ("llvm", "cuda"):
             raise ArgumentError(
-                f"there is no back end to measure with for the target {task.target.kind.name}; use 'llvm'"
+                f"there is no back end to measure with for the target {task.target.kind.name}; use 'llvm' or 'cuda'"
             )
-        return Search(
-            task.compute_dag,
-            Setting(
-                task.target.machine, max(1, task.hardware_params.num_cores), task.hints, task.constants, task.strict
-            ),
-            self.seed,
-        )
+        cores, target = max(1, task.hardware_params.num_cores), task.target
+        setting = Setting(target.machine, cores, task.hints, task.constants, task.strict, target.gpu)
+        return search_for(task.compute_dag, setting, self.seed)
 
     def generate_sketches(self, print_for_debug: bool = False) -> list[StateObject]:
         sketches = enumerate_sketches(self.search_task, self.params, self.custom_rules)

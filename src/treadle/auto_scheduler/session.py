@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from treadle.auto_scheduler.cpu.search import Candidate
 from treadle.auto_scheduler.measure import BuildResult, LocalBuilder, MeasureInput, MeasureResult, result_of
 from treadle.auto_scheduler.measure_record import load_records, save_records
+from treadle.auto_scheduler.search import Candidate
 from treadle.auto_scheduler.search_policy import SketchPolicy
 from treadle.auto_scheduler.task import Task
 from treadle.auto_scheduler.workers.pool import POOL, Answer

@@ -32,6 +32,9 @@ FIELDS = {
     "SEP": "",  # separate
     "WG": "n",  # Winograd: tile size
     "DOT": "s",  # tensorize dot: operator
+    "MX": "ll",  # as matrices: the tile, and for each side whether its reduction axis comes last
+    "SC": "s",  # set scope: scope
+    "PL": "nn",  # pipeline: loop, copies
 }
 #: The steps that add a stage.
 INSERTING = ("CHR", "CHW", "RF")

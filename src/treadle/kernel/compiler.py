@@ -22,9 +22,8 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
     """What `use` makes of the tuned schedule or else the model's, and the explanation of that schedule."""
     # Imported here, so that a kernel from the cache does not pay for loading the compiler.
     from treadle.auto_scheduler.compute_dag import ComputeDAG
-    from treadle.auto_scheduler.cpu.explain import explain
-    from treadle.auto_scheduler.cpu.setting import Setting
-    from treadle.auto_scheduler.cpu.sketch import best_tilings, make_sketch
+    from treadle.auto_scheduler.setting import Setting
+    from treadle.auto_scheduler.spaces import search_for
     from treadle.auto_scheduler.steps import Step
 
     dag = ComputeDAG(request.tensors, check_names=False)
@@ -35,10 +34,11 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
             warnings.warn(
                 f"the tuned schedule is damaged and is ignored; tune again to replace it: {error}", stacklevel=4
             )
-    setting = Setting(request.machine, request.threads, request.hints, len(request.constants), request.strict)
-    sketch = make_sketch(dag, setting)
-    tilings = best_tilings(sketch, setting)
-    return use(sketch.filled(tilings).replay.schedule), explain(sketch, tilings, setting)
+    setting = Setting(
+        request.machine, request.threads, request.hints, len(request.constants), request.strict, request.gpu
+    )
+    search = search_for(dag, setting)
+    return use(search.state(search.start).replay.schedule), search.explained(search.start)
 
 
 def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[dict[str, Any], bytes]:
@@ -61,6 +61,7 @@ def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | No
     key = cache.key_of(
         tuned.workload_key(request),
         request.machine,
+        request.gpu,
         request.threads,
         len(request.constants),
         request.strict,

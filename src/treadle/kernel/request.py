@@ -76,9 +76,10 @@ class Request:
     ) -> None:
         self.strict = bool(strict)
         listed, self.target = _checked_tensors(tensors), resolve(target)
-        if self.target.kind.name != "llvm":
+        if self.target.kind.name not in ("llvm", "cuda"):
             raise ArgumentError(
-                f"compile has no back end for the target {self.target.kind.name}; use 'llvm', and Kernel.export_c for C"
+                f"compile has no back end for the target {self.target.kind.name}; "
+                "use 'llvm' or 'cuda', and Kernel.export_c for C"
             )
         fixed = dict(constants or {})
         for tensor in fixed:
@@ -90,4 +91,5 @@ class Request:
         self.hints = _checked_hints(hints or {}, self.arguments)
         for tensor, array in zip(fixed, self.constants):
             self.hints.update((e, max(n, 1)) for e, n in zip(tensor.shape, array.shape) if isinstance(e, ir.Var))
-        self.machine, self.threads = self.target.machine, get_num_threads()
+        self.machine, self.gpu = self.target.machine, self.target.gpu
+        self.threads = 1 if self.gpu else get_num_threads()

@@ -20,7 +20,10 @@ def workload_key(request: Request) -> str:
 
 def machine_key(request: Request) -> str:
     """What timings depend on, in words."""
-    machine = request.machine
+    machine, gpu = request.machine, request.gpu
+    if gpu is not None:
+        limits = f"{gpu.max_threads_per_block}/{gpu.max_shared_per_block}/{gpu.registers_per_block}"
+        return f"{gpu.arch} multiprocessors={gpu.multiprocessors} limits={limits}"
     return f"{machine.cpu} {machine.vector.name} L2={machine.caches.l2 >> 10}K threads={request.threads}"
 
 

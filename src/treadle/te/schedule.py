@@ -15,6 +15,7 @@ from treadle.te import dataflow, groups
 from treadle.te.broadcast import from_axes
 from treadle.te.dots import dot_stages
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.matrices import matrix_stages
 from treadle.te.record import from_record, to_record
 from treadle.te.relations import Fuse, Singleton, Split
 from treadle.te.scan import ScanOp
@@ -214,6 +215,14 @@ class Schedule(Node):
     def tensorize_dot(self, tensor: Tensor, operator: str) -> list[Tensor]:
         """Sum narrow products a 32-bit word at a time, by the dot product "i16", "u8i8", "i8" or "bf16"."""
         return self._expand(tensor, "tensorize_dot", lambda op: dot_stages(op, operator))
+
+    def as_matrices(self, tensor: Tensor, tile: Sequence[int] = (1, 1, 1), depth_last: Any = (1, 0)) -> list[Tensor]:
+        """Compute a contraction, such as a convolution, as a product of matrices. Gives the operands, then that.
+
+        Their rows, columns and depth are padded to multiples of `tile`. `depth_last` says, for the left and the
+        right operands, whether the reduction's axis is their last.
+        """
+        return self._expand(tensor, "as_matrices", lambda op: matrix_stages(op, tile, depth_last))
 
     def change_layout(self, tensor: Tensor) -> Tensor:
         """Store an intermediate in the order of its present spatial loops; split and reorder those first.

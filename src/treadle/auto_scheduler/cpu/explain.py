@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.sketch import Sketch
 from treadle.auto_scheduler.cpu.space import Tiling
 from treadle.auto_scheduler.cpu.tiling import packed_operands
 from treadle.auto_scheduler.loop_state import Stage
+from treadle.auto_scheduler.problem import Problem, distinct_reads
 from treadle.auto_scheduler.replay import INLINED
+from treadle.auto_scheduler.setting import Setting
 
 
 def _reasons(stage: Stage, problem: Problem, tiling: Tiling, setting: Setting) -> Iterator[str]:

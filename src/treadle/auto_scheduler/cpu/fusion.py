@@ -20,11 +20,11 @@ from treadle.analysis.region import Extent, guarded_loads, sweep
 from treadle.arith.interval import Interval, hull, span_of
 from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
-from treadle.auto_scheduler.cpu.problem import typical, work_of
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.traffic import byte_cycles
 from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.problem import typical, work_of
 from treadle.auto_scheduler.replay import ROOT
+from treadle.auto_scheduler.setting import Setting
 from treadle.ir.dtype import info
 from treadle.ir.traverse import is_pure, variables
 from treadle.te.translate.graph import axis_ranges, inline_reads, whole_box

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.analysis.strides import IRREGULAR
-from treadle.auto_scheduler.cpu.problem import Operand, Problem
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.auto_scheduler.problem import Operand, Problem
 from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 

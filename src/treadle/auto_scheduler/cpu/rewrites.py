@@ -6,9 +6,9 @@ import math
 from collections.abc import Collection
 
 from treadle import ir, te
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.traffic import byte_cycles
 from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.setting import Setting
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
 from treadle.target.dots import instruction_for

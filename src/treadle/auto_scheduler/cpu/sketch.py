@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.cpu.dataflow import Dataflow
 from treadle.auto_scheduler.cpu.fusion import Fusion, Group
-from treadle.auto_scheduler.cpu.problem import Problem, Share
 from treadle.auto_scheduler.cpu.rewrites import rewrite_stages
-from treadle.auto_scheduler.cpu.setting import Setting
 from treadle.auto_scheduler.cpu.space import Tiling, ranked_tilings
 from treadle.auto_scheduler.cpu.tiling import apply_tiling
+from treadle.auto_scheduler.dataflow import Dataflow
 from treadle.auto_scheduler.loop_state import State
-from treadle.auto_scheduler.replay import INLINED
+from treadle.auto_scheduler.problem import Problem, Share
+from treadle.auto_scheduler.replay import INLINED, ROOT
+from treadle.auto_scheduler.setting import Setting
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.plan import plan_stages
 
@@ -90,6 +90,40 @@ def _fuse_stages(flow: Dataflow, rank: int) -> dict[te.Operation, Share]:
     return shares
 
 
+def _cycles(flow: Dataflow, state: State, *stages: int) -> float:
+    setting = flow.setting
+    return sum(
+        ranked_tilings(flow.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages
+    )
+
+
+def _factor_reductions(flow: Dataflow) -> None:
+    """Rfactor the reductions that have too few results to share among threads."""
+    threads = flow.setting.threads
+    for s, stage in reversed(list(enumerate(flow.state.stages))):
+        if (
+            stage.compute_at != ROOT
+            or stage.origin in flow.shares
+            or stage.origin in flow.constant
+            or not isinstance(stage.op, te.ComputeOp)
+            or type(stage.op.body[0]) is not ir.Reduce
+        ):
+            continue
+        problem = flow.problem(flow.state, s)
+        if threads == 1 or not problem.can_factor or not problem.reduce:
+            continue
+        axis = problem.axes[problem.reduce[0]]
+        if axis.extent < 64 * threads or problem.points(problem.spatial) > 16 * axis.extent:
+            continue
+        trial = flow.state.copy()
+        members = [stage.iters[at] for at in axis.members]
+        whole = trial.fuse(s, members) if len(members) > 1 else members[0]
+        parts = next((n for n in range(threads, 8 * threads + 1, threads) if axis.extent % n == 0), threads)
+        trial.rfactor(s, trial.split(s, whole, [parts], inner_to_outer=False)[0], 0)
+        if _cycles(flow, trial, s, s + 1) < 0.95 * _cycles(flow, flow.state, s):
+            flow.state = trial
+
+
 def make_sketch(dag: ComputeDAG, setting: Setting, variant: Variant = Variant()) -> Sketch:  # noqa: B008
     flow = Dataflow(dag, setting)
     rewrite_stages(flow.state, flow.constant, setting, variant.rewrite)
@@ -97,7 +131,7 @@ def make_sketch(dag: ComputeDAG, setting: Setting, variant: Variant = Variant())
     flow.inline()
     flow.fuse_epilogues()
     flow.shares = _fuse_stages(flow, variant.group)
-    flow.factor_reductions()
+    _factor_reductions(flow)
     stages = enumerate(flow.state.stages)
     tiled = [s for s, stage in stages if stage.compute_at != INLINED and isinstance(stage.op, te.ComputeOp)]
     return Sketch(flow.state, {s: flow.problem(flow.state, s) for s in tiled})

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model, ceil_div
-from treadle.auto_scheduler.cpu.problem import Problem
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, far_reads, packed_operands
+from treadle.auto_scheduler.problem import Problem
 from treadle.lowering.transpose import MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 

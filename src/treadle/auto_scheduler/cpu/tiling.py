@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle.analysis.strides import IRREGULAR
-from treadle.auto_scheduler.cpu.problem import Problem, distinct_reads
 from treadle.auto_scheduler.loop_state import Iterator, State
+from treadle.auto_scheduler.problem import Problem, distinct_reads
 
 #: Short inner reduce loops are unrolled while the body stays within this many vector operations.
 MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.auto_scheduler.cpu.setting import Setting
+from treadle.auto_scheduler.setting import Setting
 
 #: Cycles of one core for each byte, from the second level, the third, and memory.
 L2_BYTE, L3_BYTE, MEMORY_BYTE = 0.025, 0.08, 0.25

@@ -15,6 +15,7 @@ from treadle.errors import ArgumentError
 from treadle.ir.traverse import Visit, Walker, rebuilt, substitute
 from treadle.te.groups import recurrent, with_feeders
 from treadle.te.intrin import TensorComputeOp
+from treadle.te.matrices import PADDED
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
@@ -127,6 +128,8 @@ class Graph:
             elif stage in self.direct_inits:  # of a scan that nothing needs
                 continue
             elif stage in self.visible or (stage in touched and not isinstance(stage.op, ComputeOp)):
+                self.domain[stage] = whole_box(context, shape)
+            elif stage in touched and PADDED in stage.op.attrs:
                 self.domain[stage] = whole_box(context, shape)
             elif stage in touched:
                 self.domain[stage] = bounding_box(context, shape, touched[stage], clip=True)

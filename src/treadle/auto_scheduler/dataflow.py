@@ -1,7 +1,7 @@
 """The rules that decide which stages are stored at all. They go from the last stage to the first.
 
 Inline: a stage that is cheaper to work out again than to store. FuseEpilogue: a reduction whose only reader
-uses each element once. Rfactor: a reduction with too few results to share among threads.
+uses each element once.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.cpu.problem import Problem, Share, describe_stage, typical, work_of
-from treadle.auto_scheduler.cpu.setting import Setting
-from treadle.auto_scheduler.cpu.space import ranked_tilings
 from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.problem import Problem, Share, describe_stage, typical, work_of
 from treadle.auto_scheduler.replay import ROOT
+from treadle.auto_scheduler.setting import Setting
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import is_pure, pre_order, variables
 from treadle.te.dataflow import why_not_inlinable
@@ -74,7 +73,7 @@ class Dataflow:
     def size(self, axes: Sequence[ir.IterVar]) -> int:
         return math.prod(typical(self.context, axis.range.extent, self.setting.hints) for axis in axes)
 
-    def _pays_to_inline(self, origin: te.Operation, op: te.ComputeOp) -> bool:
+    def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp) -> bool:
         uses = self.uses.get(origin, ())
         if origin in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
             return False
@@ -109,7 +108,7 @@ class Dataflow:
                 origin not in self.uses and origin not in self.visible and op.reduction is None and op.num_outputs == 1
             ):
                 self.state.compute_inline(s)  # a rewrite has left it with no reader
-            elif self._pays_to_inline(origin, op):
+            elif self.pays_to_inline(origin, op):
                 self.state.compute_inline(s)
                 self._note_reads(origin, op, self.uses.get(origin, set()))
             else:
@@ -158,34 +157,3 @@ class Dataflow:
         schedule, share = state.replay.schedule, self.shares.get(state.stages[s].origin)
         visible = self.stages(state, self.visible)
         return describe_stage(schedule, schedule.stages[s], visible, self.setting.hints, self.constant, share)
-
-    def _cycles(self, state: State, *stages: int) -> float:
-        setting = self.setting
-        return sum(
-            ranked_tilings(self.problem(state, s), setting.machine, setting.threads)[0].estimate.elapsed for s in stages
-        )
-
-    def factor_reductions(self) -> None:
-        threads = self.setting.threads
-        for s, stage in reversed(list(enumerate(self.state.stages))):
-            if (
-                stage.compute_at != ROOT
-                or stage.origin in self.shares
-                or stage.origin in self.constant
-                or not isinstance(stage.op, te.ComputeOp)
-                or type(stage.op.body[0]) is not ir.Reduce
-            ):
-                continue
-            problem = self.problem(self.state, s)
-            if threads == 1 or not problem.can_factor or not problem.reduce:
-                continue
-            axis = problem.axes[problem.reduce[0]]
-            if axis.extent < 64 * threads or problem.points(problem.spatial) > 16 * axis.extent:
-                continue
-            trial = self.state.copy()
-            members = [stage.iters[at] for at in axis.members]
-            whole = trial.fuse(s, members) if len(members) > 1 else members[0]
-            parts = next((n for n in range(threads, 8 * threads + 1, threads) if axis.extent % n == 0), threads)
-            trial.rfactor(s, trial.split(s, whole, [parts], inner_to_outer=False)[0], 0)
-            if self._cycles(trial, s, s + 1) < 0.95 * self._cycles(self.state, s):
-                self.state = trial

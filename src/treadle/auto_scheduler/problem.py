@@ -12,7 +12,7 @@ from treadle.analysis.region import guarded_loads
 from treadle.analysis.strides import DEFAULT_SIZE, IRREGULAR, typical_stride, typical_value
 from treadle.arith.linear import leaf
 from treadle.arith.simplify import Simplifier
-from treadle.auto_scheduler.cpu.setting import Hints
+from treadle.auto_scheduler.setting import Hints
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from treadle import ir
+from treadle.target.gpu import Gpu
 from treadle.target.machine import Machine
 
 Hints = Mapping[ir.Var, int]
@@ -20,3 +21,5 @@ class Setting:
     constants: int = 0
     #: Whether the rewrites that change rounding are forbidden.
     strict: bool = True
+    #: The GPU that runs the loops, if the CPU does not.
+    gpu: Gpu | None = None
