@@ -169,7 +169,7 @@ class Replay:
         size = ir.Range(math.prod(extents, start=ir.ONE)) if len(extents) == len(old) else None
         kinds = {it.iter_kind for it in old} or {SPATIAL}
         fused = Iterator("".join(f"{it.name}@" for it in old), size, kinds.pop() if len(kinds) == 1 else MIXED, axis)
-        self._splice(s, *((loops[0], loops[-1] + 1) if loops else (0, len(self.stages[s].iters))), [fused])
+        self._splice(s, *((loops[0], loops[-1] + 1) if loops else (0, 0)), [fused])
 
     def _reorder(self, s: int, order: Sequence[int]) -> None:
         if len(order) != len(self.stages[s].iters):

@@ -11,7 +11,7 @@ import abc
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from treadle.auto_scheduler.loop_state import State
 from treadle.auto_scheduler.setting import Setting
 
 #: Named tuples: what parts a stage's axes play, and whole numbers (or for a batch, arrays of them).
-Roles = Decisions = Any
+Roles: TypeAlias = Any
+Decisions: TypeAlias = Any
 Stages = tuple[tuple[Roles, Decisions], ...]
 
 

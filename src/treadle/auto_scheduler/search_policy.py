@@ -154,11 +154,7 @@ class SketchPolicy(SearchPolicy):
         task, found = self.search_task, dict[str, StateObject]()
         for _ in range(4 * count if self._sketches else 0):
             sketch = self.generator.choice(self._sketches)
-            if (
-                state := filling.sample(
-                    task.compute_dag, sketch, self.generator, task.hardware_params.num_cores, self.params
-                )
-            ) is not None:
+            if (state := filling.sample(task, sketch, self.generator, self.params)) is not None:
                 found.setdefault(str(state), state)
             if len(found) == count:
                 break
@@ -183,7 +179,9 @@ class SketchPolicy(SearchPolicy):
             everyone = list(
                 {
                     str(s): s
-                    for s in filter(None, [*population, *(filling.mutate(dag, p, self.generator) for p in parents)])
+                    for s in filter(
+                        None, [*population, *(filling.mutate(self.search_task, p, self.generator) for p in parents)]
+                    )
                 }.values()
             )
             population = [everyone[at] for at in self._best_first(everyone)[: max(out_size, 2)]] or everyone

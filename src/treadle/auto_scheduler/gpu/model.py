@@ -16,6 +16,8 @@ SCHEDULERS, MAX_RESIDENT_BLOCKS = 4, 32
 VECTOR_BYTES, LINE = 16, 128
 #: How sharply the slowest of several overlapping things decides the time.
 SHARPNESS = 4
+#: The share of time lost where no other block covers one's start, barriers and end; and of one block, at the end.
+LONE_BLOCK, TAIL = 0.06, 0.1
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -74,4 +76,5 @@ def estimate(gpu: Gpu, use: Usage) -> Estimate:
         use.traffic / gpu.memory_rate + 0 * blocks,
     )
     overlapped = sum(np.asarray(part, float) ** SHARPNESS for part in parts) ** (1 / SHARPNESS)
-    return Estimate(*parts, np.where(is_valid, LAUNCH + overlapped, np.inf), resident)
+    stalled = overlapped * (1 + LONE_BLOCK / resident + TAIL / blocks)
+    return Estimate(*parts, np.where(is_valid, LAUNCH + stalled, np.inf), resident)

@@ -59,7 +59,7 @@ class Rows(Family):
         nest, count = self.nest, self.nest.points(self.nest.rows)
         is_valid = (d.rows < 2 * count) & np.where(d.is_across, (d.vector == 1) & (d.rows > 1), True)
         is_valid &= (d.rows == 1) | (d.lanes <= WARP) | (d.is_across > 0)
-        instructions, lines, trips, held = PROLOGUE, 0, 0, 0
+        instructions, lines, trips, held = np.zeros((4, len(d.lanes)))
         for part, length, across, along in self._passes():
             is_valid &= d.lanes * d.vector <= length
             chunks, is_stored = ceil_div(length, d.lanes * d.vector), not part.op.reduce_axis
@@ -80,9 +80,9 @@ class Rows(Family):
             trips += np.where(is_held, part is nest.reductions[0], ceil_div(chunks, CHUNKS_A_STEP))
             held = np.maximum(held, np.where(is_held, chunks, CHUNKS_A_STEP) * d.vector)
         threads = d.lanes * d.rows
-        registers = np.minimum(24 + held * 3 // 2, self.gpu.registers_per_block // threads)
+        registers = np.minimum(24 + held * 3 // 2, ceil_div(self.gpu.registers_per_block, threads))
         blocks = ceil_div(count, d.rows)
-        return Usage(is_valid, blocks, threads, registers, 0, instructions, lines, trips + 0.5, nest.traffic)
+        return Usage(is_valid, blocks, threads, registers, 0, PROLOGUE + instructions, lines, trips + 0.5, nest.traffic)
 
     def _chunks(self, state: State, stage: Any, loop: Iterator, length: int, d: Decisions) -> None:
         chunks = ceil_div(length, d.lanes * d.vector)
@@ -118,8 +118,7 @@ class Rows(Family):
                 *outer, chunk = state.split(host, chunk, [1], inner_to_outer=False)
             state.reorder(host, [*outer, thread, chunk, lane])
             self._chunks(state, host, chunk, nest.points(nest.wide), d)
-            if d.lanes > 1:
-                state.bind(host, thread, lane_tag)
+            inside = state.bind(host, thread, lane_tag) if d.lanes > 1 else thread
             if d.vector > 1:
                 state.vectorize(host, lane)
         block, row = state.split(host, fused(state, host, outer), [d.rows])
@@ -127,7 +126,7 @@ class Rows(Family):
         row = state.bind(host, row, row_tag) if d.rows > 1 else row
         for core, part in zip(cores, nest.reductions):
             self._share(state, core, part, d, lane_tag)
-            state.compute_at(core, host, row)
+            state.compute_at(core, host, inside if wide else row)
 
     def reasons(self, d: Decisions) -> Lines[str]:
         yield f"{d.lanes} threads share each row, {d.vector} elements at a time, and a block has {d.rows} rows"

@@ -35,6 +35,8 @@ from treadle.target.gpu import WARP
 PIECE = 4
 #: Instructions for an element's address if its axes are fused ones, for one fetch, and for one turn of the loop.
 UNFUSING, FETCH, TURN = 12, 3, 24
+#: A loop longer than this does not stay in the instruction cache, and runs so much slower.
+CACHED_INSTRUCTIONS, UNCACHED = 2000, 1.1
 
 
 class Decisions(NamedTuple):
@@ -56,7 +58,7 @@ class Side(NamedTuple):
     """The operands along the rows or along the columns."""
 
     extent: int
-    count: int
+    operands: int
     item_bytes: int
     #: Whether memory is contiguous along the depth rather than along the side, and by how many elements at once.
     is_deep: bool
@@ -129,21 +131,22 @@ class Tiles(Family):
         blocks = math.prod(core.shape) // math.prod(side.extent for side in self.sides)
         tile, words = d.rows * d.columns, ceil_div(core.problem.item_bytes, 4)
         rate = 128 / self.gpu.fma_rate * words**2
-        instructions, lines, shared = TURN + tile * d.depth * max(core.problem.work, 1) * rate, 0, 0
+        instructions, lines, shared = TURN + tile * d.depth * max(core.problem.work, 1) * rate, 0.0 * tile, 0 * tile
         registers, is_valid = 32 + tile * words, (d.copies <= turns) & (tile <= 128)
         for side, own, warps, lanes, depth_last in self._layout(d):
             span, piece = own * warps * lanes, np.minimum(own, PIECE)
             is_valid &= (span <= side.extent) | (own * warps == 1)
             blocks = blocks * ceil_div(side.extent, span)
-            size, is_turned = side.count * span * d.depth, side.is_deep * (1 - depth_last)
+            size, is_turned = side.operands * span * d.depth, side.is_deep * (1 - depth_last)
             shared += d.copies * side.item_bytes * (size + PIECE * np.where(depth_last, span, d.depth))
-            fetches = side.count * ceil_div(span * d.depth, side.vector * threads)
-            reads = side.count * own * d.depth / np.where(depth_last, PIECE, piece)
+            fetches = side.operands * ceil_div(span * d.depth, side.vector * threads)
+            reads = side.operands * own * d.depth / np.where(depth_last, PIECE, piece)
             instructions += reads + fetches * (side.work + is_turned * side.vector)
             run = np.where(side.is_deep, d.depth, span) * side.item_bytes
             lines += reads * np.where(depth_last | (piece == PIECE), 2, 1) * words
             lines += fetches * side.vector * words * (1 + is_turned + LINE / np.minimum(run, LINE))
             registers += own * words * np.where(depth_last, PIECE + 1, 2) + fetches * (1 + is_turned * side.vector)
+        instructions *= np.where(instructions > CACHED_INSTRUCTIONS, UNCACHED, 1)
         stores = tile / np.where(depth_last, 1, piece)
         epilogue = 60 + stores * 3 + tile * (0 if host is core else host.problem.work + len(host.problem.operands))
         waits = 2 + turns * np.where(d.copies > 1, 0.3 / d.copies, 1)
@@ -159,8 +162,8 @@ class Tiles(Family):
             self.nest.traffic,
         )
 
-    def _tile_host(self, state: State, d: Decisions, pieces: Sequence[int]) -> tuple[Iterator, int]:
-        """The loop over the threads, and how many there are."""
+    def _tile_host(self, state: State, d: Decisions, pieces: Sequence[int]) -> Iterator:
+        """Gives the loop over the threads."""
         host, core, loops = self.nest.host.origin, self.core, list(state[self.nest.host.origin].iters)
         assert core.form is not None
         places = dict(zip(core.moving, self.nest.rows))
@@ -177,10 +180,7 @@ class Tiles(Family):
         state.bind(host, state.fuse(host, virtual), "vthread")
         state.unroll(host, inner[0])
         state.vectorize(host, inner[1])
-        threads = d.row_warps * d.column_warps
-        for group, (side, _, _, count, _) in zip(groups, self._layout(d)):  # a split is cut down to a short axis
-            threads *= min(side.extent, count) if all(it.extent for it in group) else count
-        return state.bind(host, state.fuse(host, [*warps, *lanes]), "threadIdx.x"), threads
+        return state.bind(host, state.fuse(host, [*warps, *lanes]), "threadIdx.x")
 
     def apply(self, state: State, d: Decisions) -> None:
         host, core, layout = self.nest.host.origin, self.core, list(self._layout(d))
@@ -191,7 +191,7 @@ class Tiles(Family):
         *operands, product = state.as_matrices(core.origin, [*spans, d.depth], depth_last)
         if core.origin is not host:
             state.compute_inline(core.origin)
-        thread, threads = self._tile_host(state, d, pieces)
+        thread, threads = self._tile_host(state, d, pieces), d.row_warps * d.column_warps * WARP
         state.set_scope(product, "local")
         state.compute_at(product, host, thread)
         *batch, row, column, depth = state[product].iters

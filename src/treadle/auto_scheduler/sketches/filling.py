@@ -1,4 +1,4 @@
-"""Fills in any CPU sketch at random. This serves sketches from custom rules, which no model describes."""
+"""Fills in any sketch at random. This serves sketches from custom rules, which no model describes."""
 
 from __future__ import annotations
 
@@ -10,19 +10,23 @@ from typing import Any
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.replay import INLINED, REDUCE, ROOT, SPATIAL
+from treadle.auto_scheduler.sketches import binding
 from treadle.auto_scheduler.sketches.analysis import ALWAYS_UNROLL
 from treadle.auto_scheduler.steps import Step
 from treadle.errors import TreadleError
 from treadle.tir.schedule.primitives.sampling import divisors, perfect_tile
 
 UNROLL_LIMITS = (0, 16, 64, 512)
+GPU_UNROLL_LIMITS = (*UNROLL_LIMITS, 1024)
+#: How often a GPU tiling is drawn again for a sound number of threads, and the extent that stands for a symbolic one.
+REDRAWS, SYMBOLIC_EXTENT = 200, 256
 
 
 def _with_lengths(step: Step, lengths: Sequence[int]) -> Step:
     return step._replace(args=(*step.args[:2], tuple(lengths), step.args[3]))
 
 
-def _annotate(state: State, s: int, generator: random.Random, cores: int, widest: int) -> None:
+def _annotate(state: State, s: int, cores: int, widest: int) -> None:
     stage = state[s]
     hosts = {
         place[1] for other in range(len(state.stages)) if (place := state.replay.attachment(other)) and place[0] == s
@@ -51,8 +55,10 @@ def _annotate(state: State, s: int, generator: random.Random, cores: int, widest
             break
     if outer and not any(it.annotation == State.ANNOTATION_TRANS_TABLE["parallel"] for it in stage.iters):
         state.parallel(s, state.fuse(s, outer) if len(outer) > 1 else outer[0])
-    if any(it.iter_kind == REDUCE for it in stage.iters):
-        state.pragma(s, state[s].iters[0], f"auto_unroll_max_step${generator.choice(UNROLL_LIMITS)}")
+
+
+def _unroll_limit(task: Any, generator: random.Random) -> str:
+    return f"auto_unroll_max_step${generator.choice(GPU_UNROLL_LIMITS if 'gpu' in task.target.keys else UNROLL_LIMITS)}"
 
 
 def bounded(dag: ComputeDAG, steps: Sequence[Step]) -> State | None:
@@ -63,25 +69,43 @@ def bounded(dag: ComputeDAG, steps: Sequence[Step]) -> State | None:
         return None
 
 
-def sample(
-    dag: ComputeDAG, sketch: StateObject, generator: random.Random, cores: int, params: Mapping[str, Any]
-) -> StateObject | None:
-    steps = list(sketch.transform_steps)
-    for at, step in enumerate(steps):
-        if step.kind == "SP" and None in (lengths := step.args[2]):
-            rest = step.args[1] // math.prod(filter(None, lengths))
-            drawn = iter(
-                perfect_tile(generator, rest, lengths.count(None) + 1, params["max_innermost_split_factor"], None)[1:]
-            )
-            steps[at] = _with_lengths(step, [length or next(drawn) for length in lengths])
+def _drawn(step: Step, generator: random.Random, innermost: int) -> Step:
+    if step.kind != "SP" or None not in (lengths := step.args[2]):
+        return step
+    rest = (step.args[1] or SYMBOLIC_EXTENT) // math.prod(filter(None, lengths))
+    drawn = iter(perfect_tile(generator, rest, lengths.count(None) + 1, innermost, None)[1:])
+    return _with_lengths(step, [length or next(drawn) for length in lengths])
+
+
+def _checked(task: Any, state: State | None) -> StateObject | None:
+    is_valid = state is not None and ("gpu" not in task.target.keys or binding.fits(state, task))
+    return state.state_object if state is not None and is_valid else None
+
+
+def sample(task: Any, sketch: StateObject, generator: random.Random, params: Mapping[str, Any]) -> StateObject | None:
+    """A whole state of the sketch, or None if the one that was drawn is not valid."""
+    dag, hardware, open_steps = task.compute_dag, task.hardware_params, sketch.transform_steps
+    on_gpu, innermost = "gpu" in task.target.keys, params["max_innermost_split_factor"]
+    steps = [_drawn(step, generator, innermost) for step in open_steps]
+    for splits in binding.tiling_splits(dag, steps).values() if on_gpu else ():
+        for _ in range(REDRAWS):
+            if binding.threads_fit([steps[at] for at in splits], hardware):
+                break
+            for at in splits:
+                steps[at] = _drawn(open_steps[at], generator, innermost)
     if (state := bounded(dag, steps)) is None:
         return None
-    for s in range(len(state.stages)):
-        _annotate(state, s, generator, cores, params["max_vectorize_size"])
-    return state.state_object
+    if on_gpu:
+        binding.bind(state, generator, hardware.warp_size)
+    for s, stage in enumerate(state.stages):
+        if not on_gpu:
+            _annotate(state, s, hardware.num_cores, params["max_vectorize_size"])
+        if stage.compute_at != INLINED and any(it.iter_kind == REDUCE for it in stage.iters):
+            state.pragma(s, state[s].iters[0], _unroll_limit(task, generator))
+    return _checked(task, bounded(dag, state.transform_steps) if on_gpu else state)
 
 
-def mutate(dag: ComputeDAG, parent: StateObject, generator: random.Random) -> StateObject | None:
+def mutate(task: Any, parent: StateObject, generator: random.Random) -> StateObject | None:
     """Move a divisor between two parts of one split, or redraw an unroll limit."""
     steps = list(parent.transform_steps)
     open_steps = [
@@ -93,12 +117,11 @@ def mutate(dag: ComputeDAG, parent: StateObject, generator: random.Random) -> St
         return None
     at = generator.choice(open_steps)
     if (step := steps[at]).kind == "PR":
-        steps[at] = step._replace(args=(step.args[0], f"auto_unroll_max_step${generator.choice(UNROLL_LIMITS)}"))
+        steps[at] = step._replace(args=(step.args[0], _unroll_limit(task, generator)))
     else:
         parts = [-(-step.args[1] // math.prod(step.args[2])), *step.args[2]]
         giver, taker = generator.sample(range(len(parts)), 2)
         factor = generator.choice(divisors(parts[giver])[1:] or [1])
         parts[giver], parts[taker] = parts[giver] // factor, parts[taker] * factor
         steps[at] = _with_lengths(step, parts[1:])
-    child = bounded(dag, steps)
-    return None if child is None else child.state_object
+    return _checked(task, bounded(task.compute_dag, steps))
