@@ -5,6 +5,7 @@ import functools
 import hashlib
 import mmap
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -45,7 +46,8 @@ def _library(text, flags, mode=ctypes.RTLD_LOCAL):
     path = Path(_folder().name) / f"{hashlib.sha256((flags + text).encode()).hexdigest()}.so"
     if not path.exists():
         command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fno-exceptions", "-fno-gnu-unique"]
-        command += [*flags.split(), "-I", HERE, "-x", "c++", "-", "-o", path, "-nodefaultlibs", "-lm", "-lc", "-lgcc"]
+        command += [*flags.split(), "-I", HERE, "-I", HERE / "mock", "-x", "c++", "-", "-o", path]
+        command += ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
         done = subprocess.run(command, input=text, text=True, capture_output=True)
         assert done.returncode == 0, done.stderr[:4000]
     return ctypes.CDLL(os.fspath(path), mode)
@@ -205,3 +207,15 @@ def check_cuda(built, *args, name=None, orders=ORDERS, archs=ARCHS):
     written = [at for at, parameter in enumerate(signature.arguments) if parameter.is_written]
     _require_like_gpu(module, name, before, {at: arrays[at] for at in written})
     return result
+
+
+def load_export(export):
+    """A library of an exported `.cu`, whose calls of the CUDA runtime reach mock/cuda_runtime.h."""
+    folder = tempfile.mkdtemp(dir=_folder().name)
+    export.write(folder)
+    cases = (
+        f"if (kernel == (const void *){symbol}) return [](void **a) {{ cpu::unpack({symbol}, a); }};"
+        for symbol in re.findall(r"__launch_bounds__\([^)]*\) (\w+)", export.source)
+    )
+    finder = f"static cpu::Body mock_body_of(const void *kernel) {{ {' '.join(cases)} return 0; }}"
+    return compile_for_cpu(f'#include "{folder}/{export.name}.cu"\n{finder}')

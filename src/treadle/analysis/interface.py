@@ -60,6 +60,8 @@ class _FreeVariables(Walker):
         if type(item) is ir.Load or type(item) is ir.Store:
             self.visit_Var(item.buffer_var)
         defined = {getattr(item, name) for name in item.defines} - self.bound
+        if type(item) is ir.AttrStmt and item.attr_key == "thread_extent":
+            defined = {item.node.var} - self.bound
         self.bound |= defined
         yield from self.each(item.children())
         self.bound -= defined

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.codegen.c import CExport, Style, emit_module
+from treadle.codegen.cuda.export import export_module
 from treadle.driver.build_module import Binds, functions_of, lowered_for
 from treadle.lowering.options import Options
 
@@ -28,7 +29,10 @@ def exported(
     assert options.machine is not None
     lowered = lowered_for(functions, options)
     fixed = {p.var: array for _, interface in lowered.values() for p, array in zip(interface.parameters, constants)}
-    export, _ = emit_module(lowered, options.machine, style, fixed)
+    if options.gpu is None:
+        export, _ = emit_module(lowered, options.machine, style, fixed)
+    else:
+        export = export_module(lowered, options.machine, options.gpu, style, fixed)
     if folder is not None:
         export.write(folder)
     return export
@@ -53,5 +57,6 @@ def export_c(
     `name` names the files, and the function too unless `inputs` are modules. `convention` is "plain" (pointers
     and sizes) or "packed" (tagged values); the latter's types are "inline" in the header or in a "header" of
     their own, as `runtime` says. `prefix` starts every symbol. `scalar` gives ISO C99 with no vectors.
+    For the target "cuda" the source is `name.cu`, whose functions take device pointers, sizes and a stream.
     """
     return exported(inputs, args, target, binds, check_bounds, Style(name, convention, runtime, prefix, scalar), folder)

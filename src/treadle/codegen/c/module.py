@@ -81,7 +81,7 @@ def _constant(name: str, array: np.ndarray) -> str:
     return f"static const {element_type(dtype)} {name}[{max(array.size, 1)}] = {{\n{rows}\n}};"
 
 
-def _description(entry: Entry) -> Iterator[str]:
+def description(entry: Entry) -> Iterator[str]:
     """The comment on a function, in the names that its prototype uses."""
     parameters = entry.function.interface.parameters
     yield f"/* {entry.function.symbol}"
@@ -129,11 +129,11 @@ def _for_cplusplus(parts: Sequence[str]) -> list[str]:
     return ['#ifdef __cplusplus\nextern "C" {\n#endif', *parts, "#ifdef __cplusplus\n}\n#endif"]
 
 
-def _header(unit: Unit, machine: Machine, declarations: Sequence[str]) -> str:
+def header_text(unit: Unit, banner: str, declarations: Sequence[str], words: Sequence[str] = STATUSES) -> str:
     guard = unit.status("H")
-    statuses = "\n".join(block("enum", [f"{unit.status(word)} = {code}," for code, word in enumerate(STATUSES)])) + ";"
+    statuses = "\n".join(block("enum", [f"{unit.status(word)} = {code}," for code, word in enumerate(words)])) + ";"
     parts = [
-        _banner(unit, machine),
+        banner,
         f"#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
     ]
@@ -202,9 +202,10 @@ def emit_module(
         definitions.append(_loops(unit, unit.functions[name], func))
         entry = Entry(unit, unit.functions[name], func.attr("treadle.workspace"), fixed)
         prototypes, public = (packed.packed_functions if is_packed else plain.plain_functions)(entry)
-        declarations.append("\n".join((*_description(entry), *prototypes)))
+        declarations.append("\n".join((*description(entry), *prototypes)))
         definitions += public
-    files = {f"{unit.name}.c": _source(unit, definitions), f"{unit.name}.h": _header(unit, machine, declarations)}
+    header = header_text(unit, _banner(unit, machine), declarations)
+    files = {f"{unit.name}.c": _source(unit, definitions), f"{unit.name}.h": header}
     if is_packed and style.runtime == "header":
         files[f"{unit.runtime}runtime.h"] = packed.runtime_text(unit)
     return CExport(unit.name, files, {name: function.symbol for name, function in unit.functions.items()}), unit

@@ -54,7 +54,7 @@ class CExport:
 
     @property
     def source(self) -> str:
-        return self.files[f"{self.name}.c"]
+        return self.files.get(f"{self.name}.cu") or self.files[f"{self.name}.c"]
 
     @property
     def header(self) -> str:

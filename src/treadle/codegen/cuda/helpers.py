@@ -31,7 +31,7 @@ _MACROS = {
     "NAN": "__int_as_float(0x7fc00000)",
 }
 #: What CUDA declares or the text itself uses, beyond the words of C. Helpers end in a type, or start with `gpu_`.
-_WORDS = "blockDim blockIdx dim3 gridDim host rsqrt rsqrtf shared_memory status stream threadIdx uint2 uint4 warpSize"
+_WORDS = "blockDim blockIdx dim3 gridDim rsqrt rsqrtf shared_memory status stream threadIdx uint2 uint4 warpSize"
 _FAMILIES = re.compile(r"gpu_|cuda[A-Z]|CU(DA|DART)?_|CUDART")
 
 

@@ -107,9 +107,10 @@ def _early_check(loops: Sequence[Loop], condition: ir.Expr, check: ir.Expr) -> i
 def check_reads(graph: Graph, at_run_time: bool) -> list[ir.Stmt]:
     """Refuse reads that are surely out of range, and return the checks to run first.
 
-    Checks that need computed values are put into `graph.ops`.
+    Checks that need computed values, or that GPU threads are to make, are put into `graph.ops`.
     """
     early: list[ir.Stmt] = []
+    on_gpu = any(stage.attr(axis).bind_thread is not None for stage in graph.stages for axis in stage.leaf_iter_vars)
     for stage, op in graph.ops.items():
         if not isinstance(op, ComputeOp):
             continue
@@ -126,7 +127,7 @@ def check_reads(graph: Graph, at_run_time: bool) -> list[ir.Stmt]:
         ]
         loads: list[Any] = [load for check in checks for load in find(check, ir.ProducerLoad)]
         needs_result = any(contains(check, ir.Reduce) for check in checks)
-        if not needs_result and all(graph.is_input(load.producer.op) for load in loads):
+        if not needs_result and not on_gpu and all(graph.is_input(load.producer.op) for load in loads):
             early += checks
         else:
             graph.ops[stage] = guarded
