@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from treadle import ir
 from treadle.analysis.access import Access, Place
@@ -25,6 +25,37 @@ def enter(context: Simplifier, place: Place, depth: int | None = None) -> None:
         context.enter_loop(loop.loop_var, *place.resolved(loop.range).children())
     for fact in context.constraints(conjunction(place.conditions)) if depth is None else ():
         context.assume(fact)
+
+
+def _filled(
+    context: Simplifier, indices: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range], conditions: Sequence[ir.Expr]
+) -> list[Extent] | None:
+    found = detect_affine(context, indices, loops, conjunction(conditions), exact=True)
+    return None if found is None else [Extent(x.offset, x.offset + reached(x, context) - 1) for x in found]
+
+
+def _clipped(
+    context: Simplifier, indices: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range], conditions: Sequence[ir.Expr]
+) -> list[Extent] | None:
+    """As `_filled`, taking each condition that only bounds one index as a cut through the box."""
+    cuts, others = [], []
+    for condition in conditions:
+        form = context.inequality(condition)
+        limits = (
+            (at, sign, context.linear(index) + form * sign)
+            for at, index in enumerate(indices)
+            for sign in (1, -1)
+            if form is not None
+        )
+        cut = next((cut for cut in limits if cut[2].variables.isdisjoint(loops) and not cut[2].is_data), None)
+        cuts += [] if cut is None else [cut]
+        others += [condition] * (cut is None)
+    if not cuts or (box := _filled(context, indices, loops, others)) is None:
+        return None
+    for at, sign, limit in cuts:
+        low, high = box[at]
+        box[at] = Extent(low, context.minimum(high, limit)) if sign > 0 else Extent(context.maximum(low, limit), high)
+    return box
 
 
 def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Extent] | None:
@@ -56,10 +87,8 @@ def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Exten
         if not ir.is_const(dom.extent, 1):
             loops[offset := ir.Var("offset", dom.min.dtype)] = ir.Range(dom.extent)
             indices[-1] += offset
-    found = detect_affine(context, indices, loops, conjunction(inner), exact=True)
-    return (
-        None if found is None else [Extent(index.offset, index.offset + reached(index, context) - 1) for index in found]
-    )
+    box = _filled(context, indices, loops, inner)
+    return _clipped(context, indices, loops, inner) if box is None else box
 
 
 def _joined(context: Simplifier, boxes: list[list[Extent]]) -> list[list[Extent]]:

@@ -30,7 +30,7 @@ from treadle.te.translate.scans import aliases, check_steps, time_loop
 from treadle.te.translate.sharing import check_sharing, sharing_groups
 from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
 from treadle.te.translate.tensorize import tensorized
-from treadle.te.translate.threads import check_bindings, reduced_across_threads, reducing_threads
+from treadle.te.translate.threads import check_bindings, drop_idle_guards, reduced_across_threads, reducing_threads
 
 if TYPE_CHECKING:
     from treadle.te.schedule import Schedule
@@ -287,6 +287,7 @@ def function_and_storage(
     body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
     plans = dict(reversed(plan_stages(graph).items()))
     check_steps(graph, plans)
+    drop_idle_guards(plans)
     order = execution_order(graph, plans)
     groups = sharing_groups(graph, {key: buffer for key, (buffer, _) in storage.items()})
     outputs = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and not isinstance(arg.op, PlaceholderOp)]

@@ -119,10 +119,12 @@ class Plan:
             (axis, self.extents[axis] - 1 - offsets[axis])
             for axis in (*overrun(context, stage.relations, self.extents), *forced)
         ]
+        #: Those of the limits that keep it inside its box. The rest keep it inside its domain.
+        self.box_limits = list(limits)
         for axis, own, (low, high) in zip(op.axis, box, graph.domain[stage]):
             if own.low.key != low.key or own.high.key != high.key:
                 limits += [(axis, self.values[axis.var] - low), (axis, high - self.values[axis.var])]
-        self.guards = self._guards(limits)
+        self.guards = self.guards_for(limits)
         self.panels = [panel for pack in stage.packs for panel in self._panels(pack)]
 
     def _loop(self, axis: IterVar) -> Loop:
@@ -165,7 +167,7 @@ class Plan:
             values[axis.var] = self.context.substitute(self.starts[axis] + offsets[axis], values)
         return values
 
-    def _guards(self, limits: Sequence[tuple[IterVar, Linear]]) -> list[Guard]:
+    def guards_for(self, limits: Sequence[tuple[IterVar, Linear]]) -> list[Guard]:
         guards: dict[Any, Guard] = {}
         context = self.context
         for axis, limit in sorted(limits, key=lambda pair: pair[0].iter_type):

@@ -9,14 +9,18 @@ for k0:                                   for k1 in threadIdx.x:
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from treadle import ir
 from treadle.analysis.threads import all_reduce, is_thread, is_virtual
 from treadle.ir import op
+from treadle.ir.intrinsics import PURE
 from treadle.ir.traverse import find, replace_nodes
 from treadle.te.commuting import commutes
 from treadle.te.reducer import combine
+from treadle.te.stage import Stage
 from treadle.te.translate.nest import Nest, Place
-from treadle.te.translate.plan import Loop, Plan
+from treadle.te.translate.plan import Guard, Loop, Plan, enter
 
 
 def reducing_threads(plan: Plan) -> list[Loop]:
@@ -41,6 +45,42 @@ def check_bindings(plan: Plan) -> None:
         declared = None if thread is None else thread.dom
         if declared is not None and (plan.context.linear(declared.extent) - loop.extent).value:
             raise stage.refuse(f"{what}, declared with the extent {declared.extent!r}, but has {loop.extent!r} steps")
+
+
+def _can_overrun(plan: Plan, guards: Sequence[Guard], plans: Mapping[Stage, Plan]) -> bool:
+    """Whether, under only these guards, the stage does nothing but arithmetic on floats from within on-chip tiles."""
+    context, parts = plan.context, [plan.graph.inlined(body) for body in plan.op.body]
+    if any(call.op.name not in PURE for part in parts for call in find(part, ir.Call)):
+        return False
+    with context.scope():
+        enter(context, [*plan.path, *plan.loops])
+        for guard in guards:
+            context.assume(guard.form)
+        for load, _ in plan.reads():
+            source = None if plan.graph.is_input(load.producer.op) else plans.get(plan.graph.stage_of(load.producer))
+            if (
+                source is None
+                or not source.path
+                or source.scope not in ("shared", "local")
+                or "float" not in load.dtype
+            ):
+                return False
+            indices = (context.substitute(context.linear(index), plan.values) for index in load.indices)
+            if not all(
+                context.proves(at - x.low) and context.proves(x.high - at) for at, x in zip(indices, source.box)
+            ):
+                return False
+    return True
+
+
+def drop_idle_guards(plans: Mapping[Stage, Plan]) -> None:
+    """Let a thread fill its whole local tile, past a tail too. Nothing uses those elements, and tests cost more."""
+    for plan in plans.values():
+        is_own = plan.scope == "local" and any(is_thread(loop.thread) for loop in plan.path)
+        if is_own and plan.guards and not (plan.is_ragged or plan.panels or plan.stage.store_predicate is not None):
+            guards = plan.guards_for(plan.box_limits)
+            if len(guards) < len(plan.guards) and _can_overrun(plan, guards, plans):
+                plan.guards = guards
 
 
 def reduced_across_threads(nest: Nest, reduction: ir.Reduce) -> ir.Stmt:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 from treadle import ir
 from treadle.analysis.region import Extent
+from treadle.analysis.threads import SHARED_SCOPES, thread_tag
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.linear import Kind, Linear
 from treadle.arith.simplify import Simplifier
@@ -72,12 +75,28 @@ def _ranges(
     return ranges
 
 
+def _alternatives(x: Linear) -> list[Linear]:
+    """Forms whose minimum is `x`."""
+    for atom in (atom for atom, coefficient in x.terms.items() if atom.kind is Kind.MIN and coefficient == 1):
+        return [x - Linear({atom: 1}) + end for end in atom.args]
+    return [x]
+
+
 def _extent(context: Simplifier, span: Extent, dtype: str) -> ir.Expr:
     """The size of a range; where it ends at a minimum, as `min(a - low, b - low) + 1`."""
-    gap = span.high - span.low
-    for atom in (atom for atom, coefficient in gap.terms.items() if atom.kind is Kind.MIN and coefficient == 1):
-        return (context.minimum(*(gap - Linear({atom: 1}) + end for end in atom.args)) + 1).to_expr(dtype)
-    return span.size.to_expr(dtype)
+    return (functools.reduce(context.minimum, _alternatives(span.high - span.low)) + 1).to_expr(dtype)
+
+
+def _whole_tile(context: Simplifier, span: Extent, var: ir.Var) -> tuple[ir.Expr, list[ir.Expr]]:
+    """A constant size for a range that a tail cuts short, as threads need, and the bounds that then guard `var`."""
+    ends = _alternatives(span.high)
+    sizes = [size for end in ends if (size := (end - span.low + 1).value) is not None]
+    if not sizes or len(ends) == 1:
+        return _extent(context, span, var.dtype), []
+    at = span.low.to_expr(var.dtype) + var
+    return ir.const(min(sizes), var.dtype), [
+        at < (end + 1).to_expr(var.dtype) for end in ends if (end - span.low).terms
+    ]
 
 
 def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Expr]) -> ir.Expr:
@@ -159,14 +178,21 @@ def move(
         _require_whole_domain(state, block, partners)
     ranges, context = _ranges(state, block, loop, partners, is_producer), state.context(loop, inside=True)
     loops: list[tuple[ir.Var, ir.Expr]] = []
-    values = []
+    values, guards = [], list[ir.Expr]()
+    is_for_gpu = any(thread_tag(at.stmt) for at in (*loop.loops, loop)) or any(
+        region.buffer.scope() in SHARED_SCOPES for region in own.writes
+    )
     for axis in own.iter_vars:
         span, dtype = ranges[axis.var], axis.var.dtype
         values.append(span.low.to_expr(dtype))
         if span.size.value != 1 or preserve_unit_loops:
-            loops.append((ir.Var(f"ax{len(loops)}", dtype), _extent(context, span, dtype)))
-            values[-1] += loops[-1][0]
-    nest = nested(loops, ir.BlockRealize(values, _carried_predicate(state, block, values), own))
+            var = ir.Var(f"ax{len(loops)}", dtype)
+            extent, bounds = _whole_tile(context, span, var) if is_for_gpu else (_extent(context, span, dtype), [])
+            loops.append((var, extent))
+            guards += bounds
+            values[-1] += var
+    predicate = conjunction([_carried_predicate(state, block, values), *guards])
+    nest = nested(loops, ir.BlockRealize(values, predicate, own))
     chain(edits, loop.stmt, lambda host: host.replace(body=inserted(host.body, at, nest)))
     func = state.edited(scope, edits)
     if not is_producer:

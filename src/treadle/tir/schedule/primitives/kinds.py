@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle import ir
+from treadle.analysis.threads import SHARED_SCOPES, is_thread
 from treadle.ir import ForKind
 from treadle.ir.traverse import statements, variables
 from treadle.tir.schedule.refusal import Refusal
@@ -18,8 +19,14 @@ from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 
 
-def _require_independent_steps(state: ScheduleState, sref: StmtSRef, allows_reduction: bool) -> None:
-    loop = sref.stmt
+def _fills_a_cache(block: ir.Block) -> bool:
+    """Such a block may have tiles that overlap, as halos do: each block or thread fills a copy of its own."""
+    is_on_chip = all(region.buffer.scope() in (*SHARED_SCOPES, "local") for region in block.writes)
+    return is_on_chip and bool(block.writes) and all(axis.iter_type == SPATIAL for axis in block.iter_vars)
+
+
+def _require_independent_steps(state: ScheduleState, sref: StmtSRef, thread: str) -> None:
+    loop, is_binding, allows_reduction = sref.stmt, bool(thread), is_thread(thread)
     require_pipeline(state, sref.scope)
     require_compact(state, sref)
     if any(
@@ -27,7 +34,8 @@ def _require_independent_steps(state: ScheduleState, sref: StmtSRef, allows_redu
     ):
         raise Refusal("{0} holds a store outside any block, so its steps are not known to be independent", loop)
     for block in (at for at in sref.descendants() if at.is_block):
-        require_affine(state, block)
+        if not (is_binding and _fills_a_cache(block.stmt)):
+            require_affine(state, block)
         for axis, value in zip(block.stmt.iter_vars, block.node.iter_values):
             if loop.loop_var in variables(value) and axis.iter_type not in (SPATIAL, *([REDUCE] * allows_reduction)):
                 raise Refusal(
@@ -42,7 +50,7 @@ def _require_independent_steps(state: ScheduleState, sref: StmtSRef, allows_redu
 
 def set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind, thread: str | None = None) -> None:
     if kind != ForKind.UNROLLED:
-        _require_independent_steps(state, sref, allows_reduction=(thread or "").startswith("threadIdx."))
+        _require_independent_steps(state, sref, thread or "")
     binding = None if thread is None else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, thread)
     func = state.edited(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})
     require_unshared_sums(func)
