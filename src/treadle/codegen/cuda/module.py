@@ -22,7 +22,7 @@ from treadle.errors import TreadleError
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.launch import LAUNCH, MAX_GRID, DeviceKernel, Plan
-from treadle.ir.traverse import Visit, Walker, find, pre_order, rebuilt, rewrite, substitute
+from treadle.ir.traverse import Visit, Walker, find, pre_order, rebuilt, rewrite, statements, substitute
 from treadle.target.gpu import Gpu
 
 Functions = Mapping[str, tuple[ir.PrimFunc, Interface]]
@@ -62,6 +62,7 @@ class _Splitter(Walker):
         super().__init__()
         self.unit, self.name, self.interface = unit, name, interface
         self.kernels: list[DeviceKernel] = []
+        self.around: list[ir.AttrStmt] = []
         self.lets: dict[ir.Var, ir.Expr] = {}
         self.dtypes = {p.var: p.dtype for p in interface.parameters}
         self.alignments = {p.var: 1 if p.shape is None else info(p.dtype).bytes for p in interface.parameters}
@@ -96,7 +97,10 @@ class _Splitter(Walker):
 
     def visit_AttrStmt(self, x: Any) -> Visit[ir.Stmt]:
         if x.attr_key != "thread_extent":
-            return (yield x.body)
+            self.around.append(x)
+            body = yield x.body
+            self.around.pop()
+            return body
         axes: dict[str, tuple[ir.Var, ir.Expr]] = {}
         while type(x) is ir.AttrStmt and x.attr_key == "thread_extent":
             if (tag := x.node.thread_tag) not in _TAGS or tag in axes:
@@ -122,6 +126,18 @@ class _Splitter(Walker):
             else:
                 listed.append(f"{writer.helpers.type(var.dtype)} {name}")
         return listed
+
+    def _launch_bounds(self, threads: int, body: ir.Stmt) -> str:
+        """The pragma `min_blocks` limits registers, so that a multiprocessor has room for that many blocks."""
+        threads = max(1, threads)
+        asked = [
+            x.value for x in (*self.around, *statements(body)) if getattr(x, "attr_key", "") == "pragma_min_blocks"
+        ]
+        if not asked:
+            return str(threads)
+        if type(blocks := asked[-1]) is not ir.IntImm or blocks.value < 1:
+            raise TreadleError(f"the pragma min_blocks takes a positive integer, got {blocks!r}")
+        return f"{threads}, {max(1, min(blocks.value, self.unit.gpu.threads_per_multiprocessor // threads))}"
 
     def _kernel(self, axes: Mapping[str, tuple[ir.Var, ir.Expr]], body: ir.Stmt) -> DeviceKernel:
         unit, extents = self.unit, [axes[tag][1] if tag in axes else ir.ONE for tag in _TAGS]
@@ -150,7 +166,7 @@ class _Splitter(Walker):
             )
         for var in self.alignments.keys() & writer.alignments.keys():
             self.alignments[var] = max(self.alignments[var], writer.alignments[var])
-        head = f'extern "C" __global__ void __launch_bounds__({max(1, math.prod(threads))}) {symbol}'
+        head = f'extern "C" __global__ void __launch_bounds__({self._launch_bounds(math.prod(threads), body)}) {symbol}'
         listed += ["int64_t *status"] * writer.takes_status
         unit.definitions.append("\n".join(block(signature(head, listed), lines)))
         grid = tuple(extents[:3]) if min(threads) > 0 else (ir.ZERO,) * 3
