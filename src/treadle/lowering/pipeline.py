@@ -21,9 +21,16 @@ from treadle.lowering.checks import check_accesses, find_in_place_pairs
 from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
+from treadle.lowering.gpu.barriers import place_barriers
+from treadle.lowering.gpu.copies import form_vector_copies
+from treadle.lowering.gpu.divergence import lift_barriers
+from treadle.lowering.gpu.fetching import fetch_ahead
 from treadle.lowering.gpu.launches import form_launches
+from treadle.lowering.gpu.limits import check_limits
 from treadle.lowering.gpu.races import refuse_races
 from treadle.lowering.gpu.reductions import lower_thread_reductions
+from treadle.lowering.gpu.scalars import restore_lane_loops
+from treadle.lowering.gpu.shared import lift_shared
 from treadle.lowering.gpu.sinking import sink_virtual_threads
 from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
@@ -79,6 +86,7 @@ TO_PHASE_1: tuple[Step, ...] = (
     Step(link_calls, CPU),
     Step(drop_likely, GPU),  # no tail is peeled there
     Step(form_launches, GPU),  # before the simplifier trusts a guard that cooperating threads ignore
+    Step(restore_lane_loops, GPU),
     Step(simplify),
     Step(narrow_indices, CLASSIC),
 )
@@ -86,6 +94,10 @@ TO_PHASE_2: tuple[Step, ...] = (
     Step(drop_vectorize),
     Step(sink_virtual_threads, GPU),
     Step(mark_unrolled),  # before tails are peeled, which treats unrolled loops as tiles
+    Step(lift_shared, GPU),  # after virtual threads have seen what is allocated inside them
+    Step(form_vector_copies, GPU),
+    Step(fetch_ahead, GPU),  # after the copies have their final width
+    Step(simplify, GPU),
     Step(limit_lanes, CPU),
     Step(tighten_loops, CPU),
     Step(peel_tails, CLASSIC | CPU),  # frees whole tiles of guards before they would become masks
@@ -96,6 +108,9 @@ TO_PHASE_2: tuple[Step, ...] = (
     Step(transpose_strided, CPU),  # needs neighbouring accesses side by side
     Step(lift_allocations, CLASSIC),
     Step(plan_memory, CPU),
+    Step(check_limits, GPU),
+    Step(place_barriers, GPU),  # once no statement moves any more
+    Step(lift_barriers, GPU),
     Step(use_32_bits, GPU),
     Step(spell_out_arithmetic, TARGETS),  # after the simplifier, which would undo it
     Step(launch_threads, CLASSIC | GPU),  # late, because only a loop tells the simplifier its range

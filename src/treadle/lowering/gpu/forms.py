@@ -5,13 +5,14 @@ Until the last pass, a launch is a perfect nest of bound loops, so that the simp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from treadle import ir
-from treadle.ir.buffer import scope_of
+from treadle.ir import op
+from treadle.ir.buffer import pointer_to, scope_of
 from treadle.ir.dtype import info
-from treadle.ir.traverse import pre_order, rebuilt, statements
+from treadle.ir.traverse import pre_order, rebuilt, rewrite, statements
 
 BLOCK_TAGS = ("blockIdx.z", "blockIdx.y", "blockIdx.x")
 THREAD_TAGS = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
@@ -83,6 +84,58 @@ def handed_on(root: ir.Node) -> set[ir.Var]:
 
 def _is_handle(item: Any) -> bool:
     return isinstance(item, ir.Expr) and item.dtype == "handle"
+
+
+def first_lane(index: ir.Expr) -> ir.Expr:
+    return index.base if type(index) is ir.Ramp else index
+
+
+def shifted(root: ir.Stmt, offsets: Mapping[ir.Var, ir.Expr]) -> ir.Stmt:
+    """Move each access to some buffers along."""
+
+    def step(item: Any) -> Any:
+        if type(item) not in (ir.Load, ir.Store) or item.buffer_var not in offsets:
+            return item
+        moved = first_lane(item.index) + offsets[item.buffer_var]
+        return item.replace(index=ir.Ramp(moved, 1, item.index.lanes) if type(item.index) is ir.Ramp else moved)
+
+    return rewrite(root, step)
+
+
+def thread_loops(loops: list[ir.For]) -> list[ir.For]:
+    return [loop for loop in loops if tag_of(loop) in THREAD_TAGS]
+
+
+def steps_of(loop: ir.For) -> int:
+    """The extent of a loop that is known to have a constant one."""
+    return int(loop.extent)  # type: ignore[call-overload]
+
+
+def private_array(name: str, dtype: str, size: int) -> ir.Allocate:
+    """An allocation that has yet to be given its body."""
+    return ir.Allocate(pointer_to(name, dtype, "local"), dtype, [size], ir.TRUE, ir.NO_OP)
+
+
+class Copy(NamedTuple):
+    """A value that is `load` where `condition` holds, and the constant `fill` elsewhere."""
+
+    load: ir.Load
+    condition: ir.Expr
+    fill: ir.Expr | None
+
+
+def as_copy(value: Any) -> Copy | None:
+    if type(value) is ir.Load:
+        return Copy(value, ir.TRUE, None)
+    if not op.is_choice(value):
+        return None
+    condition, chosen, fill = value.children()
+    if isinstance(chosen, ir.IntImm | ir.FloatImm):
+        condition, chosen, fill = op.logical_not(condition), fill, chosen
+    inner = as_copy(chosen) if isinstance(fill, ir.IntImm | ir.FloatImm) else None
+    if inner is None or repr(inner.fill if inner.fill is not None else fill) != repr(fill):
+        return None
+    return Copy(inner.load, op.logical_and(condition, inner.condition), fill)
 
 
 def stage_name(stmt: ir.Stmt) -> str:

@@ -25,7 +25,7 @@ from treadle.ir import ForKind, op
 from treadle.ir.buffer import MODULE_SCOPE, pointer_to, scope_of
 from treadle.ir.dtype import info
 from treadle.ir.printer import brief
-from treadle.ir.traverse import Visit, is_pure, rewrite, statements, substitute, variables
+from treadle.ir.traverse import Visit, find, is_pure, rewrite, statements, substitute, variables
 from treadle.lowering.gpu import forms
 from treadle.lowering.gpu.forms import BLOCK_TAGS, THREAD_TAGS, is_virtual, map_statements, stage_name, tag_of
 from treadle.lowering.memory import pointers_in
@@ -281,4 +281,7 @@ def form_launches(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     for stmt in statements(func.body):
         if type(stmt) is ir.Allocate and scope_of(stmt.buffer_var) == MODULE_SCOPE:
             raise TreadleError(f"the module buffer {stmt.buffer_var.name} cannot be on a GPU; make it an argument")
+    for call in find(func.body, ir.Call):
+        if call.op.name in ("tir.call_function", "tir.call_packed"):
+            raise TreadleError(f"a function for a GPU cannot call {call.args[0]!r}; call the two in turn from Python")
     return func.with_body(_Host(function_context(func))(rewrite(func.body, _as_loop)))

@@ -16,47 +16,23 @@ from typing import Any
 
 from treadle import ir
 from treadle.ir import ForKind, op
-from treadle.ir.traverse import is_pure, pre_order, rewrite, statements, substitute, variables
+from treadle.ir.traverse import is_pure, statements, substitute, variables
 from treadle.lowering.gpu import forms
+from treadle.lowering.gpu.variation import Variation
 from treadle.lowering.options import Options
-
-
-def _names(*roots: ir.Node) -> set[ir.Var]:
-    """The variables and buffers that some expressions read."""
-    found = (getattr(item, "buffer_var", item) for root in roots for item in pre_order(root))
-    return {item for item in found if isinstance(item, ir.Var)}
 
 
 class _Sinker:
     def __init__(self, loop: ir.For) -> None:
-        self.loop, self.var = loop, loop.loop_var
+        self.loop, self.var, self.steps = loop, loop.loop_var, forms.steps_of(loop)
         self.inside = {stmt.buffer_var for stmt in statements(loop.body) if type(stmt) is ir.Allocate}
-        #: What differs from step to step: variables, and the buffers of which each step needs its own.
-        self.varying = {self.var} | {var for var in forms.handed_on(loop.body) & self.inside if forms.is_private(var)}
-        count = 0
-        while count < len(self.varying):
-            count = len(self.varying)
-            self._spread(loop.body, False)
-
-    def _varies(self, *roots: ir.Node) -> bool:
-        return not self.varying.isdisjoint(_names(*roots))
-
-    def _spread(self, stmt: Any, is_steered: bool) -> None:
-        varies = self._varies(*forms.own_expressions(stmt))
-        if type(stmt) is ir.Store and stmt.buffer_var in self.inside:
-            if forms.is_shared(stmt.buffer_var):  # it spans the steps, unless they would overwrite one another
-                varies, is_steered = varies and not is_steered and not self._varies(stmt.index), False
-            self.varying.update([stmt.buffer_var] * (varies or is_steered))
-        elif type(stmt) in (ir.LetStmt, ir.For) and varies:
-            self.varying.add(stmt.var if type(stmt) is ir.LetStmt else stmt.loop_var)
-        for child in stmt.statements():
-            self._spread(child, is_steered or (varies and type(stmt) is not ir.LetStmt))
+        self.varies = Variation(loop.body, [self.var], self.inside)
 
     def _is_common(self, stmt: ir.Stmt) -> bool:
         """Whether one run serves all steps."""
         effects = (item for item in statements(stmt) if type(item) is ir.Evaluate and not forms.is_barrier(item))
         is_contained = all(var in self.inside or forms.is_shared(var) for var in forms.stored(stmt))
-        return is_contained and not self._varies(stmt) and next(effects, None) is None
+        return is_contained and not self.varies(stmt) and next(effects, None) is None
 
     def _around(self, stmt: ir.Stmt, guard: ir.Expr) -> ir.Stmt:
         var = self.var.fresh()
@@ -66,33 +42,24 @@ class _Sinker:
         pointer, size = allocate.buffer_var, forms.size_of(allocate)
         if pointer in variables(allocate.body):
             return self._around(allocate, guard)
-
-        def step(item: Any) -> Any:
-            if type(item) not in (ir.Load, ir.Store) or item.buffer_var is not pointer:
-                return item
-            return item.replace(index=item.index + (self.var - self.loop.min) * size)
-
-        return allocate.replace(extents=[size * self.steps], body=self(rewrite(allocate.body, step), guard))
-
-    @property
-    def steps(self) -> int:
-        return int(self.loop.extent)  # type: ignore[call-overload]
+        body = forms.shifted(allocate.body, {pointer: (self.var - self.loop.min) * size})
+        return allocate.replace(extents=[size * self.steps], body=self(body, guard))
 
     def __call__(self, stmt: Any, guard: ir.Expr) -> ir.Stmt:
         kind, own = type(stmt), forms.own_expressions(stmt)
         if self._is_common(stmt):
             cases = (substitute(guard, {self.var: self.loop.min + step}) for step in range(self.steps))
             return stmt if guard is ir.TRUE else ir.guarded(op.any_of(*cases), stmt)
-        if kind is ir.Allocate and stmt.buffer_var in self.varying:
+        if kind is ir.Allocate and stmt.buffer_var in self.varies.names:
             return self._widened(stmt, guard)
         if kind is ir.IfThenElse and stmt.else_case is None and is_pure(stmt.condition):
             terms = op.conjuncts(stmt.condition)
-            mine = op.conjunction([guard, *filter(self._varies, terms)])
-            return ir.guarded(op.conjunction(t for t in terms if not self._varies(t)), self(stmt.then_case, mine))
+            mine = op.conjunction([guard, *filter(self.varies, terms)])
+            return ir.guarded(op.conjunction(t for t in terms if not self.varies(t)), self(stmt.then_case, mine))
         is_open = kind in (ir.SeqStmt, ir.Allocate, ir.AttrStmt, ir.IfThenElse, ir.LetStmt) or (
             kind is ir.For and stmt.kind != ForKind.VECTORIZED
         )
-        if not is_open or self._varies(*own) or not all(map(is_pure, own)):
+        if not is_open or self.varies(*own) or not all(map(is_pure, own)):
             return self._around(stmt, guard)
         return forms.map_statements(stmt, lambda child: self(child, guard))
 
