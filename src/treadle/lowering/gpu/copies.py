@@ -147,10 +147,8 @@ class _Lanes:
 
 
 def _is_opaque(call: ir.Call) -> bool:
-    return (
-        (call.op.name not in PURE
-        and call.op.name not in ("tir.checked_index", "tir.call_pure_extern"))
-        or any(arg.dtype == "handle" and type(arg) is not ir.StringImm for arg in call.args)
+    return (call.op.name not in PURE and call.op.name not in ("tir.checked_index", "tir.call_pure_extern")) or any(
+        arg.dtype == "handle" and type(arg) is not ir.StringImm for arg in call.args
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.analysis.threads import is_virtual, thread_tag
 from treadle.ir import op
 from treadle.ir.buffer import pointer_to, scope_of
 from treadle.ir.dtype import info
@@ -19,15 +20,6 @@ THREAD_TAGS = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
 #: The widest copy that one instruction makes, and the alignment of every allocation.
 VECTOR_BYTES = 16
 BARRIER = ir.Evaluate(ir.Call("int32", "tir.tvm_storage_sync", ["shared"]))
-
-
-def tag_of(stmt: Any) -> str:
-    """The thread that a loop is bound to, or else nothing."""
-    return stmt.thread_binding.thread_tag if type(stmt) is ir.For and stmt.thread_binding is not None else ""
-
-
-def is_virtual(tag: str) -> bool:
-    return tag.startswith(("vthread", "cthread"))
 
 
 def is_barrier(stmt: Any) -> bool:
@@ -103,7 +95,7 @@ def shifted(root: ir.Stmt, offsets: Mapping[ir.Var, ir.Expr]) -> ir.Stmt:
 
 
 def thread_loops(loops: list[ir.For]) -> list[ir.For]:
-    return [loop for loop in loops if tag_of(loop) in THREAD_TAGS]
+    return [loop for loop in loops if thread_tag(loop) in THREAD_TAGS]
 
 
 def steps_of(loop: ir.For) -> int:
@@ -146,14 +138,14 @@ def stage_name(stmt: ir.Stmt) -> str:
 
 
 def launches(body: ir.Stmt) -> Iterator[ir.For]:
-    return (stmt for stmt in statements(body, lambda stmt: not tag_of(stmt)) if tag_of(stmt))
+    return (stmt for stmt in statements(body, lambda stmt: not thread_tag(stmt)) if thread_tag(stmt))
 
 
 def opened(launch: ir.For) -> tuple[list[ir.For], ir.Stmt]:
     """The loops over blocks and threads, and what each thread runs."""
     loops: list[ir.For] = []
     body: Any = launch
-    while tag_of(body) and not is_virtual(tag_of(body)):
+    while thread_tag(body) and not is_virtual(thread_tag(body)):
         loops.append(body)
         body = body.body
     return loops, body
@@ -170,7 +162,7 @@ def map_kernels(func: ir.PrimFunc, change: Callable[[list[ir.For], ir.Stmt], ir.
     """Change what the threads of each launch run. `change` is also given the launch's loops."""
 
     def step(stmt: Any) -> ir.Stmt:
-        if not tag_of(stmt):
+        if not thread_tag(stmt):
             return map_statements(stmt, step)
         loops, body = opened(stmt)
         return closed(loops, change(loops, body))

@@ -17,6 +17,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.region import interval_of
+from treadle.analysis.threads import SHARED_SCOPES, bound_loop, is_virtual, thread_tag
 from treadle.arith.interval import Interval, relax
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
@@ -27,30 +28,32 @@ from treadle.ir.dtype import info
 from treadle.ir.printer import brief
 from treadle.ir.traverse import Visit, find, is_pure, rewrite, statements, substitute, variables
 from treadle.lowering.gpu import forms
-from treadle.lowering.gpu.forms import BLOCK_TAGS, THREAD_TAGS, is_virtual, map_statements, stage_name, tag_of
+from treadle.lowering.gpu.forms import BLOCK_TAGS, THREAD_TAGS, map_statements, stage_name
 from treadle.lowering.memory import pointers_in
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 
 #: Marks a launch that had several loops over its threads, which may hand values on through device memory.
 EXCHANGES = "treadle.exchanges"
-_SHARED_SCOPES = ("shared", "shared.dyn", "warp")
-
-
-def _bound_loop(var: ir.Var, extent: Any, tag: str, body: ir.Stmt) -> ir.For:
-    return ir.For(var, 0, extent, ForKind.THREAD_BINDING, body, ir.IterVar(None, var, ir.IterVar.ThreadIndex, tag))
 
 
 def _as_loop(item: Any) -> Any:
     """The classic view's launches as loops. A thread has no threads of its own, so a parallel loop is serial."""
     if type(item) is ir.AttrStmt and item.attr_key in ("thread_extent", "virtual_thread"):
         tag = item.node.thread_tag if item.attr_key == "thread_extent" else "vthread"
-        return _bound_loop(item.node.var, item.value, tag, item.body)
+        return bound_loop(item.node.var, item.value, tag, item.body)
     return item.replace(kind=ForKind.SERIAL) if type(item) is ir.For and item.kind == ForKind.PARALLEL else item
 
 
 def _binds(stmt: ir.Stmt) -> bool:
-    return any(map(tag_of, statements(stmt)))
+    return any(map(thread_tag, statements(stmt)))
+
+
+def _shuffles(stmt: Any) -> bool:
+    """Whether it only names a value from another thread's registers, for which the whole warp must come."""
+    if type(stmt) is not ir.LetStmt or not all(map(forms.is_private, forms.loaded(stmt.value))):
+        return False
+    return any(call.op.name.startswith("tir.tvm_warp_shuffle") for call in find(stmt.value, ir.Call))
 
 
 class _Measurer(ScopedRewriter):
@@ -84,7 +87,7 @@ class _Measurer(ScopedRewriter):
             self.extents[tag] = self.context.maximum(self.extents.get(tag, most), most)
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
-        if tag := tag_of(loop):
+        if tag := thread_tag(loop):
             self._measure(loop, tag)
         outer, self.ranges = self.ranges, {**self.ranges, loop.loop_var: interval_of(self.context, loop.range)}
         result = yield from super().visit_For(loop)
@@ -100,7 +103,7 @@ class _Measurer(ScopedRewriter):
     def visit_Allocate(self, allocate: ir.Allocate) -> Visit[ir.Stmt]:
         var, element = allocate.buffer_var, info(allocate.dtype)
         scope = scope_of(var)
-        scope = "shared" if scope in _SHARED_SCOPES else "local" if scope == "global" else scope
+        scope = "shared" if scope in SHARED_SCOPES else "local" if scope == "global" else scope
         size = math.prod(map(self.context.linear, allocate.extents), start=constant(element.lanes))
         if (count := self._at_most(size)) is None:
             raise ScheduleError(
@@ -161,10 +164,11 @@ class _Unifier:
         return self(body, _Around(around.bound | {var}, tuple(pending), around.deciding))
 
     def __call__(self, stmt: Any, around: _Around) -> ir.Stmt:
-        if (tag := tag_of(stmt)) and not is_virtual(tag):
+        if (tag := thread_tag(stmt)) and not is_virtual(tag):
             return self._bound(stmt, tag, around)
         own, binds = forms.own_expressions(stmt), _binds(stmt)
-        if around.pending and not (binds and all(map(is_pure, own))):
+        is_joint = binds or any(map(_shuffles, statements(stmt)))
+        if around.pending and not (is_joint and (_shuffles(stmt) or all(map(is_pure, own)))):
             inside = _Around(around.bound, (), around.deciding | self._uses(*around.pending))
             return ir.guarded(op.conjunction(around.pending), self(stmt, inside))
         if type(stmt) is ir.Store:
@@ -198,8 +202,8 @@ def _substituted(body: ir.Stmt, var: ir.Var, value: ir.Expr) -> ir.Stmt:
 def _leading_tags(stmt: Any) -> set[str]:
     """The tags of the loops that stand, once, around everything."""
     tags = set()
-    while tag_of(stmt) or (len(stmt.statements()) == 1 and type(stmt) not in (ir.For, ir.While)):
-        tags.add(tag_of(stmt))
+    while thread_tag(stmt) or (len(stmt.statements()) == 1 and type(stmt) not in (ir.For, ir.While)):
+        tags.add(thread_tag(stmt))
         (stmt,) = stmt.statements()
     return tags
 
@@ -213,7 +217,7 @@ class _Host(ScopedRewriter):
         unifier = _Unifier(self.context, extents, name)
         body: Any = unifier(root, _Around())
         for tag, var in reversed(unifier.vars.items()):
-            body = _bound_loop(var, extents[tag].to_expr("int64"), tag, body)
+            body = bound_loop(var, extents[tag].to_expr("int64"), tag, body)
         return body if extents.keys() <= _leading_tags(root) else body.replace(annotations={EXCHANGES: True})
 
     def _unbound(self, stmt: ir.Stmt) -> ir.Stmt:
@@ -227,7 +231,7 @@ class _Host(ScopedRewriter):
         return self._launch(stmt)
 
     def visit_Stmt(self, stmt: Any) -> Visit[ir.Stmt]:
-        if tag_of(stmt):
+        if thread_tag(stmt):
             return self._launch(stmt)
         if not _binds(stmt) and type(stmt) is not ir.SeqStmt and not _is_scratch(stmt):
             if not pointers_in(stmt):

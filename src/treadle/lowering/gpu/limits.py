@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from treadle import ir
+from treadle.analysis.threads import thread_tag
 from treadle.errors import ScheduleError
 from treadle.ir.traverse import statements, variables
 from treadle.lowering.gpu import forms
@@ -18,7 +19,7 @@ MAX_LOCAL_BYTES = 511 * KIB
 
 
 def _check_extents(name: str, loops: list[ir.For], gpu: Gpu) -> None:
-    threads = {forms.tag_of(loop): forms.steps_of(loop) for loop in forms.thread_loops(loops)}
+    threads = {thread_tag(loop): forms.steps_of(loop) for loop in forms.thread_loops(loops)}
     if (count := math.prod(threads.values())) > gpu.max_threads_per_block:
         shape = ", ".join(f"{tag} = {extent}" for tag, extent in sorted(threads.items()))
         raise ScheduleError(
@@ -26,7 +27,7 @@ def _check_extents(name: str, loops: list[ir.For], gpu: Gpu) -> None:
             "split the loop and bind its outer part to blockIdx"
         )
     for loop in loops:
-        tag = forms.tag_of(loop)
+        tag = thread_tag(loop)
         if isinstance(loop.extent, ir.IntImm) and loop.extent.value > MAX_EXTENTS.get(tag, math.inf):
             way_out = "split the loop" if tag.endswith("x") else f"bind the loop to {tag[:-1]}x, or split it"
             raise ScheduleError(

@@ -15,6 +15,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.threads import is_virtual, thread_tag
 from treadle.ir import ForKind, op
 from treadle.ir.traverse import is_pure, statements, substitute, variables
 from treadle.lowering.gpu import forms
@@ -72,7 +73,7 @@ def sunk(loop: ir.For) -> ir.Stmt:
 def sink_virtual_threads(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     def step(stmt: Any) -> ir.Stmt:
         stmt = forms.map_statements(stmt, step)
-        if not forms.is_virtual(forms.tag_of(stmt)):
+        if not is_virtual(thread_tag(stmt)):
             return stmt
         loop = stmt.replace(kind=ForKind.UNROLLED, thread_binding=None)
         return substitute(loop.body, {loop.loop_var: loop.min}) if ir.is_const(loop.extent, 1) else sunk(loop)

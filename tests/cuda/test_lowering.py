@@ -1,0 +1,293 @@
+"""The passes for GPUs: what they make of a kernel, what they refuse, and that its text gives NumPy's answer."""
+
+import random
+
+import numpy as np
+import pytest
+from support.cuda import check_cuda, run_on_cpu
+
+import treadle
+from treadle import ir, te, tir
+from treadle.analysis.interface import interface_of
+from treadle.codegen.cuda import emit_module
+from treadle.driver.build_module import compact_function
+from treadle.errors import BoundsError, ScheduleError
+from treadle.ir.traverse import find
+from treadle.lowering.options import Options
+from treadle.lowering.pipeline import lower_module
+from treadle.target.target import resolve
+
+X, Y, BLOCK = "threadIdx.x", "threadIdx.y", "blockIdx.x"
+
+
+class Lowered:
+    def __init__(self, source, args=None, arch="sm_90", check_bounds=False):
+        target = resolve(f"cuda -arch={arch}")
+        func = source if args is None else compact_function(source, args, None, check_bounds)
+        options = Options(machine=resolve("llvm").machine, gpu=target.gpu, check_bounds=check_bounds)
+        self.func = lower_module({"f": func}, options)["f"]
+        self.source = emit_module({"f": (self.func, interface_of(self.func))}, target.gpu)
+
+    def calls(self, name):
+        return [call for call in find(self.func.body, ir.Call) if call.op.name == f"tir.{name}"]
+
+    @property
+    def barriers(self):
+        return self.source.text.count("__syncthreads()")
+
+    def widths(self, name):
+        """The types in which a buffer is read or written."""
+        found = find(self.func.body, (ir.Load, ir.Store))
+        return {getattr(x, "value", x).dtype for x in found if x.buffer_var.name == name}
+
+
+def bind(stage, *pairs):
+    for loop, tag in zip(pairs[::2], pairs[1::2]):
+        stage.bind(loop, te.thread_axis(tag))
+
+
+def spread(stage, threads=32, lanes=1):
+    rest = stage.fuse(*stage.op.axis)
+    if lanes > 1:
+        rest, inner = stage.split(rest, lanes)
+        stage.vectorize(inner)
+    block, thread = stage.split(rest, threads)
+    bind(stage, block, BLOCK, thread, X)
+    return block, thread
+
+
+def whole(*shape, dtype="float32", seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+def matmul(m, n, depth, copies=1, tile=(2, 2, 2), step=8, lanes=4, threads=(4, 4), fetchers=None, **extra):
+    """`tile` is the virtual threads and the elements of each, on the rows and the columns."""
+    dtype, scale, pad = extra.get("dtype", "float32"), extra.get("scale", 1), extra.get("pad", 0)
+    a, b = te.placeholder((m, depth), dtype, "A"), te.placeholder((depth, n), dtype, "B")
+    left = te.compute(
+        (m + pad, depth), lambda i, k: te.if_then_else(i >= pad, a[i - pad, k], tir.const(0, dtype)) * scale, "L"
+    )
+    k = te.reduce_axis((0, depth), "k")
+    c = te.compute((m + pad, n), lambda i, j: te.sum(left[i, k].astype("float32") * b[k, j].astype("float32"), k), "C")
+    s = te.create_schedule(c.op)
+    s[left].set_scope("shared")
+    shared = [left, s.cache_read(b, "shared", [c])]
+    local = [s.cache_read(x, "local", [c]) for x in shared]
+    own, parts = s.cache_write(c, "local"), []
+    for axis, size, count in zip(s[c].op.axis, tile[1:], threads):
+        rest, inner = s[c].split(axis, size)
+        rest, thread = s[c].split(rest, count)
+        parts.append((*s[c].split(rest, tile[0]), thread, inner))
+    blocks, virtual, real, inner = zip(*parts)
+    s[c].reorder(*blocks, *virtual, *real, *inner)
+    bind(s[c], s[c].fuse(*blocks), BLOCK, virtual[0], "vthread", virtual[1], "vthread", real[0], Y, real[1], X)
+    s[c].vectorize(inner[1])
+    s[own].compute_at(s[c], real[1])
+    outer, inner = s[own].split(s[own].op.reduce_axis[0], step)
+    s[own].reorder(outer, inner, *s[own].op.axis)
+    s[own].pragma(outer, "auto_unroll_max_step", extra.get("unroll", 0))
+    for stage, part in zip(shared, local):
+        s[part].compute_at(s[own], inner)
+        s[part].vectorize(s[part].op.axis[1])
+        s[stage].compute_at(s[own], outer)
+        rest, vector = s[stage].split(s[stage].fuse(*s[stage].op.axis), lanes)
+        s[stage].vectorize(vector)
+        rest, x = s[stage].split(rest, (fetchers or threads)[1])
+        bind(s[stage], x, X, s[stage].split(rest, (fetchers or threads)[0])[1], Y)
+    if copies > 1:
+        s[own].pipeline(outer, copies)
+    if extra.get("transposed"):
+        s[left].storage_order(s[left].op.axis[::-1])
+    return s, [a, b, c]
+
+
+def check_matmul(lowered, m, n, depth, run=run_on_cpu, dtype="float32", scale=1, pad=0, **_):
+    a, b = whole(m, depth, dtype=dtype), whole(depth, n, dtype=dtype, seed=1)
+    expected = np.pad(a.astype("float32") * scale, ((pad, 0), (0, 0))) @ b.astype("float32")
+    np.testing.assert_array_equal(run(lowered.source, a, b), expected)
+
+
+def test_a_tiled_matmul_has_two_barriers_wide_copies_and_no_guards():
+    lowered = Lowered(*matmul(32, 32, 32, tile=(2, 2, 4)))
+    assert lowered.barriers == 2 and not find(lowered.func.body, ir.IfThenElse)
+    assert lowered.widths("A") == lowered.widths("B") == lowered.widths("C") == {"float32x4"}
+    assert not any(x.dtype == "int64" for x in find(lowered.func.body, ir.Expr))
+    check_matmul(lowered, 32, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("arch", "copies", "depth", "extra", "asynchronous"),
+    [
+        ("sm_90", 3, 40, {"pad": 3}, 2),
+        ("sm_80", 4, 16, {}, 2),
+        ("sm_90", 2, 36, {"transposed": True}, 1),
+        ("sm_90", 3, 40, {"scale": 2}, 1),
+        ("sm_75", 2, 40, {"pad": 1}, 0),
+    ],
+)
+def test_a_pipeline_has_one_barrier(arch, copies, depth, extra, asynchronous):
+    lowered = Lowered(*matmul(20, 24, depth, copies, **extra), arch)
+    assert lowered.barriers == 1
+    assert len({id(call.args[0]) for call in lowered.calls("cp_async")}) == asynchronous
+    check_matmul(lowered, 20, 24, depth, **extra)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_a_pipeline_of_symbolic_length(arch):
+    lowered = Lowered(*matmul(te.var("m"), te.var("n"), te.var("depth"), 3), arch)
+    check_matmul(lowered, 17, 20, 44, check_cuda)
+    for sizes in ((5, 7, 3), (16, 16, 9), (3, 4, 0), (0, 4, 4)):
+        check_matmul(lowered, *sizes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_random_schedules(seed):
+    pick = random.Random(seed).choice
+    sizes = [pick([1, 7, 12, 16, 30, 32]) for _ in range(3)]
+    setting = {
+        "copies": pick([1, 1, 2, 3]),
+        "tile": (pick([1, 2]), pick([1, 2, 3]), pick([1, 2, 4])),
+        "step": pick([1, 3, 4, 8]),
+        "lanes": pick([1, 2, 3, 4, 8]),
+        "threads": (pick([1, 2, 3]), pick([2, 4, 5])),
+        "fetchers": pick([None, None, (1, 3), (4, 8)]),
+        "dtype": pick(["float32", "float32", "float16", "int8", "float64"]),
+        "scale": pick([1, 1, 2]),
+        "pad": pick([0, 0, 2]),
+        "transposed": pick([False, True]),
+        "unroll": pick([0, 64]),
+    }
+    source, args = matmul(*sizes, **setting)
+    if pick([False, False, True]):
+        source, args = treadle.lower(source, args)["main"], None
+    check_matmul(Lowered(source, args, pick(["sm_75", "sm_90"])), *sizes, **setting)
+
+
+@pytest.mark.parametrize(("dtype", "wide"), [("float32", "float32x4"), ("float16", "float16x8")])
+def test_arithmetic_between_wide_copies_with_a_tail(dtype, wide):
+    n = te.var("n")
+    a, b = te.placeholder((n,), dtype, "A"), te.placeholder((n + 1,), dtype, "B")
+    c = te.compute((n,), lambda i: (a[i] + b[i + 1]) * a[i], "C")
+    s = te.create_schedule(c.op)
+    spread(s[c], lanes=8)
+    lowered = Lowered(s, [a, b, c])
+    assert lowered.widths("A") == lowered.widths("C") == {dtype, wide} and lowered.widths("B") == {dtype}
+    x, y = (np.random.default_rng(size).random(size).astype(dtype) for size in (301, 302))
+    np.testing.assert_array_equal(run_on_cpu(lowered.source, x, y), (x + y[1:]) * x)
+
+
+def test_kernels_in_turn_with_scratch_and_a_scalar_stage():
+    a = te.placeholder((70,), name="A")
+    b = te.compute((70,), lambda i: a[i // 3] + a[i % 7], "B")
+    first = te.compute((), lambda: b[5] + 1, "first")
+    c = te.compute((70,), lambda i: b[69 - i] * first(), "C")
+    s = te.create_schedule(c.op)
+    spread(s[b])
+    spread(s[c])
+    lowered, x, i = Lowered(s, [a, c]), whole(70), np.arange(70)
+    assert [kernel.block for kernel in lowered.source.plans["f"].kernels] == [(32, 1, 1), (1, 1, 1), (32, 1, 1)]
+    assert not find(lowered.func.body, ir.Select)
+    sums = x[i // 3] + x[i % 7]
+    np.testing.assert_array_equal(run_on_cpu(lowered.source, x), sums[::-1] * (sums[5] + 1))
+
+
+def test_an_index_that_may_pass_32_bits_has_64():
+    a = te.placeholder((1 << 16, 1 << 16), "int8", "A")
+    b = te.compute(a.shape, lambda i, j: a[j, i], "B")
+    s = te.create_schedule(b.op)
+    bind(s[b], b.op.axis[0], BLOCK, s[b].split(b.op.axis[1], 256)[1], X)
+    assert {x.index.dtype for x in find(Lowered(s, [a, b]).func.body, (ir.Load, ir.Store))} == {"int64"}
+
+
+def by_hand(write, threads=32):
+    """A kernel of one block over the arrays A and B, with the shared array S."""
+    builder, buffers = tir.ir_builder.create(), [tir.decl_buffer((32,), "int32", name) for name in "AB"]
+    thread = te.thread_axis(X)
+    builder.scope_attr(thread, "thread_extent", threads)
+    write(builder, thread.var, *map(builder.buffer_ptr, buffers), builder.allocate("int32", 32, "S", "shared"))
+    return tir.PrimFunc(buffers, builder.get())
+
+
+def test_a_thread_that_reads_only_its_own_elements_needs_no_barrier():
+    def write(builder, t, a, b, s):
+        s[t] = 0
+        with builder.for_range(0, 3):
+            s[t] += a[t]
+        b[t] = s[t]
+
+    lowered = Lowered(by_hand(write))
+    assert lowered.barriers == 0
+    np.testing.assert_array_equal(run_on_cpu(lowered.source, x := whole(32, dtype="int32")), x * 3)
+
+
+def test_a_barrier_is_lifted_out_of_a_condition_on_data_that_it_changes():
+    def write(builder, t, a, b, s):
+        b[t], s[t] = a[t], -1
+        with builder.if_scope(b[t] > 0):
+            b[t], s[t] = 0, t
+            b[t] = s[31 - t]
+
+    x = whole(32, dtype="int32")
+    expected = np.where(x > 0, np.where(x > 0, np.arange(32), -1)[::-1], x)
+    np.testing.assert_array_equal(run_on_cpu(Lowered(by_hand(write)).source, x), expected)
+
+
+def test_a_barrier_in_a_loop_that_threads_leave_at_different_times_is_refused():
+    def write(builder, t, a, b, s):
+        with builder.for_range(0, t, name="turn"):
+            s[t] = a[t]
+            b[t] = s[31 - t]
+
+    with pytest.raises(ScheduleError, match=r"B: the threads of a block must wait .* the loop turn"):
+        Lowered(by_hand(write))
+
+
+def test_a_failed_index_check_does_not_hold_up_a_barrier():
+    def write(builder, t, a, b, s):
+        s[t] = a[a[t]]
+        b[t] = s[31 - t]
+
+    lowered, x = Lowered(by_hand(write), check_bounds=True), np.arange(32, dtype="int32")
+    np.testing.assert_array_equal(run_on_cpu(lowered.source, x), x[::-1])
+    with pytest.raises(BoundsError, match="the index is 32"):
+        run_on_cpu(lowered.source, x + 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "tag", "message"),
+    [
+        (2048, X, "B has 2048 threads in a block"),
+        (128, "threadIdx.z", "the limit is 64"),
+        (70000, "blockIdx.y", "B has the extent 70000 on blockIdx.y.*bind the loop to blockIdx.x"),
+        (te.var("n"), X, "B.* constant"),
+        (8, None, "B is in GPU memory, but its loop i is not inside any loop that is bound"),
+    ],
+)
+def test_launches_that_cannot_run_are_refused(size, tag, message):
+    a = te.placeholder((size,), name="A")
+    b = te.compute((size,), lambda i: a[i] + 1, "B")
+    s = te.create_schedule(b.op)
+    bind(s[b], *([b.op.axis[0], tag] if tag else []))
+    with pytest.raises(ScheduleError, match=message):
+        Lowered(s, [a, b])
+
+
+@pytest.mark.parametrize(
+    ("size", "scope", "message"),
+    [
+        (1 << 16, "shared", "262144 bytes of shared memory"),
+        (1 << 18, "local", "1048576 bytes of local memory"),
+        (te.var("n"), "shared", "A.shared is in shared memory, so its size must be constant"),
+    ],
+)
+def test_buffers_that_do_not_fit_are_refused(size, scope, message):
+    a, k = te.placeholder((4, size), name="A"), te.reduce_axis((0, size), "k")
+    b = te.compute((4,), lambda i: te.sum(a[i, k], k), "B")
+    s = te.create_schedule(b.op)
+    s[s.cache_read(a, scope, [b])].compute_at(s[b], b.op.axis[0])
+    bind(s[b], b.op.axis[0], BLOCK)
+    with pytest.raises(ScheduleError, match=message):
+        Lowered(s, [a, b])
