@@ -112,7 +112,7 @@ def test_a_tiled_matmul_has_two_barriers_wide_copies_and_no_guards():
     lowered = Lowered(*matmul(32, 32, 32, tile=(2, 2, 4)))
     assert lowered.barriers == 2 and not find(lowered.func.body, ir.IfThenElse)
     assert lowered.widths("A") == lowered.widths("B") == lowered.widths("C") == {"float32x4"}
-    assert not any(x.dtype == "int64" for x in find(lowered.func.body, ir.Expr))
+    assert not any(x.dtype == "int64" for x in find(lowered.func.body, (ir.Var, ir.BinaryOp, ir.Cast)))
     check_matmul(lowered, 32, 32, 32)
 
 

@@ -76,10 +76,16 @@ def free_variables(body: ir.Stmt) -> list[ir.Var]:
 
 def written_pointers(body: ir.Stmt) -> set[ir.Var]:
     """The buffers that flat IR stores to, or hands to code that might."""
-    found = set()
-    for item in pre_order(body, lambda x: not (ir.is_call(x, "tir.array") and ir.is_const(x.args[2], 0))):
+
+    def may_write_all(x: Any) -> bool:
+        return not (ir.is_call(x, "tir.cp_async") or (ir.is_call(x, "tir.array") and ir.is_const(x.args[2], 0)))
+
+    found: set[Any] = set()
+    for item in pre_order(body, may_write_all):
         if type(item) is ir.Store:
             found.add(item.buffer_var)
+        elif ir.is_call(item, "tir.cp_async"):
+            found.add(item.args[0])
         elif isinstance(item, ir.Var) and item.dtype == "handle":
             found.add(item)
         elif ir.is_call(item, "tir.address_of") and isinstance(item.args[0], ir.Load):
