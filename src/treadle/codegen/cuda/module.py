@@ -22,7 +22,7 @@ from treadle.errors import TreadleError
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.launch import LAUNCH, MAX_GRID, DeviceKernel, Plan
-from treadle.ir.traverse import Visit, Walker, find, pre_order, rebuilt, rewrite, statements, substitute
+from treadle.ir.traverse import Visit, Walker, find, pre_order, rebuilt, statements, substitute
 from treadle.target.gpu import Gpu
 
 Functions = Mapping[str, tuple[ir.PrimFunc, Interface]]
@@ -46,13 +46,6 @@ class _Unit:
         self.gpu, self.helpers, self.names = gpu, CudaHelpers(), CudaNames(taken)
         self.faults: list[tuple[str, str]] = []
         self.definitions: list[str] = []
-
-
-def _written(body: ir.Stmt) -> set[ir.Var]:
-    def without_source(x: Any) -> Any:
-        return x.with_children(x.args[:1]) if ir.is_call(x, "tir.cp_async") else x
-
-    return written_pointers(rewrite(body, without_source))
 
 
 class _Splitter(Walker):
@@ -112,7 +105,7 @@ class _Splitter(Walker):
         return ir.Evaluate(ir.Call("int32", LAUNCH, [len(self.kernels) - 1]))
 
     def _parameters(self, writer: KernelBody, parameters: Sequence[ir.Var], body: ir.Stmt) -> list[str]:
-        names, written = {p.var: p.name for p in self.interface.parameters}, _written(body)
+        names, written = {p.var: p.name for p in self.interface.parameters}, written_pointers(body)
         pairs = ({self.interface.parameters[at].var for at in pair} for pair in self.interface.in_place)
         aliased = {var for pair in pairs if pair.issubset(parameters) for var in pair}
         listed = []
