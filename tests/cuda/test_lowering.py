@@ -12,7 +12,7 @@ from treadle.analysis.interface import interface_of
 from treadle.codegen.cuda import emit_module
 from treadle.driver.build_module import compact_function
 from treadle.errors import BoundsError, ScheduleError
-from treadle.ir.traverse import find
+from treadle.ir.traverse import find, rewrite
 from treadle.lowering.options import Options
 from treadle.lowering.pipeline import lower_module
 from treadle.target.target import resolve
@@ -291,3 +291,56 @@ def test_buffers_that_do_not_fit_are_refused(size, scope, message):
     bind(s[b], b.op.axis[0], BLOCK)
     with pytest.raises(ScheduleError, match=message):
         Lowered(s, [a, b])
+
+
+def test_a_tile_that_a_later_step_relies_on_is_not_pipelined():
+    def write(builder, t, a, b, s):
+        b[t] = 0
+        with builder.for_range(0, 4, name="step") as step:
+            with builder.if_scope(step % 2 == 0):
+                s[t] = a[t] + step
+            b[t] += s[31 - t]
+
+    func, x = by_hand(write), whole(32, dtype="int32")
+    body = rewrite(func.body, lambda s: s.replace(annotations={"pipeline": 2}) if type(s) is ir.For else s)
+    np.testing.assert_array_equal(run_on_cpu(Lowered(func.with_body(body)).source, x), x[::-1] * 4 + 4)
+
+
+def test_a_host_loop_launches_each_step_of_a_scan():
+    steps, n = te.var("steps"), te.var("n")
+    x, state = te.placeholder((steps, n), name="X"), te.placeholder((steps, n), name="state")
+    first = te.compute((1, n), lambda _, i: x[0, i], "first")
+    update = te.compute((steps, n), lambda t, i: state[t - 1, n - 1 - i] + x[t, i], "update")
+    result = te.scan(first, update, state, [x])
+    s = te.create_schedule(result.op)
+    for stage in (s[first], s[update]):
+        block, thread = stage.split(stage.op.axis[1], 32)
+        bind(stage, block, BLOCK, thread, X)
+    expected = (data := whole(4, 45)).copy()
+    for t in range(1, 4):
+        expected[t] += expected[t - 1, ::-1]
+    np.testing.assert_array_equal(run_on_cpu(Lowered(s, [x, result]).source, data), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_round_as_on_the_cpu(dtype):
+    a = te.placeholder((64,), name="A")
+    b = te.compute(
+        (64,), lambda i: ((x := a[i].astype(dtype)) * x + x / a[63 - i].astype(dtype)).astype("float32"), "B"
+    )
+    s, x, expected = te.create_schedule(b.op), np.linspace(0.1, 9, 64, dtype="float32"), np.empty(64, "float32")
+    treadle.build(s, [a, b], "llvm")(x, expected)
+    spread(s[b], 16, 4)
+    np.testing.assert_array_equal(run_on_cpu(Lowered(s, [a, b]).source, x), expected)
+
+
+def test_padding_that_differs_between_lanes_is_copied_wide_only_inside():
+    a = te.placeholder((5, 16), name="A")
+    b = te.compute(
+        (7, 24), lambda i, j: te.if_then_else(te.all(i >= 1, i < 6, j >= 5, j < 18), a[i - 1, j - 4], 9.0), "B"
+    )
+    s, x, expected = te.create_schedule(b.op), whole(5, 16), np.full((7, 24), 9, "float32")
+    spread(s[b], lanes=4)
+    lowered, expected[1:6, 5:18] = Lowered(s, [a, b]), x[:, 1:14]
+    assert lowered.widths("A") == {"float32", "float32x4"}
+    np.testing.assert_array_equal(run_on_cpu(lowered.source, x), expected)

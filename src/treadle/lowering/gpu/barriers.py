@@ -85,7 +85,7 @@ class _Placer:
         new = stmt.with_children([*forms.own_expressions(stmt), *(case.stmt for case in cases)])
         if type(stmt) is ir.IfThenElse and stmt.else_case is None:
             cases.append(test)
-        head, tail = ([access for case in cases for access in case[side]] for side in (1, 2))  # type: ignore[attr-defined]
+        head, tail = [x for case in cases for x in case.head], [x for case in cases for x in case.tail]
         return _Run(new, head, tail, all(case.is_closed for case in cases))
 
 

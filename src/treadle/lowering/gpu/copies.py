@@ -76,7 +76,7 @@ class _Lanes:
     def _pieces(self, width: int, piece: Callable[[Callable[[Linear], ir.Expr]], ir.Stmt]) -> ir.Stmt:
         step = ir.Var("piece", "int64")
         offset = step * width if self.count > width else 0
-        body = piece(lambda base: ir.Ramp(base.to_expr("int64") + offset, 1, width))
+        body = piece(lambda base: ir.Ramp(base.to_expr("int64") + offset, ir.ONE, width))
         return ir.For(step, 0, self.count // width, ForKind.UNROLLED, body) if self.count > width else body
 
     def _copy(self, store: ir.Store, copy: forms.Copy, width: int) -> ir.Stmt:

@@ -9,7 +9,8 @@
 Expects shared memory at the top of each launch, and copies at their final width. The copy that a step refills was last
 read in the step before, so the one barrier orders both hazards. Plain copies are asynchronous where the GPU has that.
 Any other fetch loads into registers before `use` and stores after it. A fetch moves only if nothing that it reads
-changes in the loop and its tile is used nowhere else, so no result changes; a loop with no such fetch stays as it is.
+changes in the loop, and its tile carries nothing between steps and is used nowhere else, so no result changes. A loop
+with no such fetch stays as it is.
 """
 
 from __future__ import annotations
@@ -24,8 +25,9 @@ from treadle.ir import ForKind, op
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import PURE
 from treadle.ir.structural import expr_deep_equal
-from treadle.ir.traverse import contains, find, is_pure, pre_order, replace_nodes, statements, substitute
+from treadle.ir.traverse import contains, find, is_pure, pre_order, replace_nodes, statements, substitute, variables
 from treadle.lowering.gpu import forms
+from treadle.lowering.gpu.shared import FRESH
 from treadle.lowering.memory import pointers_in
 from treadle.lowering.options import Options
 
@@ -83,6 +85,16 @@ def _fetches(parts: list[ir.Stmt], outside: set[ir.Var]) -> list[int]:
     return sorted(chosen)
 
 
+def _partly_refilled(loop: ir.For) -> set[ir.Var]:
+    """The tiles of which different steps may write different elements, so that a step could rely on an earlier one."""
+    found: set[ir.Var] = set()
+    for stmt in statements(loop.body):
+        steering = [stmt.index] if type(stmt) is ir.Store else forms.own_expressions(stmt)
+        if loop.loop_var in variables(*steering) or not all(map(is_pure, steering)):
+            found.update(filter(forms.is_shared, forms.stored(stmt)))
+    return found
+
+
 def _is_zero(fill: Any) -> bool:
     value = fill.value if type(fill) is ir.Broadcast else fill
     return isinstance(value, ir.IntImm | ir.FloatImm) and value.value == 0 and math.copysign(1, value.value) > 0
@@ -115,9 +127,9 @@ def _asynchronous(stmt: Any) -> ir.Stmt:
             return plain or stmt
         return _asynchronous(ir.IfThenElse(copy.condition, moved, stmt.replace(value=copy.fill)))
     if type(stmt) is ir.IfThenElse and type(fill := stmt.else_case) is ir.Store and _is_zero(fill.value):
-        moved = stmt.then_case
-        if type(moved) is ir.Store and moved.buffer_var is fill.buffer_var and expr_deep_equal(moved.index, fill.index):
-            if (padded := _async_copy(moved, stmt.condition)) is not None:
+        then = stmt.then_case
+        if type(then) is ir.Store and then.buffer_var is fill.buffer_var and expr_deep_equal(then.index, fill.index):
+            if (padded := _async_copy(then, stmt.condition)) is not None:
                 return padded
     return forms.map_statements(stmt, _asynchronous)
 
@@ -149,12 +161,12 @@ def _staged_store(store: ir.Store, loops: list[ir.For], arrays: list[ir.Allocate
     for loop in loops:
         position = position * loop.extent + (loop.loop_var - loop.min)
     early, swaps, count = [], dict[int, ir.Node](), math.prod(map(forms.steps_of, loops))
-    for load, conditions in cases.values():
-        wanted, kind = op.any_of(*conditions), info(load.dtype)
+    for load, ways in cases.values():
+        wanted, kind = op.any_of(*ways), info(load.dtype)
         is_device = all(map(forms.is_global, forms.loaded(load) | forms.loaded(wanted)))
         if is_device and count * forms.bytes_of(load.dtype) <= MAX_STAGED_BYTES:
             arrays.append(held := forms.private_array(f"{load.buffer_var.name}.next", kind.scalar, count * kind.lanes))
-            index = position if kind.lanes == 1 else ir.Ramp(position * kind.lanes, 1, kind.lanes)
+            index = position if kind.lanes == 1 else ir.Ramp(position * kind.lanes, ir.ONE, kind.lanes)
             early.append(ir.guarded(wanted, ir.Store(held.buffer_var, load, index)))
             swaps[id(load)] = ir.Load(load.dtype, held.buffer_var, index)
     return ir.sequence(early), store.replace(value=replace_nodes(store.value, swaps))
@@ -188,7 +200,8 @@ class _Kernel:
     def _pipelined(self, loop: ir.For, copies: int, outside: set[ir.Var]) -> ir.Stmt:
         var, arrays = loop.loop_var, list[ir.Allocate]()
         parts = _parts(loop.body, arrays)
-        chosen = _fetches(parts, outside)
+        carried = _partly_refilled(loop).difference(loop.annotations.get(FRESH, ()))
+        chosen = _fetches(parts, outside | carried)
         tiles = [tile for tile in self.shared if any(tile in forms.stored(parts[at]) for at in chosen)]
         if not tiles:
             return loop

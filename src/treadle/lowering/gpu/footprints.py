@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -162,5 +162,10 @@ def own_accesses(stmt: Any, place: Place) -> Iterator[Access]:
         yield from (
             Access(load.buffer_var, False, load.index if is_plain else None, place) for load in find(root, ir.Load)
         )
-        source = root.args[2] if ir.is_call(root, "tir.cp_async") else None
-        yield from (Access(pointer, pointer is not source, None, place) for pointer in forms.handed_on(root))
+        if ir.is_call(root, "tir.cp_async"):
+            tile, start, source, _, size, _ = cast(Any, root.args)
+            lanes = size.value // forms.bytes_of(tile.type_annotation.element_type.dtype)
+            yield Access(tile, True, ir.Ramp(start, ir.ONE, lanes) if lanes > 1 else start, place)
+            yield Access(source, False, None, place)
+        else:
+            yield from (Access(pointer, True, None, place) for pointer in forms.handed_on(root))

@@ -68,14 +68,9 @@ def stored(root: ir.Stmt) -> set[ir.Var]:
 
 def handed_on(root: ir.Node) -> set[ir.Var]:
     """The buffers that are given to a call, which may do anything with them."""
-    found = (
-        item.args[0] if ir.is_call(item, "tir.address_of") else item for item in pre_order(root) if _is_handle(item)
-    )
-    return {item.buffer_var if type(item) is ir.Load else item for item in found if isinstance(item, ir.Load | ir.Var)}
-
-
-def _is_handle(item: Any) -> bool:
-    return isinstance(item, ir.Expr) and item.dtype == "handle"
+    handles = (item for item in pre_order(root) if isinstance(item, ir.Expr) and item.dtype == "handle")
+    places = (item.args[0] if ir.is_call(item, "tir.address_of") else item for item in handles)
+    return {var for place in places if isinstance(var := getattr(place, "buffer_var", place), ir.Var)}
 
 
 def first_lane(index: ir.Expr) -> ir.Expr:
@@ -89,7 +84,7 @@ def shifted(root: ir.Stmt, offsets: Mapping[ir.Var, ir.Expr]) -> ir.Stmt:
         if type(item) not in (ir.Load, ir.Store) or item.buffer_var not in offsets:
             return item
         moved = first_lane(item.index) + offsets[item.buffer_var]
-        return item.replace(index=ir.Ramp(moved, 1, item.index.lanes) if type(item.index) is ir.Ramp else moved)
+        return item.replace(index=ir.Ramp(moved, ir.ONE, item.index.lanes) if type(item.index) is ir.Ramp else moved)
 
     return rewrite(root, step)
 
@@ -105,7 +100,7 @@ def steps_of(loop: ir.For) -> int:
 
 def private_array(name: str, dtype: str, size: int) -> ir.Allocate:
     """An allocation that has yet to be given its body."""
-    return ir.Allocate(pointer_to(name, dtype, "local"), dtype, [size], ir.TRUE, ir.NO_OP)
+    return ir.Allocate(pointer_to(name, dtype, "local"), dtype, [ir.const(size)], ir.TRUE, ir.NO_OP)
 
 
 class Copy(NamedTuple):

@@ -112,7 +112,9 @@ class _Measurer(ScopedRewriter):
             )
         if scope != scope_of(var) or element.lanes > 1:
             var = self.pointers.setdefault(var, pointer_to(var.name, element.scalar, scope))
-        return ir.Allocate(var, element.scalar, [max(count, 1)], ir.TRUE, (yield allocate.body), allocate.annotations)
+        return allocate.replace(
+            buffer_var=var, dtype=element.scalar, extents=[max(count, 1)], body=(yield allocate.body)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,6 +137,8 @@ class _Unifier:
         self.threads = {var for var in self.several if var.name in THREAD_TAGS}
         #: The threads that each let variable depends on.
         self.sources: dict[ir.Var, set[ir.Var]] = {}
+        #: The conditions that only leave out the threads beyond a loop's extent. The first thread passes them.
+        self.cut_offs: dict[int, ir.Expr] = {}
 
     def _uses(self, *roots: ir.Expr) -> set[ir.Var]:
         if any(map(forms.is_private, set().union(*map(forms.loaded, roots)))):
@@ -158,7 +162,9 @@ class _Unifier:
             )
         pending = [term for term in around.pending if var not in variables(term)]
         if not self.context.proves(self.context.linear(loop.extent) - self.extents[tag]):
-            pending.append(var < loop.extent)
+            pending.append(limit := var < loop.extent)
+            if isinstance(loop.extent, ir.IntImm):
+                self.cut_offs[id(limit)] = limit
         value = (loop.min + var if var in self.several else loop.min).astype(loop.loop_var.dtype)
         body = _substituted(loop.body, loop.loop_var, value)
         return self(body, _Around(around.bound | {var}, tuple(pending), around.deciding))
@@ -169,7 +175,8 @@ class _Unifier:
         own, binds = forms.own_expressions(stmt), _binds(stmt)
         is_joint = binds or any(map(_shuffles, statements(stmt)))
         if around.pending and not (is_joint and (_shuffles(stmt) or all(map(is_pure, own)))):
-            inside = _Around(around.bound, (), around.deciding | self._uses(*around.pending))
+            telling = (term for term in around.pending if binds or id(term) not in self.cut_offs)
+            inside = _Around(around.bound, (), around.deciding | self._uses(*telling))
             return ir.guarded(op.conjunction(around.pending), self(stmt, inside))
         if type(stmt) is ir.Store:
             return self._once(stmt, around)
@@ -244,7 +251,7 @@ class _Host(ScopedRewriter):
         own = {ir.For: super().visit_For, ir.IfThenElse: super().visit_IfThenElse, ir.SeqStmt: super().visit_SeqStmt}
         return (yield from own.get(type(stmt), self.visit_Node)(stmt))  # type: ignore[operator]
 
-    visit_For = visit_IfThenElse = visit_SeqStmt = visit_Stmt
+    visit_For = visit_IfThenElse = visit_SeqStmt = visit_Stmt  # type: ignore[assignment]
 
     def _inside_launch(self, stmt: Any) -> Visit[ir.Stmt]:
         """A statement around launches that the host cannot run."""
@@ -255,7 +262,8 @@ class _Host(ScopedRewriter):
                 f"{stage_name(stmt)}: a loop or condition around launches reads an array, which the host cannot do; "
                 "move it inside the bound loops"
             )
-        chain, body = list[ir.Allocate](), stmt
+        chain: list[ir.Allocate] = []
+        body: Any = stmt
         while type(body) is ir.Allocate and not _is_scratch(body):
             chain.append(body)
             body = body.body

@@ -65,7 +65,7 @@ def _has_vectors(stmt: ir.Stmt) -> bool:
 def _restored(stmt: Any, named: dict[ir.Var, ir.Allocate]) -> ir.Stmt:
     if type(stmt) is ir.LetStmt and (kind := info(stmt.var.dtype)).lanes > 1:
         held = forms.private_array(stmt.var.name, kind.scalar, kind.lanes)
-        fill = _restored(ir.Store(held.buffer_var, stmt.value, ir.Ramp(0, 1, kind.lanes)), named)
+        fill = _restored(ir.Store(held.buffer_var, stmt.value, ir.Ramp(ir.ZERO, ir.ONE, kind.lanes)), named)
         return held.replace(body=ir.sequence([fill, _restored(stmt.body, {**named, stmt.var: held})]))
     if type(stmt) is not ir.Store or not _has_vectors(stmt):
         return forms.map_statements(stmt, lambda child: _restored(child, named))

@@ -10,8 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.ir.traverse import statements
 from treadle.lowering.gpu import forms
 from treadle.lowering.options import Options
+
+#: On a pipelined loop: the buffers that were allocated inside it, and so carry nothing from step to step.
+FRESH = "treadle.fresh"
 
 
 def _lifted(loops: list[ir.For], body: ir.Stmt) -> ir.Stmt:
@@ -23,6 +27,9 @@ def _lifted(loops: list[ir.For], body: ir.Stmt) -> ir.Stmt:
             return step(stmt.body)
         if type(stmt) is ir.AttrStmt and not stmt.attr_key.startswith("pragma_"):
             return step(stmt.body)
+        if type(stmt) is ir.For and "pipeline" in stmt.annotations:
+            inside = [inner.buffer_var for inner in statements(stmt) if type(inner) is ir.Allocate]
+            stmt = stmt.replace(annotations={**stmt.annotations, FRESH: inside})
         return forms.map_statements(stmt, step)
 
     body = step(body)
