@@ -81,6 +81,8 @@ def _has_one_owner(context: Simplifier, write: Access, read: Access, loop: ir.Fo
 class _Checker:
     def __init__(self, func: ir.PrimFunc) -> None:
         self.context, self.is_staged = function_context(func), bool(func.attr("from_legacy_te_schedule"))
+        #: The bound loops of the kernel that is being checked.
+        self.bound: list[ir.For] = []
         #: The loops around each allocation.
         self.homes = {
             buffer: place.loops
@@ -116,11 +118,16 @@ class _Checker:
     def check(self, buffer: ir.Buffer, found: Sequence[Access]) -> None:
         home = self.homes.get(buffer, ())
         is_private = self._is_private(buffer)
+        is_global = not is_private and buffer.scope() not in SHARED_SCOPES
+        grid = [thread_tag(x) for x in self.bound if is_block(thread_tag(x)) and not ir.is_const(x.extent, 1)]
         writes, reads = ([access for access in found if access.is_write == side] for side in (True, False))
         for write, read in itertools.product(writes, reads):
             is_update = write.place.realize is read.place.realize and expr_deep_equal(write.region, read.region)
             if is_update and not is_private:
                 self._check_update(write, len(home))
+            for tag in grid if is_global and not is_update else ():
+                if _innermost(write.place, tag) is None:  # only the first block writes it
+                    raise self._refusal(write, read, tag)
             for loop in () if is_update else self._dividing(write, read, len(home), is_private):
                 if not self._stays_within(loop, write, read, writes):
                     raise self._refusal(write, read, thread_tag(loop))
@@ -132,10 +139,19 @@ class _Checker:
             tag = thread_tag(loop)
             if not is_block(tag) and not (is_private and is_thread(tag)):
                 continue
-            theirs = _innermost(read.place, tag)
-            is_narrower = is_private and theirs is not None and self.context.can_prove(loop.extent < theirs.extent)
-            if is_narrower or (loop.loop_var in used and not ir.is_const(loop.extent, 1)):
+            is_used = loop.loop_var in used and not ir.is_const(loop.extent, 1)
+            if is_used or (is_private and self._leaves_readers_out(loop, write, read)):
                 yield loop
+
+    def _leaves_readers_out(self, loop: ir.For, write: Access, read: Access) -> bool:
+        """Whether the steps of `loop` that write are fewer than those that read."""
+        theirs = _innermost(read.place, thread_tag(loop))
+        if theirs is loop or _innermost(write.place, thread_tag(loop)) is not loop:
+            return False
+        readers = [x for x in self.bound if thread_tag(x) == thread_tag(loop)] if theirs is None else [theirs]
+        with self.context.scope():
+            enter(self.context, write.place)
+            return any(self.context.can_prove(loop.loop_var - loop.min < x.extent - 1) for x in readers)
 
     def _stays_within(self, loop: ir.For, write: Access, read: Access, writes: Sequence[Access]) -> bool:
         kernel = list(itertools.dropwhile(lambda x: not thread_tag(x), write.place.loops))
@@ -193,13 +209,15 @@ class _Checker:
 def refuse_races(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     if not any(map(thread_tag, statements(func.body))):
         return func
-    uses: dict[tuple[int, ir.Buffer], list[Access]] = {}
+    uses: dict[ir.For, dict[ir.Buffer, list[Access]]] = {}
     for access in accesses(func.body, into_blocks=True):
         kernel = next((loop for loop in access.place.loops if thread_tag(loop)), None)
         if kernel is not None and isinstance(access.buffer, ir.Buffer) and access.region is not None:
-            uses.setdefault((id(kernel), access.buffer), []).append(access)
+            uses.setdefault(kernel, {}).setdefault(access.buffer, []).append(access)
     checker = _Checker(func)
     checker.check_cooperation(func.body)
-    for (_, buffer), found in uses.items():
-        checker.check(buffer, found)
+    for kernel, buffers in uses.items():
+        checker.bound = [stmt for stmt in statements(kernel) if thread_tag(stmt)]
+        for buffer, found in buffers.items():
+            checker.check(buffer, found)
     return func
