@@ -25,7 +25,7 @@ def configured(options: Options, with_passes: bool = True) -> Options:
         unroll=config.get("tir.UnrollLoop", options.unroll),
         cut_constant_loops=config.get("tir.LoopPartition", LoopPartitionConfig()).partition_const_loop,
         passes=[(phase, run) for phase, run in passes if context.enables(run.info)],
-        rules=lowering_rules("c" if options.for_c else "llvm"),
+        rules=lowering_rules("cuda" if options.gpu else "c" if options.for_c else "llvm"),
     )
 
 

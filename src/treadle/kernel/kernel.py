@@ -17,7 +17,7 @@ from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.function import Function
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty, importer_like
-from treadle.runtime.signature import evaluate_extent
+from treadle.runtime.signature import result_shape
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
@@ -36,6 +36,13 @@ class Kernel:
     `kernel(*inputs)` returns the results, as arrays of the inputs' library: one alone, or several as a
     tuple. `kernel(*inputs, *outputs)` writes into the given arrays, and returns those.
     """
+
+    def __new__(cls, module: Module | None = None, *args: Any, **kwargs: Any) -> Kernel:
+        if cls is Kernel and module is not None and module.type_key == "cuda":
+            from treadle.kernel.gpu_kernel import GpuKernel
+
+            return super().__new__(GpuKernel)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -74,13 +81,16 @@ class Kernel:
         if len(args) == self._input_count:
             return self._allocating(args)
         if len(args) != len(self._parameters):
-            raise ArgumentTypeError(
-                f"the kernel takes {self._input_count} inputs ({self._listed(False)}), optionally followed by "
-                f"{len(self._outputs)} outputs ({self._listed(True)}); got {len(args)} arguments"
-            )
+            raise self._wrong_count(len(args))
         outputs = args[self._input_count :]
         self._function.finish(outcome, (*self._constants, *self._prepared(args[: self._input_count]), *outputs))
         return args[self._returned]
+
+    def _wrong_count(self, count: int) -> ArgumentTypeError:
+        return ArgumentTypeError(
+            f"the kernel takes {self._input_count} inputs ({self._listed(False)}), optionally followed by "
+            f"{len(self._outputs)} outputs ({self._listed(True)}); got {count} arguments"
+        )
 
     def _prepared(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         return [
@@ -91,12 +101,7 @@ class Kernel:
         """For each result: what allocates it, its shape and its dtype."""
         types = []
         for output in self._outputs:
-            shape, dtype = (
-                tuple(evaluate_extent(extent, dict(sizes)) for extent in output.shape or ()),
-                np.dtype(output.dtype),
-            )
-            if min(shape, default=0) < 0:
-                raise ArgumentError(f"the inputs are too small: they would give {output.name} the shape {shape}")
+            shape, dtype = result_shape(output, dict(sizes)), np.dtype(output.dtype)
             is_large = dtype.itemsize * math.prod(shape) >= ALIGNED_FROM_BYTES
             types.append((aligned_empty if is_large else np.empty, shape, dtype))
         return types
@@ -119,7 +124,7 @@ class Kernel:
         return self._explanation
 
     def get_source(self, fmt: str = "") -> str:
-        """The LLVM IR, or with `"asm"` the assembly."""
+        """The LLVM IR, or with `"asm"` the assembly. For a GPU, the CUDA text, or with `"ptx"` the PTX."""
         return self.module.get_source(fmt)
 
     def export_c(

@@ -18,9 +18,10 @@ from treadle.runtime.files import read_file, sealed, unsealed, write_file
 from treadle.runtime.manifest import has_manifest
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty
-from treadle.runtime.needs import CONVENTION, machine_of, needs_of, unmet
+from treadle.runtime.needs import CONVENTION, machine_of, unmet
 
-FORMAT_VERSION = 1
+#: Version 2 adds kernels for GPUs. All others are still written as version 1.
+FORMAT_VERSION = 2
 MAGIC = b"\x89Treadle kernel\r\n\x1a\n"
 
 
@@ -37,17 +38,17 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
 
 def write_kernel(path: Path, contents: Contents) -> None:
     module, constants, explanation, recipe = contents
-    if module.type_key != "llvm":
-        raise FileError(f"cannot write {path}: only a kernel built for the target 'llvm' can be saved")
+    if module.type_key not in ("llvm", "cuda"):
+        raise FileError(f"cannot write {path}: only a kernel built for the target 'llvm' or 'cuda' can be saved")
     record, code = module.to_record()
     description = {
-        "needs": needs_of(module.machine),
+        "needs": module.needs(),
         "module": record,
         "constants": [(array.dtype.name, array.shape) for array in constants],
         "explanation": explanation,
         "recipe": recipe and recipe._asdict(),
     }
-    write_file(path, sealed(MAGIC, FORMAT_VERSION, description, [code, *map(_bytes_of, constants)]))
+    write_file(path, sealed(MAGIC, module.format_version, description, [code, *map(_bytes_of, constants)]))
 
 
 def _constant(dtype: str, shape: Sequence[int], data: Any) -> np.ndarray:
@@ -67,7 +68,7 @@ def read_kernel(path: Path, rebuild: bool) -> Contents:
     if rebuild or needs["convention"] != CONVENTION:
         if recipe is None:
             raise FileError(f"{path} must be built again, but was saved without its loops; compile it anew")
-        recipe = recipe._replace(target="llvm")
+        recipe = recipe._replace(target="cuda" if "cuda" in description["module"] else "llvm")
         module = recipe.build()
     elif reason := unmet(needs):
         raise FileError(f"{path} {reason}; load(path, rebuild=True) compiles its loops for this computer")

@@ -16,6 +16,15 @@ def exports_of(name: str) -> tuple[str, str]:
     return f"treadle.{name}.packed", f"treadle.{name}.workspace"
 
 
+def fault_error(name: str, faults: Sequence[Sequence[str]], number: int, index: int, extent: int) -> TreadleError:
+    if number < 0:
+        return AllocationError(f"{name} could not allocate {index} bytes of scratch memory")
+    kind, message = faults[number - 1]
+    if kind == "index":
+        return BoundsError(f"{message} is out of range: the index is {index}, and the extent is {extent}")
+    return TreadleError(f"{name}: {message}")
+
+
 class Function:
     """Writes its outputs in place. Plain NumPy arrays that fit go straight to native code."""
 
@@ -51,12 +60,4 @@ class Function:
             raise callback.failures.pop(call)
         if number > 0 and self._faults[number - 1][0] == "return":
             return callback.scalar_in(index, self._faults[number - 1][1])
-        raise self._fault(number, index, extent)
-
-    def _fault(self, number: int, index: int, extent: int) -> TreadleError:
-        if number < 0:
-            return AllocationError(f"{self.signature.name} could not allocate {index} bytes of scratch memory")
-        kind, message = self._faults[number - 1]
-        if kind == "index":
-            return BoundsError(f"{message} is out of range: the index is {index}, and the extent is {extent}")
-        return TreadleError(f"{self.signature.name}: {message}")
+        raise fault_error(self.signature.name, self._faults, number, index, extent)

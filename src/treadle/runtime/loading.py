@@ -40,6 +40,10 @@ class LoadedModule(Module):
     def _functions(self) -> dict[str, Function]:
         return {name: function for part in self._parts for name, function in part._functions.items()}
 
+    def _timer(self, name: str, dev: Any, timing: Any) -> Any:
+        found = self.get_function(name).signature.name
+        return next(part for part in self._parts if found in part._signatures)._timer(found, dev, timing)
+
     def get_source(self, fmt: str = "") -> str:
         raise TreadleError("a loaded module has no source; use the module that `build` returned")
 

@@ -12,15 +12,16 @@ from treadle.errors import FileError, TreadleError
 from treadle.runtime.files import sealed, unsealed
 from treadle.runtime.needs import CONVENTION, unmet
 
-FORMAT_VERSION = 1
+#: Version 2 adds modules for GPUs. All others are still written as version 1.
+FORMAT_VERSION = 2
 _MAGIC = b"\x89Treadle module\r\n\x1a\n"
 #: Room for the digest of the whole object file, which is filled in once that exists.
 _BLANK = bytes(32)
 
 
-def manifest_of(description: dict[str, Any]) -> tuple[str, bytes]:
+def manifest_of(description: dict[str, Any], version: int) -> tuple[str, bytes]:
     """A name for the symbol, unlike that of any other module, and its data."""
-    data = b"".join(sealed(_MAGIC + _BLANK, FORMAT_VERSION, description))
+    data = b"".join(sealed(_MAGIC + _BLANK, version, description))
     return f"treadle_manifest_{hashlib.sha256(data).hexdigest()[:16]}", data
 
 

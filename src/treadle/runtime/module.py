@@ -21,6 +21,7 @@ from treadle.runtime import jit
 from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.function import Function, exports_of
 from treadle.runtime.manifest import manifest_of, stamped
+from treadle.runtime.ndarray import CPU
 from treadle.runtime.needs import needs_of
 from treadle.runtime.registry import get_global_func
 from treadle.runtime.signature import Signature
@@ -47,22 +48,31 @@ class BenchmarkResult:
         return f"Execution time (ms): {figures}"
 
 
+def _wall_seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def time_calls(
     call: Callable[[], object],
     number: int,
     repeat: int,
     min_repeat_ms: float,
     before_batch: Callable[[], object] = lambda: None,
+    seconds: Callable[[Callable[[], object]], float] = _wall_seconds,
 ) -> BenchmarkResult:
     """After one warm-up call, time `repeat` batches; a batch grows until it lasts `min_repeat_ms`."""
+
+    def batch() -> None:
+        for _ in range(number):
+            call()
+
     call()
     results: list[float] = []
     while len(results) < repeat:
         before_batch()
-        start = time.perf_counter()
-        for _ in range(number):
-            call()
-        elapsed = time.perf_counter() - start
+        elapsed = seconds(batch)
         if elapsed * 1e3 >= min_repeat_ms:
             results.append(elapsed / number)
         else:
@@ -87,6 +97,8 @@ class Module:
 
     entry_name = "__tvm_main__"
     type_key = "llvm"
+    #: The oldest version of the stored formats that can hold such a module.
+    format_version = 1
     _source_formats: tuple[str, ...] = ("ll", "s", "asm")
 
     def __init__(
@@ -115,6 +127,10 @@ class Module:
         signatures = [Signature.from_data(*row) for row in ir.load_json(data["signatures"])]
         for argument in (argument for signature in signatures for argument in signature.arguments):
             info(argument.dtype)  # NumPy learns of bfloat16 only when that name is first parsed
+        if "cuda" in data:
+            from treadle.runtime.gpu.module import CudaModule
+
+            return CudaModule.restored(machine, signatures, data, code)
         buffers = {name: ModuleBuffer(dtype, tuple(shape)) for name, (dtype, shape) in data["buffers"].items()}
         return Module(machine, data["source"], signatures, data["faults"], code, buffers)
 
@@ -182,15 +198,25 @@ class Module:
             raise ArgumentError(f"unknown source format {fmt!r}; choose 'll' or 'asm'")
         return self._source if fmt in ("", "ll") else jit.compile_assembly(self._source, self._machine)
 
-    def _manifest(self, machine: Machine) -> tuple[str, bytes]:
+    def needs(self) -> dict[str, Any]:
+        """What the code takes for granted of the CPU."""
+        return needs_of(self._machine)
+
+    def _description(self, machine: Machine) -> dict[str, Any]:
         data = {key: value for key, value in self.to_record()[0].items() if key != "source"}
-        return manifest_of({**data, "kind": self.type_key, "needs": needs_of(machine), "symbols": self._symbols()})
+        return {**data, "kind": self.type_key, "needs": needs_of(machine), "symbols": self._symbols()}
+
+    def _manifest(self, machine: Machine) -> tuple[str, bytes]:
+        return manifest_of(self._description(machine), self.format_version)
+
+    def _host_source(self) -> str:
+        return self._source
 
     def _object_file(self) -> bytes:
         symbol, data = self._manifest(self._machine)
         escaped = "".join(f"\\{byte:02X}" for byte in data)
         definition = f'@{symbol} = constant [{len(data)} x i8] c"{escaped}"\n'
-        return stamped(jit.compile_object(self._source + definition, self._machine))
+        return stamped(jit.compile_object(self._host_source() + definition, self._machine))
 
     def _link_flags(self) -> list[str]:
         return []
@@ -233,13 +259,20 @@ class Module:
         """
         if number < 1 or repeat < 1:
             raise ArgumentError(f"number and repeat must be at least 1, got {number} and {repeat}")
-        if not getattr(dev, "exist", True):
+        preprocess = _preprocessor(f_preproc, self._machine)
+
+        def timing(args: Sequence[Any], call: Callable[[], object], seconds: Any = _wall_seconds) -> BenchmarkResult:
+            return time_calls(call, number, repeat, min_repeat_ms, functools.partial(preprocess, *args), seconds)
+
+        return self._timer(func_name, dev, timing)
+
+    def _timer(self, name: str, dev: Any, timing: Callable[..., BenchmarkResult]) -> Callable[..., BenchmarkResult]:
+        if getattr(dev, "device_type", CPU.device_type) != CPU.device_type:
             raise TreadleError(f"the module runs on the CPU, so it cannot be timed on {dev}; use treadle.cpu()")
-        function, preprocess = self.get_function(func_name), _preprocessor(f_preproc, self._machine)
+        function = self.get_function(name)
 
         def evaluate(*args: Any) -> BenchmarkResult:
             ready = function.converted(args) if function.signature.is_checked_natively else args
-            call, before = functools.partial(function, *ready), functools.partial(preprocess, *args)
-            return time_calls(call, number, repeat, min_repeat_ms, before)
+            return timing(args, functools.partial(function, *ready))
 
         return evaluate

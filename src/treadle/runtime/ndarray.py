@@ -18,7 +18,23 @@ from treadle.target.target import Target
 
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
 _OTHER_NAMES = {"llvm": "cpu", "c": "cpu", "stackvm": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl"}
+_CUDA_MANAGED = 13
 ALIGNMENT = 64
+
+
+def _driver() -> Any:
+    from treadle.runtime.gpu import driver
+
+    return driver
+
+
+def _gpu_fact(find: Callable[[Any, int], Any]) -> Any:
+    """A property that is None unless the device is a GPU that exists."""
+    return property(lambda self: find(_driver(), self.device_id) if self._is_gpu and self.exist else None)
+
+
+def _gpu_figure(name: str) -> Any:
+    return _gpu_fact(lambda driver, number: driver.attribute(number, name))
 
 
 @dataclass(frozen=True)
@@ -28,12 +44,28 @@ class Device:
     device_type: int
     device_id: int = 0
 
+    device_name = _gpu_fact(lambda driver, number: driver.device_name(number))
+    compute_version = _gpu_fact(lambda driver, number: "{}.{}".format(*driver.capability(number)))
+    max_thread_dimensions = _gpu_fact(lambda driver, n: [driver.attribute(n, f"MAX_BLOCK_DIM_{x}") for x in "XYZ"])
+    max_threads_per_block = _gpu_figure("MAX_THREADS_PER_BLOCK")
+    max_shared_memory_per_block = _gpu_figure("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+    multi_processor_count = _gpu_figure("MULTIPROCESSOR_COUNT")
+    warp_size = _gpu_figure("WARP_SIZE")
+    #: In kHz.
+    max_clock_rate = _gpu_figure("CLOCK_RATE")
+
+    @property
+    def _is_gpu(self) -> bool:
+        return self.device_type == _DEVICE_TYPES["cuda"]
+
     @property
     def exist(self) -> bool:
-        return self.device_type == _DEVICE_TYPES["cpu"]
+        return not _driver().absence(self.device_id) if self._is_gpu else self.device_type == _DEVICE_TYPES["cpu"]
 
     def sync(self) -> None:
         """Wait for the device's work. Kernels on the CPU have finished when they return."""
+        if self._is_gpu and self.exist:
+            _driver().context_of(self.device_id).finish_all()
 
     def __repr__(self) -> str:
         name = next((name for name, number in _DEVICE_TYPES.items() if number == self.device_type), "device")
@@ -78,7 +110,7 @@ def rocm(dev_id: int = 0) -> Device:
 def enabled(target: Any) -> bool:
     """Whether code can be built and run for this kind of target or device."""
     name = (str(target).split() or [""])[0]
-    return name != "stackvm" and _OTHER_NAMES.get(name, name) == "cpu"
+    return cuda().exist if name in ("cuda", "gpu") else name != "stackvm" and _OTHER_NAMES.get(name, name) == "cpu"
 
 
 CPU = cpu()
@@ -112,7 +144,7 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> NDArray:
-        source = source_array._data if isinstance(source_array, NDArray) else np.asarray(source_array)
+        source = on_host(source_array) if isinstance(source_array, NDArray) or is_on_gpu(source_array) else np.asarray(source_array)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
         np.copyto(self._data, source, casting="unsafe")
@@ -148,7 +180,7 @@ def empty(shape: Any, dtype: str = "float32", device: Device = CPU) -> NDArray:
     """An array that holds nothing in particular yet."""
     if not isinstance(device, Device):
         raise ArgumentTypeError(f"expected a device such as treadle.cpu(), got {device!r}")
-    if not device.exist:
+    if not (device._is_gpu or device.exist):
         raise TreadleError(f"the device {device} is not available; use treadle.cpu()")
     try:
         extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
@@ -158,18 +190,43 @@ def empty(shape: Any, dtype: str = "float32", device: Device = CPU) -> NDArray:
         raise ArgumentError(f"an array cannot have the shape {extents}")
     if (kind := info(canonical(dtype))).lanes > 1 or kind.kind == "handle":
         raise ArgumentError(f"an array holds plain numbers, not {dtype}; give the lanes of a vector an axis")
+    if device._is_gpu:
+        return _gpu_arrays().GpuArray.empty(extents, canonical(dtype), device.device_id)
     return NDArray(aligned_empty(extents, canonical(dtype)), device)
 
 
 def array(arr: Any, device: Device = CPU) -> NDArray:
     """A copy of `arr`, with its dtype."""
-    source = as_numpy(arr) if hasattr(arr, "__dlpack__") else np.asarray(arr)
-    return empty(source.shape, source.dtype.name, device).copyfrom(source)
+    source = from_dlpack(_gpu_arrays().packed(arr)) if is_on_gpu(arr) else NDArray(on_host(arr))
+    return empty(source.shape, source.dtype, device).copyfrom(source)
 
 
 def from_dlpack(tensor: Any) -> NDArray:
     """A view of another library's array."""
-    return NDArray(as_numpy(tensor))
+    return _gpu_arrays().GpuArray.over(tensor) if is_on_gpu(tensor) else NDArray(as_numpy(tensor))
+
+
+def _gpu_arrays() -> Any:
+    from treadle.runtime.gpu import array
+
+    return array
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Whether DLPack places it in CUDA's device memory or managed memory."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in (_DEVICE_TYPES["cuda"], _CUDA_MANAGED)
+    except (ValueError, BufferError, RuntimeError):
+        return False
+
+
+def on_host(value: Any) -> np.ndarray:
+    """Anything like an array as a NumPy array: a copy if it is on a GPU, and else the same memory where possible."""
+    if is_on_gpu(value):
+        return from_dlpack(_gpu_arrays().packed(value)).numpy()
+    return as_numpy(value) if hasattr(value, "__dlpack__") else np.asarray(value)
 
 
 def as_numpy(value: Any) -> np.ndarray:

@@ -43,6 +43,13 @@ def evaluate_extent(extent: ir.Expr, sizes: Sizes) -> int:
     return values[id(extent)].value
 
 
+def result_shape(output: Parameter, sizes: Sizes) -> tuple[int, ...]:
+    shape = tuple(evaluate_extent(extent, sizes) for extent in output.shape or ())
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"the inputs are too small: they would give {output.name} the shape {shape}")
+    return shape
+
+
 class Signature:
     def __init__(self, name: str, interface: Interface) -> None:
         self.name, self.interface = name, interface
@@ -77,7 +84,7 @@ class Signature:
         pairs = list(self.interface.exclusive_pairs())
         return np.array([*words, len(pairs), *(word for pair in pairs for word in pair)], np.int64)
 
-    def _mistake(self, argument: Parameter, problem: str, kind: type[ArgumentError] = ArgumentError) -> ArgumentError:
+    def mistake(self, argument: Parameter, problem: str, kind: type[ArgumentError] = ArgumentError) -> ArgumentError:
         return kind(f"{self.name}: {'output' if argument.is_written else 'argument'} {argument.name} {problem}")
 
     def convert(self, argument: Parameter, value: Any) -> np.ndarray:
@@ -88,24 +95,24 @@ class Signature:
             is_float = info(argument.dtype).is_float
             is_number = isinstance(value, (numbers.Real if is_float else numbers.Integral) | np.bool_)
             if not is_number:
-                raise self._mistake(
+                raise self.mistake(
                     argument, f"must be a number of type {dtype}, got {type(value).__name__}", ArgumentTypeError
                 )
             if (
                 not is_float
                 and not integer_limits(argument.dtype)[0] <= int(value) <= integer_limits(argument.dtype)[1]
             ):
-                raise self._mistake(argument, f"must fit {dtype}, got {value}")
+                raise self.mistake(argument, f"must fit {dtype}, got {value}")
             return np.array(value, dtype)
         try:
             array = as_numpy(value)
         except (TypeError, ValueError, BufferError, RuntimeError) as error:
-            raise self._mistake(
+            raise self.mistake(
                 argument, f"must be a NumPy array or a DLPack tensor on the CPU: {error}", ArgumentTypeError
             ) from None
         if array.dtype != dtype:
             advice = f"convert it with .astype('{dtype}')"
-            raise self._mistake(argument, f"must have dtype {dtype}, got {array.dtype}; {advice}", ArgumentTypeError)
+            raise self.mistake(argument, f"must have dtype {dtype}, got {array.dtype}; {advice}", ArgumentTypeError)
         return array if array.dtype is dtype else array.view(dtype)
 
     def bind_sizes(self, given: Sequence[tuple[Parameter, np.ndarray]]) -> Sizes:
@@ -114,14 +121,14 @@ class Signature:
         arrays = [(argument, argument.shape, array) for argument, array in given if argument.shape is not None]
         for argument, shape, array in arrays:
             if array.ndim != len(shape):
-                raise self._mistake(
+                raise self.mistake(
                     argument, f"must have {len(shape)} dimensions ({argument.describe()}), got shape {array.shape}"
                 )
             for axis, (extent, actual) in enumerate(zip(shape, array.shape)):
                 if isinstance(extent, ir.Var):
                     sizes.setdefault(extent, (actual, f"from axis {axis} of {argument.name}"))
                     if actual > integer_limits(extent.dtype)[1]:
-                        raise self._mistake(
+                        raise self.mistake(
                             argument, f"has extent {actual} on axis {axis}; declare {extent.name} as int64"
                         )
         for argument, shape, array in arrays:
@@ -129,7 +136,7 @@ class Signature:
                 if actual != (expected := evaluate_extent(extent, sizes)):
                     origin = f", {sizes[extent][1]}" if isinstance(extent, ir.Var) else ""
                     why = "" if isinstance(extent, ir.IntImm) else f" ({brief(extent)}{origin})"
-                    raise self._mistake(
+                    raise self.mistake(
                         argument, f"must have extent {expected}{why} on axis {axis}, got {actual}: expected "
                         f"shape {tuple(evaluate_extent(e, sizes) for e in shape)}, got {array.shape}"
                     )  # fmt: skip
@@ -145,19 +152,20 @@ class Signature:
         self.bind_sizes(list(zip(self.arguments, arrays)))
         for argument, array in zip(self.arguments, arrays):
             if not array.flags.c_contiguous:
-                raise self._mistake(
+                raise self.mistake(
                     argument, f"must be C-contiguous, got strides {array.strides}; use np.ascontiguousarray"
                 )
             if not array.flags.aligned:
-                raise self._mistake(argument, f"must be aligned to its {array.itemsize}-byte elements; pass a copy")
+                raise self.mistake(argument, f"must be aligned to its {array.itemsize}-byte elements; pass a copy")
             if argument.is_written and not array.flags.writeable:
-                raise self._mistake(argument, "must be writable, got a read-only array")
+                raise self.mistake(argument, "must be writable, got a read-only array")
         for first, second, may_be_same in self.interface.exclusive_pairs():
             a, b = arrays[first], arrays[second]
             if np.may_share_memory(a, b) and not (
                 may_be_same and a.ctypes.data == b.ctypes.data and a.nbytes == b.nbytes
             ):
-                other = self.arguments[second].name
-                raise self._mistake(
-                    self.arguments[first], f"overlaps {other}, which would change the result; pass separate arrays"
-                )
+                raise self.overlap(first, second)
+
+    def overlap(self, first: int, second: int) -> ArgumentError:
+        problem = f"overlaps {self.arguments[second].name}, which would change the result; pass separate arrays"
+        return self.mistake(self.arguments[first], problem)
