@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.analysis.interface import Interface, interface_of, module_buffers
-from treadle.codegen import c
+from treadle.codegen import c, cuda
 from treadle.codegen.c.bridge import bridge_text
 from treadle.codegen.llvm import emit_module
 from treadle.driver.configure import IGNORES_CONTEXT, configured, promises_no_aliases
@@ -16,6 +16,7 @@ from treadle.driver.strides import all_axes, stretched_axes, with_strides
 from treadle.errors import ArgumentError
 from treadle.lowering.options import Options
 from treadle.lowering.pipeline import classic_view, lower_module
+from treadle.runtime.gpu.module import CudaModule
 from treadle.runtime.module import Module
 from treadle.runtime.signature import Signature
 from treadle.runtime.toolchain import CModule
@@ -103,9 +104,11 @@ def functions_of(
     if isinstance(args, str | Target) and target is None:
         args, target = None, args
     chosen = resolve(target)
-    if chosen.kind.name not in ("llvm", "c"):
-        raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm' or 'c'")
-    plain = dataclasses.replace(options, machine=chosen.machine, for_c=options.for_c or chosen.kind.name == "c")
+    if chosen.kind.name not in ("llvm", "c", "cuda"):
+        raise ArgumentError(f"there is no back end for the target {chosen.kind.name}; use 'llvm', 'c' or 'cuda'")
+    gpu = chosen.gpu
+    for_c = gpu is None and (options.for_c or chosen.kind.name == "c")
+    plain = dataclasses.replace(options, machine=chosen.machine, gpu=gpu, for_c=for_c)
     options = configured(plain, with_passes=not is_lowered)
     parts = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not parts:
@@ -142,6 +145,9 @@ def build(
     lowered = lowered_for(functions, options)
     signatures = [Signature(key, interface) for key, (_, interface) in lowered.items()]
     buffers = module_buffers(func for func, _ in lowered.values())
+    if options.gpu is not None:
+        kernels = cuda.emit_module(lowered, options.gpu)
+        return CudaModule(machine, options.gpu.arch, kernels.text, signatures, kernels.faults, kernels.plans)
     if not options.for_c:
         source = emit_module(lowered, machine)
         return Module(machine, source.text, signatures, source.faults, buffers=buffers)

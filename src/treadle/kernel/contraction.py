@@ -18,7 +18,7 @@ from treadle.kernel.compiler import compile
 from treadle.kernel.kernel import Kernel
 from treadle.kernel.subscripts import Contraction, Labels, parse
 from treadle.runtime.native import get_num_threads
-from treadle.runtime.ndarray import as_numpy, importer_like
+from treadle.runtime.ndarray import as_numpy, cuda, importer_like, is_on_gpu
 from treadle.te.declare import spatial_axis
 
 #: Up to this many operands every order of contraction is considered; beyond, the cheapest pair goes first.
@@ -131,7 +131,7 @@ def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) ->
 
 @functools.lru_cache(maxsize=256)
 def _kernel(
-    subscripts: str, operands: tuple[Operand, ...], out_dtype: str | None, threads: int
+    subscripts: str, operands: tuple[Operand, ...], out_dtype: str | None, threads: int, target: str | None = None
 ) -> tuple[Kernel, tuple[int, ...]]:
     shapes = [
         tuple(operand.shape[operand.order.index(axis)] for axis in range(len(operand.order))) for operand in operands
@@ -142,7 +142,7 @@ def _kernel(
         raise ArgumentTypeError(
             f"einsum: the result has dtype {dtype}, which `out` of dtype {out_dtype} cannot hold safely"
         )
-    return compile(define(contraction, operands, dtype.name)), tuple(
+    return compile(define(contraction, operands, dtype.name), target), tuple(
         contraction.sizes[label] for label in contraction.output
     )
 
@@ -162,10 +162,50 @@ def _in_memory_order(value: Any) -> tuple[np.ndarray, Operand]:
     return array, Operand(array.shape, _dtype_name(array.dtype), order)
 
 
+def _on_gpu(subscripts: str, operands: Sequence[Any], out: Any) -> Any:
+    from treadle.runtime.gpu import array as gpu
+
+    model = next(filter(is_on_gpu, (*operands, out)))
+    device = model.__dlpack_device__()[1]
+    arrays, described = list[Any](), list[Operand]()
+    for value in operands:
+        if is_on_gpu(value):
+            array, order = gpu.in_memory_order(value)
+            operand = Operand(array.shape, array.dtype, order)
+        else:
+            array, operand = _in_memory_order(value)
+        arrays.append(array)
+        described.append(operand)
+    if out is not None and not is_on_gpu(out):
+        raise ArgumentTypeError(f"einsum: `out` must be on {cuda(device)}, as the operands are")
+    into = None if out is None else gpu.GpuArray.over(out)
+    kernel, shape = _kernel(subscripts, tuple(described), into and into.dtype, 1, _gpu_target(device))
+    result = gpu.allocator_like(model, shape, kernel.module.signatures[0].arguments[-1].dtype, device)
+    if into is None:
+        return gpu.handed_to(model, kernel(*arrays, result()))
+    if into.shape != shape:
+        raise ArgumentError(f"einsum: `out` must be a writable array of shape {shape}, got shape {into.shape}")
+    if any(isinstance(array, gpu.GpuArray) and array.overlaps(into) for array in arrays):
+        into.copyfrom(kernel(*arrays, result()))
+    else:
+        kernel(*arrays, into)
+    return out
+
+
+@functools.cache
+def _gpu_target(device: int) -> str:
+    return f"cuda -arch=sm_{cuda(device).compute_version.replace('.', '')}"
+
+
 def einsum(subscripts: str, *operands: Any, out: Any = None) -> Any:
-    """`numpy.einsum`, compiled once for each signature. A transposed operand is read where it lies."""
+    """`numpy.einsum`, compiled once for each signature. A transposed operand is read where it lies.
+
+    If any array is on a GPU, that is where it runs.
+    """
     if not isinstance(subscripts, str) or not operands:
         raise ArgumentTypeError("einsum takes subscripts like 'ik,kj->ij', then one array for each term")
+    if any(map(is_on_gpu, (*operands, out))):
+        return _on_gpu(subscripts, operands, out)
     arrays, described = zip(*map(_in_memory_order, operands))
     if out is not None and not hasattr(out, "__dlpack__"):
         raise ArgumentTypeError(f"einsum: `out` must be an array, got {type(out).__name__}")

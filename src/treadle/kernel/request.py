@@ -12,7 +12,7 @@ from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.traverse import variables
 from treadle.runtime.native import get_num_threads
-from treadle.runtime.ndarray import aligned_empty, as_numpy
+from treadle.runtime.ndarray import aligned_empty, on_host
 from treadle.target.target import resolve
 from treadle.te.tensor import PlaceholderOp, Tensor
 
@@ -36,7 +36,7 @@ def _checked_tensors(tensors: Any) -> list[Any]:
 
 def _snapshot(tensor: Tensor, value: Any) -> np.ndarray:
     """A private copy of a constant, so that later changes to the caller's array cannot reach the kernel."""
-    array = as_numpy(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+    array = on_host(value)
     fits = array.ndim == tensor.ndim and all(
         not isinstance(e, ir.IntImm) or e == n for e, n in zip(tensor.shape, array.shape)
     )

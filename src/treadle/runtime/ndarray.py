@@ -144,7 +144,11 @@ class NDArray:
     asnumpy = numpy
 
     def copyfrom(self, source_array: Any) -> NDArray:
-        source = on_host(source_array) if isinstance(source_array, NDArray) or is_on_gpu(source_array) else np.asarray(source_array)
+        source = (
+            on_host(source_array)
+            if isinstance(source_array, NDArray) or is_on_gpu(source_array)
+            else np.asarray(source_array)
+        )
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy an array of shape {source.shape} into one of shape {self.shape}")
         np.copyto(self._data, source, casting="unsafe")
@@ -214,7 +218,7 @@ def _gpu_arrays() -> Any:
 
 def is_on_gpu(value: Any) -> bool:
     """Whether DLPack places it in CUDA's device memory or managed memory."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+    if isinstance(value, np.ndarray | type) or not hasattr(value, "__dlpack_device__"):
         return False
     try:
         return value.__dlpack_device__()[0] in (_DEVICE_TYPES["cuda"], _CUDA_MANAGED)

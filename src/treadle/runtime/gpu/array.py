@@ -53,6 +53,9 @@ class GpuArray(NDArray):
     def dtype(self) -> str:
         return self.view.dtype
 
+    def overlaps(self, other: GpuArray) -> bool:
+        return -self.view.nbytes < self.view.address - other.view.address < other.view.nbytes
+
     def _settle(self) -> None:
         """Wait for the libraries that this memory was exported to."""
         if isinstance(self.view.owner, Memory) and self.view.owner.is_shared:
@@ -76,8 +79,8 @@ class GpuArray(NDArray):
             raise ArgumentError("cannot copy into a read-only array")
         if is_on_gpu(source_array):
             source_array = source = GpuArray.over(packed(source_array))
-            is_apart = abs(source.view.address - self.view.address) >= self.view.nbytes
-            if is_apart and (source.shape, source.dtype, source.device) == (self.shape, self.dtype, self.device):
+            is_alike = (source.shape, source.dtype, source.device) == (self.shape, self.dtype, self.device)
+            if is_alike and not self.overlaps(source):
                 self._settle()
                 source._settle()
                 with in_order(self._context, [self.library, source.library]) as stream:
@@ -129,6 +132,19 @@ def packed(value: Any) -> Any:
     """An array on a GPU, contiguous if its library is known."""
     view, library = view_of(value)
     return value if view.strides is None else library.packed(value)
+
+
+def in_memory_order(value: Any) -> tuple[GpuArray, tuple[int, ...]]:
+    """A contiguous array, and for each of its axes the one of `value` that it is. A transpose is not copied."""
+    view, library = view_of(value)
+    order, steps = tuple(range(view.ndim)), view.strides
+    if steps is not None:
+        by_stride = tuple(sorted(order, key=lambda axis: -steps[axis]))
+        shape, strides = (tuple(row[axis] for axis in by_stride) for row in (view.shape, steps))
+        if dlpack.unless_contiguous(shape, strides) is not None:
+            return GpuArray.over(library.packed(value)), order
+        view, order = view._replace(shape=shape, strides=None), by_stride
+    return GpuArray(view._replace(dtype=canonical(view.dtype)), library), order
 
 
 def allocator_like(value: Any, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:

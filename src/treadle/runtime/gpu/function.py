@@ -109,7 +109,9 @@ class GpuFunction:
         model, allocators = next((arg for arg, x in zip(args, given[count:]) if x.library), None), list[Any]()
         for output in signature.arguments[len(given) :]:
             kind = result_shape(output, sizes), output.dtype
-            allocators.append(functools.partial(np.empty, *kind) if model is None else allocator_like(model, *kind, device))
+            allocators.append(
+                functools.partial(np.empty, *kind) if model is None else allocator_like(model, *kind, device)
+            )
         results = [allocate() for allocate in allocators]
         given += self._converted(results, len(given))
         check_layouts(signature, data := [x.data for x in given])
