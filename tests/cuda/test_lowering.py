@@ -344,3 +344,50 @@ def test_padding_that_differs_between_lanes_is_copied_wide_only_inside():
     lowered, expected[1:6, 5:18] = Lowered(s, [a, b]), x[:, 1:14]
     assert lowered.widths("A") == {"float32", "float32x4"}
     np.testing.assert_array_equal(run_on_cpu(lowered.source, x), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_random_chains_of_shared_stages(seed):
+    """Stencils feed a sum through shared tiles, at several depths of a nest whose loops may each be pipelined."""
+    pick = random.Random(seed).choice
+    n, depth, threads = pick([9, 16, 37]), pick([3, 8, 13]), pick([4, 6, 8])
+    a, k = te.placeholder((depth, n + 4), name="A"), te.reduce_axis((0, depth), "k")
+    b = te.compute((depth, n + 2), lambda r, i: a[r, i] - a[r, i + 2], "B")
+    c = te.compute((depth, n), lambda r, i: b[r, i + 1] * 2 + b[r, i], "C")
+    d = te.compute((n,), lambda i: te.sum(c[k, i] * b[k, i + 2], k), "D")
+    s = te.create_schedule(d.op)
+    staged = s.cache_read(a, pick(["shared", "local"]), [b])
+    rest, thread = s[d].split(d.op.axis[0], threads)
+    rest, virtual = s[d].split(rest, pick([1, 2]))
+    block, serial = s[d].split(rest, pick([1, 2]))
+    rest, inner = s[d].split(k, pick([1, 2, 3]))
+    levels = s[d].split(rest, pick([2, 3]))
+    s[d].reorder(block, serial, virtual, thread, *levels, inner)
+    bind(s[d], block, BLOCK, virtual, "vthread", thread, X)
+    tiles = [staged, b, c] if staged.op.name.endswith("shared") else [b, c]
+    for tile, level in zip(tiles, sorted(pick([0, 1]) for _ in tiles)):
+        s[tile].set_scope("shared")
+        s[tile].compute_at(s[d], levels[level])
+        rest, lanes = s[tile].split(s[tile].fuse(*s[tile].op.axis), pick([1, 2, 4]))
+        s[tile].vectorize(lanes)
+        bind(s[tile], own := s[tile].split(rest, pick([3, threads, 11]))[1], X)
+        if tile is b and len(tiles) == 2:
+            s[staged].compute_at(s[b], own)
+    for loop in levels:
+        if (copies := pick([1, 2, 3])) > 1:
+            s[d].pipeline(loop, copies)
+    x = whole(depth, n + 4)
+    y = x[:, :-2] - x[:, 2:]
+    result = run_on_cpu(Lowered(s, [a, d], pick(["sm_75", "sm_90"])).source, x)
+    np.testing.assert_array_equal(result, ((y[:, 1:-1] * 2 + y[:, :-2]) * y[:, 2:]).sum(0))
+
+
+def test_reading_what_another_thread_keeps_in_private_is_refused():
+    def write(builder, t, a, b, s):
+        own = builder.allocate("int32", 32, "own", "local")
+        own[t] = a[t]
+        b[t] = own[31 - t]
+
+    with pytest.raises(ScheduleError, match="each thread computes a part of own and reads other parts"):
+        Lowered(by_hand(write))
