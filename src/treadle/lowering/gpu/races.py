@@ -128,19 +128,23 @@ class _Checker:
             for tag in grid if is_global and not is_update else ():
                 if _innermost(write.place, tag) is None:  # only the first block writes it
                     raise self._refusal(write, read, tag)
-            for loop in () if is_update else self._dividing(write, read, len(home), is_private):
+            dividing = [] if is_update else list(self._dividing(write, len(home), is_private))
+            for loop in write.place.loops if is_private and not is_update else ():
+                tag = thread_tag(loop)
+                if is_thread(tag) and loop not in dividing and self._leaves_readers_out(loop, write, read):
+                    raise self._refusal(write, read, tag)
+            for loop in dividing:
                 if not self._stays_within(loop, write, read, writes):
                     raise self._refusal(write, read, thread_tag(loop))
 
-    def _dividing(self, write: Access, read: Access, depth: int, is_private: bool) -> Iterator[ir.For]:
+    def _dividing(self, write: Access, depth: int, is_private: bool) -> Iterator[ir.For]:
         """The bound loops whose steps write parts of the buffer that the others cannot count on seeing."""
         used = variables(*_indices(write))
         for loop in write.place.loops[depth:]:
             tag = thread_tag(loop)
             if not is_block(tag) and not (is_private and is_thread(tag)):
                 continue
-            is_used = loop.loop_var in used and not ir.is_const(loop.extent, 1)
-            if is_used or (is_private and self._leaves_readers_out(loop, write, read)):
+            if loop.loop_var in used and not ir.is_const(loop.extent, 1):
                 yield loop
 
     def _leaves_readers_out(self, loop: ir.For, write: Access, read: Access) -> bool:
@@ -177,7 +181,9 @@ class _Checker:
             if ir.is_const(loop.extent, 1) or (at < depth and (is_virtual(tag) or is_block(tag))):
                 continue
             is_shared = write.buffer.scope() in SHARED_SCOPES  # type: ignore[union-attr]
-            if is_shared and is_thread(tag) and loop.loop_var not in variables(*indices, *place.conditions):
+            is_widest = all(self.context.can_prove(x.extent <= loop.extent) for x in self.bound if thread_tag(x) == tag)
+            is_unused = loop.loop_var not in variables(*indices, *place.conditions)
+            if is_shared and is_thread(tag) and is_widest and is_unused:
                 continue  # it will be left to the first thread
             with self.context.scope():
                 enter(self.context, place)
