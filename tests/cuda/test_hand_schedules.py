@@ -1,5 +1,7 @@
 """Schedules written by hand for a GPU: their CUDA text is run on the CPU and compared with NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support.common import rand
@@ -228,14 +230,14 @@ def test_softmax_in_one_kernel(scope, teams):
     assert module.get_source().count("__global__") == 1
 
 
-def scan(step):
+def scan(step, width=32):
     x, state = te.placeholder((6, 70), name="X"), te.placeholder((6, 70), name="state")
     init = te.compute((1, 70), lambda _, i: x[0, i], "first")
     update = te.compute((6, 70), lambda t, i: state[t - 1, step(i)] + x[t, i], "update")
     result = te.scan(init, update, state, [x])
     s, threads = te.create_schedule(result.op), [te.thread_axis(BLOCK), te.thread_axis(X)]
     for stage in (s[init], s[update]):
-        for loop, thread in zip(stage.split(stage.op.axis[1], 32), threads):
+        for loop, thread in zip(stage.split(stage.op.axis[1], width), threads):
             stage.bind(loop, thread)
     s[result].env_threads(threads)
     return s, [x, result]
@@ -245,6 +247,12 @@ def test_a_scan_runs_in_one_kernel_unless_its_blocks_would_have_to_wait():
     check(*scan(lambda i: i), [x := rand(6, 70)], x.cumsum(0))
     with pytest.raises(ScheduleError, match=r"stage update: .* another blockIdx.x"):
         treadle.lower(*scan(lambda i: 69 - i))
+
+
+@pytest.mark.slow
+def test_the_threads_of_one_block_wait_for_each_step_of_a_scan():
+    x = rand(6, 70)
+    check(*scan(lambda i: 69 - i, 96), [x], np.stack(list(itertools.accumulate(x, lambda a, b: a[::-1] + b))))
 
 
 def mirrored(scope, tag):

@@ -225,7 +225,10 @@ class _Host(ScopedRewriter):
         body: Any = unifier(root, _Around())
         for tag, var in reversed(unifier.vars.items()):
             body = bound_loop(var, extents[tag].to_expr("int64"), tag, body)
-        return body if extents.keys() <= _leading_tags(root) else body.replace(annotations={EXCHANGES: True})
+        is_one_nest = extents.keys() <= _leading_tags(root) and sum(
+            thread_tag(stmt) in extents for stmt in statements(root)
+        ) <= len(extents)
+        return body if is_one_nest else body.replace(annotations={EXCHANGES: True})
 
     def _unbound(self, stmt: ir.Stmt) -> ir.Stmt:
         for loop in statements(stmt):
