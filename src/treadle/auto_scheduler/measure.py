@@ -157,6 +157,7 @@ class LocalRunner:
             if built.error_no:
                 results.append(built.as_failure())
                 continue
+            inp.task.require_device()
             timing = self.number, self.repeat, self.min_repeat_ms, self.enable_cpu_cache_flush
             (answer,) = POOL.map(
                 "run", [(inp.task.workload(), built.code, inp.task.given_inputs(), *timing)], 1, self.timeout

@@ -19,6 +19,7 @@ from treadle.auto_scheduler.workload_registry import (
     register_in,
     register_workload_tensors,
 )
+from treadle.driver.build_module import build
 from treadle.errors import ArgumentError, TreadleError
 from treadle.runtime.ndarray import as_numpy
 from treadle.target import Target
@@ -94,7 +95,12 @@ class SearchTask(Task):
         return self.compute_dag.apply_steps_from_state(inp.state, layout_rewrite_option or self.layout_rewrite_option)
 
     def print_best(self, log_file: Any, print_mode: str = "schedule") -> str:
-        """The best record as Python that schedules `s`, a new schedule of the outputs."""
-        if print_mode != "schedule":
-            raise ArgumentError(f'only print_mode="schedule" is available, got {print_mode!r}')
-        return self.compute_dag.print_python_code_from_state(require_best_record(log_file, self.workload_key)[0].state)
+        """The best record as Python that schedules `s`, a new schedule of the outputs, or with "cuda" as CUDA."""
+        if print_mode not in ("schedule", "cuda"):
+            raise ArgumentError(f'print_mode is "schedule" or "cuda", got {print_mode!r}')
+        if print_mode == "schedule":
+            best = require_best_record(log_file, self.workload_key)[0]
+            return self.compute_dag.print_python_code_from_state(best.state)
+        if self.target.gpu is None:
+            raise ArgumentError(f'print_mode="cuda" needs a task for cuda, and this one is for {self.target.kind.name}')
+        return build(*self.apply_best(log_file), self.target).get_source()

@@ -14,9 +14,11 @@ from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.workers.jobs import Workload
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir.traverse import variables
+from treadle.runtime.gpu.driver import absence
 from treadle.runtime.native import get_num_threads
 from treadle.runtime.ndarray import as_numpy
 from treadle.target import Target
+from treadle.target.gpu import describe_gpu
 
 #: For each workload key, arrays by the names of the placeholders that they stand in for.
 TASK_INPUT_BUFFER_TABLE: dict[str, dict[str, Any]] = {}
@@ -107,9 +109,19 @@ class Task:
         if self.compute_dag is None:
             raise TreadleError("this task was read from a log; rebuild it with recover_measure_input first")
         definition = ir.save_json([self.arguments or self.compute_dag.tensors, self.sizes()])
-        return Workload(
-            definition, str(self.target), max(1, self.hardware_params.num_cores), self.check_bounds, self.constants
-        )
+        # Naming the architecture keeps the workers that only build from asking the driver for it.
+        gpu = self.target.gpu
+        target = str(self.target) + (f" -arch={gpu.arch}" if gpu else "")
+        return Workload(definition, target, max(1, self.hardware_params.num_cores), self.check_bounds, self.constants)
+
+    def require_device(self) -> None:
+        """Refuse to measure for a GPU that is not here."""
+        if (gpu := self.target.gpu) is None:
+            return
+        if reason := absence(0):
+            raise TreadleError(f"tuning for cuda times kernels on a GPU, but {reason}. `compile` needs no GPU")
+        if (here := describe_gpu({})).version != gpu.version:
+            raise ArgumentError(f"cannot tune for {gpu.arch}: the GPU of this computer is {here.arch}")
 
     def given_inputs(self) -> dict[str, np.ndarray]:
         """The arrays that stand in for random data, by the names of their placeholders."""

@@ -17,6 +17,8 @@ from treadle.cli.report import console, duration, report
 from treadle.cli.workload import load
 from treadle.kernel.peak import peak_flops
 from treadle.runtime import cache, jit
+from treadle.runtime.gpu.driver import absence, device_name
+from treadle.target import Target
 from treadle.target.machine import usable_cpus
 
 app = typer.Typer(help=treadle.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -24,7 +26,7 @@ app = typer.Typer(help=treadle.__doc__, no_args_is_help=True, add_completion=Fal
 Spec = Annotated[str, typer.Argument(metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", or FILE.py:function.')]
 Sizes = Annotated[str, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")]
 Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operands.")]
-TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell".')]
+TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell" or "cuda".')]
 
 
 @app.command()
@@ -41,7 +43,7 @@ def run(
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
     if explain:
         console.print(kernel.explain())
-    report(kernel, workload)
+    report(kernel, workload, Target(target).gpu)
 
 
 @app.command()
@@ -59,7 +61,7 @@ def tune(
     """Search for a faster schedule, which `run` and `compile` then use. Ctrl-C keeps the best so far."""
     workload = load(spec, size, dtype)
     options: dict[str, Any] = {"seconds": seconds, "trials": trials, "log": log, "plot": plot, "seed": seed}
-    report(treadle.tune(workload.tensors, target, hints=workload.hints, **options), workload)
+    report(treadle.tune(workload.tensors, target, hints=workload.hints, **options), workload, Target(target).gpu)
 
 
 @app.command()
@@ -90,7 +92,7 @@ app.add_typer(logs.app, name="log")
 @app.command()
 def info() -> None:
     """Show the machine as Treadle sees it."""
-    machine = treadle.target.Target("llvm").machine
+    machine = Target("llvm").machine
     vector, caches = machine.vector, machine.caches
     facts = {
         "Treadle": f"{treadle.__version__}, LLVM {jit.LLVM_VERSION}",
@@ -99,6 +101,7 @@ def info() -> None:
         "caches": f"L1 {caches.l1 >> 10} KiB, L2 {caches.l2 >> 10} KiB, L3 {caches.l3 >> 10} KiB",
         "threads": f"{treadle.get_num_threads()} (of {usable_cpus()} usable CPUs)",
         "peak": f"{peak_flops() / 1e9:.0f} GFLOP/s in float32, measured now",
+        "GPU": f"none: {reason}" if (reason := absence(0)) else device_name(0),
         "kernel cache": cache.cache_folder(),
     }
     for name, value in facts.items():

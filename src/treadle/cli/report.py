@@ -13,9 +13,12 @@ from rich.table import Table
 
 from treadle.auto_scheduler.flops import count_operations
 from treadle.cli.workload import Workload
+from treadle.kernel.kernel import Kernel
 from treadle.kernel.peak import peak_flops
 from treadle.reference.check import Checker, WrongResult, random_inputs
 from treadle.runtime.module import time_calls
+from treadle.runtime.ndarray import cuda
+from treadle.target.gpu import Gpu
 from treadle.te.tensor import producers_first
 
 ROUNDS, SECONDS_A_ROUND = 3, 0.15
@@ -48,7 +51,7 @@ def _require_agreement(ours: np.ndarray, theirs: np.ndarray, checker: Checker) -
         raise WrongResult("the kernel's result differs from NumPy's")
 
 
-def report(kernel: Callable[..., Any], workload: Workload) -> None:
+def report(kernel: Kernel, workload: Workload, gpu: Gpu | None = None) -> None:
     checker = Checker(workload.tensors, random_inputs(workload.tensors, workload.sizes))
     args = checker.check(kernel)
     calls = {"Treadle": functools.partial(kernel, *args)}
@@ -61,11 +64,14 @@ def report(kernel: Callable[..., Any], workload: Workload) -> None:
         calls["NumPy"]()
         _require_agreement(args[-1], theirs, checker)
         console.print("The result matches NumPy's.")
-    times = _best_times(list(calls.values()))
+    if gpu is None:
+        times = _best_times(list(calls.values()))
+    else:  # by events, on arrays that are on the GPU already
+        timer = kernel.module.time_evaluator(kernel.module.signatures[0].name, cuda(), 1, ROUNDS, 1e3 * SECONDS_A_ROUND)
+        times = [timer(*args).min, *_best_times(list(calls.values())[1:])]
     operations = count_operations(producers_first(tensor.op for tensor in workload.tensors), workload.sizes)
-    dtype = workload.tensors[-1].dtype
     time.sleep(SETTLING_SECONDS)
-    peak = peak_flops("float64" if dtype == "float64" else "float32")
+    peak = peak_flops(workload.tensors[-1].dtype, gpu)
     table = Table("", "time", "GFLOP/s", f"share of peak ({peak / 1e9:.0f} GFLOP/s)", box=None)
     for name, seconds in zip(calls, times):
         rate = operations / seconds

@@ -13,16 +13,23 @@ from treadle import ir, te
 from treadle.driver import build
 from treadle.ir.dots import DOTS
 from treadle.kernel.compiler import compile
+from treadle.runtime.gpu.driver import attribute
 from treadle.runtime.module import time_calls
 from treadle.runtime.native import get_num_threads
 from treadle.target import Target
 from treadle.target.dots import instruction_for
+from treadle.target.gpu import Gpu
 
 _STEPS = 1 << 15
 
 
-def peak_bandwidth() -> float:
-    """Bytes a second that all threads read from memory, summing an array far larger than the caches."""
+def peak_bandwidth(gpu: Gpu | None = None) -> float:
+    """Bytes a second that all threads read from memory, summing an array far larger than the caches.
+
+    For a GPU it is the rating of its memory, which moves data on both edges of its clock.
+    """
+    if gpu is not None:
+        return 2e3 * attribute(0, "MEMORY_CLOCK_RATE") * attribute(0, "GLOBAL_MEMORY_BUS_WIDTH") / 8
     rows, width = 1 << 12, 1 << 14
     data, k = te.placeholder((rows, width), name="data"), te.reduce_axis((0, width), "k")
     kernel = compile([data, te.compute((rows,), lambda i: te.sum(data[i, k], axis=k), "sums")], "llvm")
@@ -51,9 +58,14 @@ def _chains_a_second(dtype: str, step: Callable[[Any, Any], Any]) -> float:
     return math.prod(shape) * _STEPS / time_calls(call, 1, 100, 0).min
 
 
-def peak_flops(dtype: str = "float32") -> float:
-    """Floating-point operations a second, on all threads, of multiply-adds that touch no memory."""
-    return 2 * _chains_a_second(dtype, lambda x, y: x * y + y)
+def peak_flops(dtype: str = "float32", gpu: Gpu | None = None) -> float:
+    """Floating-point operations a second, on all threads, of multiply-adds that touch no memory.
+
+    Types other than float64 count as float32. For a GPU it is the rating in float32, without tensor cores.
+    """
+    if gpu is not None:
+        return 2e3 * attribute(0, "CLOCK_RATE") * gpu.multiprocessors * gpu.fma_rate
+    return 2 * _chains_a_second("float64" if dtype == "float64" else "float32", lambda x, y: x * y + y)
 
 
 def peak_dot_operations() -> float:

@@ -35,6 +35,7 @@ def _task(request: Request, check_bounds: bool) -> Task:
     task = Task(ComputeDAG(request.tensors, check_names=False), tuned.workload_key(request), request.target)
     task.arguments, task.hints, task.check_bounds = request.arguments, request.hints, check_bounds
     task.constants, task.strict = len(request.constants), request.strict
+    task.require_device()
     return task
 
 
@@ -73,7 +74,7 @@ def tune(
     request, figure = Request(tensors, target, constants, hints, strict), plot and plotting.new_figure(plot)
     task = _task(request, check_bounds)
     operations = count_operations(task.compute_dag.ops, task.sizes())
-    peak = peak_flops("float64" if request.tensors[-1].dtype == "float64" else "float32") if verbose or plot else 0
+    peak = peak_flops(request.tensors[-1].dtype, request.gpu) if verbose or plot else 0
     display = Display(seconds, trials, operations, peak) if verbose else None
     try:
         session = Session(
@@ -110,6 +111,6 @@ def tune(
             )
     if figure and cost:
         traffic = sum(math.prod(shape_of(t, task.sizes())) * info(t.dtype).bytes for t in request.tensors)
-        plotting.draw(figure, session.trials, cost, operations, max(traffic, 1), peak, peak_bandwidth())
+        plotting.draw(figure, session.trials, cost, operations, max(traffic, 1), peak, peak_bandwidth(request.gpu))
         figure.savefig(plot)
     return kernel_for(request, check_bounds, record or tuned.load_winner(request))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle import ir, te
+from treadle import ir, nd, te
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.steps import Step
 from treadle.driver.staging import build_staged
-from treadle.reference.check import Checker, random_inputs
-from treadle.runtime.module import time_calls
+from treadle.errors import TreadleError
+from treadle.reference.check import Checker, WrongResult, random_inputs
+from treadle.runtime.module import Module, time_calls
 from treadle.runtime.native import set_num_threads
 from treadle.runtime.staged import Staged, prepared
 from treadle.target import Target
@@ -40,6 +42,10 @@ class Workload(NamedTuple):
 
 class ReplayFailed(Exception):
     """The steps are no schedule of this computation."""
+
+
+class DeviceFault(Exception):
+    """A kernel failed on the GPU. CUDA may then refuse all later work of the process, so its worker is replaced."""
 
 
 @functools.lru_cache(maxsize=16)
@@ -67,10 +73,36 @@ def build(workload: Workload, steps: Sequence[Step]) -> Code:
 _checkers: dict[str, Checker] = {}
 
 
-def _verified_call(
-    workload: Workload, code: Code, given: dict[str, np.ndarray]
-) -> tuple[Callable[[], object], list[Any]]:
-    """A call of the kernel, once it has given the right answer."""
+class _Verified(NamedTuple):
+    """A kernel that has given the right answer, and the arguments that it did so for."""
+
+    module: Module
+    constants: Sequence[Any]
+    args: Sequence[Any]
+
+    def timer(self, args: Sequence[Any]) -> Callable[[int], float]:
+        """What gives the seconds of one call, in a batch of so many."""
+        if self.module.type_key != "cuda":
+            return functools.partial(_timed, functools.partial(self.module.entry_func, *self.constants, *args))
+        name, given = self.module.signatures[0].name, [*map(_on_gpu, self.constants), *args]
+        return lambda number: self.module.time_evaluator(name, nd.cuda(), number)(*given).min
+
+
+def _on_gpu(value: Any) -> Any:
+    return nd.array(value, nd.cuda()) if isinstance(value, np.ndarray) else value
+
+
+@contextlib.contextmanager
+def _faults(workload: Workload) -> Iterator[None]:
+    try:
+        yield
+    except TreadleError as error:
+        if isinstance(error, WrongResult) or Target(workload.target).kind.name != "cuda":
+            raise
+        raise DeviceFault(error) from error
+
+
+def _verified(workload: Workload, code: Code, given: dict[str, np.ndarray]) -> _Verified:
     arguments, sizes, _ = _loaded(workload.definition)
     if workload.definition not in _checkers or given:
         inputs = random_inputs(arguments, sizes)
@@ -80,10 +112,8 @@ def _verified_call(
     set_num_threads(workload.threads)
     (prepare, kept, module), count = Staged.from_record(Target(workload.target).machine, *code), workload.constants
     checker = _checkers[workload.definition]
-    function = functools.partial(
-        module.entry_func, *prepared(prepare, kept, [checker.inputs[t] for t in arguments[:count]])
-    )
-    return function, checker.check(lambda *args: function(*args[count:]))[count:]
+    constants = prepared(prepare, kept, [checker.inputs[t] for t in arguments[:count]])
+    return _Verified(module, constants, checker.check(lambda *args: module(*constants, *args[count:]))[count:])
 
 
 def run(
@@ -96,8 +126,12 @@ def run(
     flush: bool,
 ) -> list[float]:
     """Check a kernel, then time it as the classic runner does."""
-    function, args = _verified_call(workload, code, given)
-    call = functools.partial(function, *args)
+    with _faults(workload):
+        module, constants, args = _verified(workload, code, given)
+        if module.type_key == "cuda":
+            timer = module.time_evaluator(module.signatures[0].name, nd.cuda(), number, repeat, min_repeat_ms)
+            return list(timer(*constants, *args).results)
+    call = functools.partial(module.entry_func, *constants, *args)
     if not flush:
         return list(time_calls(call, number, repeat, min_repeat_ms).results)
     costs, ballast = [], np.zeros(FLUSHED_BYTES, np.uint8)
@@ -120,15 +154,17 @@ def race(workload: Workload, codes: Sequence[Code], seconds: float, is_final: bo
     Gives the best time of the first, which is the yardstick, and each kernel's median ratio to it. Both
     meet the same noise in a round, so the ratio holds still when the machine's speed does not.
     """
-    verified = [_verified_call(workload, code, {}) for code in codes]
-    calls = [functools.partial(function, *verified[0][1]) for function, _ in verified]
-    deadline, rounds = time.perf_counter() + seconds, [[_timed(call, 1) for call in calls]]
-    number = math.ceil(2e-4 / min(rounds[0]))
-    if number > 1:  # a single run of a tiny kernel mostly measures the wake-up of its threads
-        rounds = [[_timed(call, number) for call in calls]]
-    while (is_final or rounds[0][-1] < CLEARLY_SLOW * rounds[0][0]) and (
-        len(rounds) < 2 or time.perf_counter() < deadline
-    ):
-        rounds.append([_timed(call, number) for call in calls])
+    with _faults(workload):
+        verified = [_verified(workload, code, {}) for code in codes]
+        args = list(map(_on_gpu, verified[0].args)) if verified[0].module.type_key == "cuda" else verified[0].args
+        timers = [kernel.timer(args) for kernel in verified]
+        deadline, rounds = time.perf_counter() + seconds, [[timer(1) for timer in timers]]
+        number = math.ceil(2e-4 / max(min(rounds[0]), 1e-7))
+        if number > 1:  # a single run of a tiny kernel mostly measures the wake-up of its threads
+            rounds = [[timer(number) for timer in timers]]
+        while (is_final or rounds[0][-1] < CLEARLY_SLOW * rounds[0][0]) and (
+            len(rounds) < 2 or time.perf_counter() < deadline
+        ):
+            rounds.append([timer(number) for timer in timers])
     times = np.array(rounds)
     return float(times[:, 0].min()), np.median(times / times[:, :1], axis=0).tolist()

@@ -1,4 +1,4 @@
-"""Persistent workers. One that crashes or overruns its time is replaced, and its job is reported."""
+"""Persistent workers. One that crashes, faults on a GPU or overruns its time is replaced, and its job is reported."""
 
 from __future__ import annotations
 
@@ -131,6 +131,8 @@ class Pool:
         try:
             if worker.connection.poll():
                 value, failure, message = worker.connection.recv()
+                if failure == "DeviceFault":
+                    self._retire(worker)
                 return Answer(value, failure, message, elapsed)
         except (EOFError, OSError):
             worker.process.wait()
