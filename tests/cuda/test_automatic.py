@@ -11,7 +11,7 @@ import pytest
 
 import treadle
 from support.cuda import check_cuda, run_on_cpu
-from support.gpu_workloads import WORKLOADS, convolution, layer_norm, product, unary
+from support.gpu_workloads import WORKLOADS, convolution, layer_norm, product, running_sum, unary
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.setting import Setting
@@ -103,6 +103,11 @@ def test_rows_are_read_once_in_one_kernel(define, tmp_path):
     assert count(found, r"LDG.*") == count(found, r"LDG\.E\.128.*")
     assert count(found, r"LDG.*") == count(found, r"STG\.E\.128.*") * (len(tensors) - 1)
     assert "threads share each row" in kernel.explain()
+
+
+def test_a_scan_launches_each_step():
+    x = np.random.default_rng(0).random((5, 70), "float32")
+    np.testing.assert_allclose(check_cuda(treadle.compile(unary(running_sum, 5, 70), TARGET), x), x.cumsum(0), 1e-6)
 
 
 def test_a_long_reduction_takes_two_kernels():

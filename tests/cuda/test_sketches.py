@@ -24,8 +24,7 @@ CASES = [
     ("softmax_nm", (2, 64), 4),
     ("softmax_nm", (3, 45), 4),
     ("softmax_abcd", (1, 3, 5, 50), 4),
-    ("conv2d_winograd_nhwc", (1, 8, 8, 3, 5, 3, 1, 1), 1),
-    ("conv2d_winograd_nhwc", (1, 7, 5, 4, 3, 3, 1, 1), 1),
+    ("conv2d_winograd_nhwc", (1, 4, 12, 3, 5, 3, 1, 1), 1),
     ("zero_rank_reduce", (77,), 2),
     ("zero_rank_compute", (5,), 1),
 ]

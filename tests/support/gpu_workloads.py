@@ -106,7 +106,6 @@ WORKLOADS = {
     "argmax": lambda: unary(argmax, 37, 50),
     "moments": lambda: unary(moments, 6, 200),
     "prefix sums": lambda: unary(prefix_sums, 70),
-    "scan": lambda: unary(running_sum, 5, 70),
     "softmax": lambda: unary(topi.nn.softmax, 5, 1024),
     "ragged softmax": lambda: unary(topi.nn.softmax, 3, 7, 77),
     "softmax of columns": lambda: unary(lambda x: topi.nn.softmax(x, 0), 70, 45),

@@ -39,8 +39,11 @@ def tiling_splits(dag: ComputeDAG, steps: Sequence[Step]) -> dict[te.Operation, 
 
 
 def threads_fit(splits: Sequence[Step], hardware: Any) -> bool:
-    """Whether a tiling has neither too many threads, real or virtual, nor needlessly few."""
+    """Whether a tiling has enough threads, and not too many of them, of virtual ones or of results in each."""
     virtual, threads = (math.prod(step.args[2][level] for step in splits) for level in (VIRTUAL, THREADS))
+    results = virtual * math.prod(n for step in splits for n in step.args[2][THREADS + 1 :])
+    if 4 * results > MAX_LOCAL_BYTES:
+        return False
     is_small = math.prod(step.args[1] for step in splits) <= 2 * hardware.warp_size
     is_enough = threads >= hardware.warp_size or is_small
     return is_enough and threads <= hardware.max_threads_per_block and virtual <= hardware.max_vthread_extent

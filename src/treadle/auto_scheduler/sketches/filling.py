@@ -20,6 +20,8 @@ UNROLL_LIMITS = (0, 16, 64, 512)
 GPU_UNROLL_LIMITS = (*UNROLL_LIMITS, 1024)
 #: How often a GPU tiling is drawn again for a sound number of threads, and the extent that stands for a symbolic one.
 REDRAWS, SYMBOLIC_EXTENT = 200, 256
+#: The most steps of a reduction's tile, in each further attempt to fit a GPU.
+SHALLOWER = (8, 1)
 
 
 def _with_lengths(step: Step, lengths: Sequence[int]) -> Step:
@@ -93,6 +95,20 @@ def sample(task: Any, sketch: StateObject, generator: random.Random, params: Map
                 break
             for at in splits:
                 steps[at] = _drawn(open_steps[at], generator, innermost)
+    found = _completed(task, steps, generator, params)
+    for depth in SHALLOWER if on_gpu else ():  # what overflows most often is shared memory
+        for at, step in enumerate(open_steps if found is None else ()):
+            if step.kind == "SP" and step.args[2] == (None, None):
+                part = max(n for n in divisors(step.args[1] or depth) if n <= depth)
+                steps[at] = _with_lengths(step, perfect_tile(generator, part, 2, innermost, None))
+        found = _completed(task, steps, generator, params) if found is None else found
+    return found
+
+
+def _completed(
+    task: Any, steps: Sequence[Step], generator: random.Random, params: Mapping[str, Any]
+) -> StateObject | None:
+    dag, hardware, on_gpu = task.compute_dag, task.hardware_params, "gpu" in task.target.keys
     if (state := bounded(dag, steps)) is None:
         return None
     if on_gpu:
