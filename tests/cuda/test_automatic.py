@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import nvidia
 import pytest
-
-import treadle
 from support.cuda import check_cuda, run_on_cpu
 from support.gpu_workloads import WORKLOADS, convolution, layer_norm, product, running_sum, unary
+
+import treadle
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.setting import Setting
@@ -88,7 +88,7 @@ def test_a_large_matmul_is_a_loop_of_multiply_adds(tmp_path):
     (usage,), text = kernel.module.report().values(), instructions(kernel, tmp_path)
     assert (usage.spill_bytes, usage.stack) == (0, 0)
     everywhere = operations(text)
-    assert count(everywhere, r"LDG.*") == count(everywhere, r"LDG(STS)?\.E.*\.128.*") > 0
+    assert count(everywhere, r"LDG(STS)?(\..*)?") == count(everywhere, r"LDG(STS)?\.E.*\.128.*") > 0
     assert count(everywhere, r"STG.*") == count(everywhere, r"STG\.E\.128.*") > 0
     loops = [operations(body) for _, body in re.findall(r"(?s)(?=(\.L_x_\d+):(.*?)BRA[^;]*\1\))", text)]
     hottest = max(loops, key=lambda loop: loop["FFMA"])
@@ -115,8 +115,12 @@ def test_a_long_reduction_takes_two_kernels():
     assert len(search.start.stages) == 2
 
 
+@pytest.mark.slow
 def test_a_convolution_and_its_epilogue_are_one_tiled_kernel():
-    assert [family for family, _ in search_of(convolution(32, 64, 56, 64)).start.stages] == ["tiles"]
+    kernel = treadle.compile(convolution(32, 64, 56, 64), TARGET)
+    (usage,) = kernel.module.report().values()
+    assert (usage.spill_bytes, usage.stack) == (0, 0)
+    assert "a product of matrices" in kernel.explain()
 
 
 @pytest.mark.parametrize("limit", ["-max_num_threads=64", "-max_shared_memory_per_block=9000"])

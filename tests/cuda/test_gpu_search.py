@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
-
-import treadle
 from support.cuda import run_on_cpu
 from support.gpu_workloads import product, unary
+
+import treadle
 from treadle import auto_scheduler, te, topi
 from treadle.auto_scheduler.measure import MeasureErrorNo, MeasureResult
 from treadle.auto_scheduler.workers.pool import POOL

@@ -3,9 +3,9 @@
 import random
 
 import pytest
+from support.cuda import check_cuda
 
 import treadle
-from support.cuda import check_cuda
 from treadle import auto_scheduler
 from treadle.auto_scheduler.sketches import filling
 from treadle.reference.check import Checker, random_inputs
@@ -48,11 +48,11 @@ def test_every_sketch_can_be_filled_in(name, sizes, count):
     tensors = task.compute_dag.tensors
     checker = Checker(tensors, random_inputs(tensors), samples=1 << 12)
     for at, sketch in enumerate(sketches):
-        state = first(lambda: filling.sample(task, sketch, generator, policy.params))  # noqa: B023
+        state = first(lambda: filling.sample(task, sketch, generator, policy.params))
         if at % 2:
-            state = first(lambda: filling.mutate(task, state, generator))  # noqa: B023
+            state = first(lambda: filling.mutate(task, state, generator))
         module = treadle.build(*task.compute_dag.apply_steps_from_state(state), task.target)
-        checker.check(lambda *args: check_cuda(module, *args))  # noqa: B023
+        checker.check(lambda *args: check_cuda(module, *args))
 
 
 def test_samples_and_their_descendants_keep_to_the_limits():

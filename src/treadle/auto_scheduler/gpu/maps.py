@@ -115,7 +115,7 @@ class Maps(Family):
             0,
             PROLOGUE + d.repeats * (placing + stores + sum(cost[0] for cost in costs)),
             d.repeats * scattered * (stored + sum(cost[1] for cost in costs)),
-            1 + sum(math.ceil(part.steps / UNROLLED_STEPS) for part in nest.reductions),
+            d.repeats + sum(math.ceil(part.steps / UNROLLED_STEPS) for part in nest.reductions),
             nest.traffic,
         )
 

@@ -10,14 +10,17 @@ from treadle.auto_scheduler.problem import Operand
 from treadle.target.gpu import KIB, WARP, Gpu
 
 #: Cycles: from one launch to the next, to start a block, for a trip to memory, and between a warp's instructions.
-LAUNCH, BLOCK_START, ROUND_TRIP, WARP_PACE = 4000, 24, 700, 1.5
+LAUNCH, BLOCK_START, ROUND_TRIP, WARP_PACE = 4000, 60, 700, 1.5
 SCHEDULERS, MAX_RESIDENT_BLOCKS = 4, 32
 #: Bytes of the widest access, and of what the first-level cache or shared memory serves in one cycle.
 VECTOR_BYTES, LINE = 16, 128
 #: How sharply the slowest of several overlapping things decides the time.
 SHARPNESS = 4
-#: The share of time lost where no other block covers one's start, barriers and end; and of one block, at the end.
-LONE_BLOCK, TAIL = 0.06, 0.1
+#: The share of the instructions and cache accesses that nothing overlaps.
+EXPOSED = 0.1
+#: Shares of time lost: where no other block covers one's start, barriers and end; in blocks of one warp, which
+#: scatter their accesses; and of one block, at the end of the launch.
+LONE_BLOCK, LONE_WARP, TAIL = 0.06, 0.03, 0.1
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -76,5 +79,7 @@ def estimate(gpu: Gpu, use: Usage) -> Estimate:
         use.traffic / gpu.memory_rate + 0 * blocks,
     )
     overlapped = sum(np.asarray(part, float) ** SHARPNESS for part in parts) ** (1 / SHARPNESS)
-    stalled = overlapped * (1 + LONE_BLOCK / resident + TAIL / blocks)
+    stalled = (overlapped + EXPOSED * (parts[0] + parts[1])) * (
+        1 + LONE_BLOCK / resident + LONE_WARP / warps + TAIL / blocks
+    )
     return Estimate(*parts, np.where(is_valid, LAUNCH + stalled, np.inf), resident)

@@ -26,6 +26,8 @@ from treadle.target.gpu import WARP
 MAX_CHUNKS, CHUNKS_A_STEP = 8, 4
 #: Instructions to find a thread's place, for one round of shuffles, and for combining the warps.
 PROLOGUE, SHUFFLE, EXCHANGE = 20, 6, 40
+#: What reading a row again adds to the traffic, given that the caches have some of it.
+REREAD = 0.25
 
 
 class Decisions(NamedTuple):
@@ -59,7 +61,7 @@ class Rows(Family):
         nest, count = self.nest, self.nest.points(self.nest.rows)
         is_valid = (d.rows < 2 * count) & np.where(d.is_across, (d.vector == 1) & (d.rows > 1), True)
         is_valid &= (d.rows == 1) | (d.lanes <= WARP) | (d.is_across > 0)
-        instructions, lines, trips, held = np.zeros((4, len(d.lanes)))
+        instructions, lines, trips, held, rereads = np.zeros((5, len(d.lanes)))
         for part, length, across, along in self._passes():
             is_valid &= d.lanes * d.vector <= length
             chunks, is_stored = ceil_div(length, d.lanes * d.vector), not part.op.reduce_axis
@@ -78,11 +80,12 @@ class Rows(Family):
                 trips += rounds / 100
             is_held = chunks <= MAX_CHUNKS
             trips += np.where(is_held, part is nest.reductions[0], ceil_div(chunks, CHUNKS_A_STEP))
+            rereads += ~is_held * (part is not nest.reductions[0])
             held = np.maximum(held, np.where(is_held, chunks, CHUNKS_A_STEP) * d.vector)
         threads = d.lanes * d.rows
         registers = np.minimum(24 + held * 3 // 2, ceil_div(self.gpu.registers_per_block, threads))
-        blocks = ceil_div(count, d.rows)
-        return Usage(is_valid, blocks, threads, registers, 0, PROLOGUE + instructions, lines, trips + 0.5, nest.traffic)
+        blocks, traffic = ceil_div(count, d.rows), nest.traffic * (1 + REREAD * rereads)
+        return Usage(is_valid, blocks, threads, registers, 0, PROLOGUE + instructions, lines, trips + 0.5, traffic)
 
     def _chunks(self, state: State, stage: Any, loop: Iterator, length: int, d: Decisions) -> None:
         chunks = ceil_div(length, d.lanes * d.vector)

@@ -7,7 +7,8 @@
       the epilogue, and stores by vectors
 
 A thread's pieces are interleaved with those of its neighbours, so that a warp reads shared memory with no bank
-conflicts. A tile whose depth comes last has its rows padded to the same end.
+conflicts. A tile whose depth comes last has its rows padded to the same end. Each four lanes form a square, since
+shared memory serves a wide load in half the time where lanes ask for the same address in pairs.
 """
 
 from __future__ import annotations
@@ -157,7 +158,7 @@ class Tiles(Family):
             registers,
             shared,
             turns * instructions + epilogue,
-            turns * lines + stores * PIECE,
+            turns * lines + stores * np.maximum(PIECE, WARP // d.column_lanes),
             waits,
             self.nest.traffic,
         )
@@ -175,6 +176,8 @@ class Tiles(Family):
             for group, piece, (_, own, warps, lanes, _) in zip(groups, pieces, self._layout(d))
         ]
         blocks, warps, virtual, lanes, inner = zip(*parts)
+        down, pair = state.split(host, lanes[0], [2])
+        lanes = (down, lanes[1], pair)
         state.reorder(host, [*batch, *blocks, *virtual, *warps, *lanes, *inner])
         state.bind(host, state.fuse(host, [*batch, *blocks]), "blockIdx.x")
         state.bind(host, state.fuse(host, virtual), "vthread")

@@ -14,8 +14,10 @@ from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
 from treadle.ir import IterVar
 from treadle.ir.structural import expr_deep_equal
+from treadle.ir.traverse import replace_nodes
 from treadle.te.intrin import TensorComputeOp
-from treadle.te.relations import extents_down, leaves_below, overrun, values_up, whole_axes
+from treadle.te.matrices import PADDED
+from treadle.te.relations import Fuse, extents_down, leaves_below, overrun, values_down, values_up, whole_axes
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Pack, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp
@@ -111,6 +113,7 @@ class Plan:
         with context.scope():
             enter(context, self.loops)
             offsets = values_up(context, stage.relations, self.extents, {loop.axis: loop.value for loop in self.loops})
+        self.fusions = self._name_fusions()
         self.values = self._axis_values(offsets)
         for loop in self.loops:
             loop.is_kept = bool(loop.extent.terms)
@@ -165,7 +168,27 @@ class Plan:
         values: dict[ir.Var, Linear] = {}
         for axis in self.roots:  # a reduction's range may use the axes before it
             values[axis.var] = self.context.substitute(self.starts[axis] + offsets[axis], values)
+        for axis, form in self.fusions.items():
+            values[axis.var] = offsets[axis] if axis in offsets else self.context.substitute(form, values)
         return values
+
+    def _name_fusions(self) -> dict[IterVar, Linear]:
+        """Where a padded matrix is read at just the value of a fused axis, let that axis be the index.
+
+        Taking the axis apart and putting it together again is more than the simplifier can always undo.
+        """
+        context, op = self.context, self.op
+        loads = [load for load, _ in op.loads() if PADDED in load.producer.op.attrs]
+        if not loads or self.reduction is not None or any(start.value != 0 for start in self.starts.values()):
+            return {}
+        forms = values_down(context, self.stage.relations, self.extents, {axis: leaf(axis.var) for axis in op.axis})
+        fusions = {step.fused: forms[step.fused] for step in self.stage.relations if isinstance(step, Fuse)}
+        names = {form.key: axis for axis, form in fusions.items() if len(form.terms) > 1}
+        indices = {id(i): names.get(context.linear(i).key) for load in loads for i in load.indices}
+        found = {key: axis for key, axis in indices.items() if axis is not None}
+        swaps = {key: axis.var for key, axis in found.items()}
+        self.op = op.replace(body=op.map_body(lambda body: replace_nodes(body, swaps)))
+        return {axis: fusions[axis] for axis in found.values()}
 
     def guards_for(self, limits: Sequence[tuple[IterVar, Linear]]) -> list[Guard]:
         guards: dict[Any, Guard] = {}
