@@ -153,3 +153,5 @@ inline float gpu_max(float a, float b) { return b > a || b != b || (a == b && __
 CPU_COPIES(4) CPU_COPIES(8) CPU_COPIES(16)
 inline void gpu_commit_copies() { cpu::commit_copies(); }
 template <int pending> void gpu_wait_for_copies() { cpu::wait_for_copies(pending); }
+
+#include "tensor_cores_on_cpu.h"

@@ -217,10 +217,12 @@ class State:
         """See `te.Schedule.tensorize_dot`."""
         self._step("DOT", stage, operator)
 
-    def as_matrices(self, stage: Any, tile: Sequence[int], depth_last: Sequence[bool]) -> list[te.Operation]:
+    def as_matrices(
+        self, stage: Any, tile: Sequence[int], depth_last: Sequence[bool], narrow: bool = False
+    ) -> list[te.Operation]:
         """See `te.Schedule.as_matrices`."""
         count = len(self.stages)
-        s = self._step("MX", stage, tuple(tile), tuple(map(int, depth_last)))
+        s = self._step("MX", stage, tuple(tile), tuple(map(int, depth_last)), int(narrow))
         return [new.origin for new in self.stages[s : s + len(self.stages) - count]]
 
     def set_scope(self, stage: Any, scope_name: str) -> None:

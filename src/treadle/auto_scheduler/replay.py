@@ -196,10 +196,12 @@ class Replay:
                 self._call(stage, "pragma", self._loop(s, i).axis, name, int(value))
                 self._call(stage, "pragma", self._loop(s, i).axis, "unroll_explicit", True)
             self._change(s, auto_unroll=int(value))
+        elif name == "tensor_core" and value.isdecimal():
+            self._call(stage, "pragma", self._loop(s, i).axis, name, int(value))
         elif text == "debug_skip_region":
             self._call(stage, "pragma", self._loop(s, i).axis, text)
         else:
-            raise stage.refuse(f"unknown pragma {text!r}; use auto_unroll_max_step$N")
+            raise stage.refuse(f"unknown pragma {text!r}; use auto_unroll_max_step$N or tensor_core$N")
 
     def _storage_align(self, s: int, i: int, factor: int, offset: int) -> None:
         self._call(self._stage(s), "storage_align", self._loop(s, i).axis, factor, offset)

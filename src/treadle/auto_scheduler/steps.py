@@ -32,7 +32,7 @@ FIELDS = {
     "SEP": "",  # separate
     "WG": "n",  # Winograd: tile size
     "DOT": "s",  # tensorize dot: operator
-    "MX": "ll",  # as matrices: the tile, and for each side whether its reduction axis comes last
+    "MX": "lln",  # as matrices: the tile, for each side whether its reduction axis comes last, whether to stay narrow
     "SC": "s",  # set scope: scope
     "PL": "nn",  # pipeline: loop, copies
 }
@@ -48,6 +48,8 @@ class Step(NamedTuple):
     @property
     def changes_rounding(self) -> bool:
         """Whether `strict` forbids it."""
+        if self.kind == "PR":
+            return str(self.args[1]).startswith("tensor_core")
         return self.kind == "WG" or (self.kind, *self.args) in (("HS", 1), ("DOT", "bf16"))
 
     def to_record(self) -> list[Any]:

@@ -45,7 +45,7 @@ _OTHERS = {
         *("call_extern", "call_pure_extern", "address_of", "checked_index", "any_lane", "workspace", "ret", "prefetch"),
         *("type_annotation", "isnullptr", "call_llvm_intrin", "call_llvm_pure_intrin", "call_packed"),
         *("call_function", "call_linked", "array", "module_buffer", "vectorlow", "vectorhigh", "vectorcombine"),
-        *("cp_async", "cp_async_commit", "cp_async_wait", "launch"),
+        *("cp_async", "cp_async_commit", "cp_async_wait", "launch", "ldmatrix", "mma"),
     )
 }
 

@@ -32,6 +32,7 @@ from treadle.lowering.gpu.reductions import lower_thread_reductions
 from treadle.lowering.gpu.scalars import restore_lane_loops
 from treadle.lowering.gpu.shared import lift_shared
 from treadle.lowering.gpu.sinking import sink_virtual_threads
+from treadle.lowering.gpu.tensor_cores.spread import lower_tensor_cores
 from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.inits import lower_init
@@ -74,6 +75,7 @@ TO_PHASE_0: tuple[Step, ...] = (
     Step(refuse_races),  # once each buffer is in the loop that it lives in
     Step(lower_init),
     Step(lower_aliases),  # after compaction has settled the strides that an alias inherits
+    Step(lower_tensor_cores, GPU),  # while accesses still have rows and columns
 )
 TO_PHASE_1: tuple[Step, ...] = (
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index

@@ -34,7 +34,7 @@ class Match(NamedTuple):
     axis: ir.IterVar
 
 
-def _narrow_read(x: Any) -> Any:
+def narrow_read(x: Any) -> Any:
     """The read behind a widening cast, be the cast here or a stage of its own."""
     source = getattr(getattr(x, "producer", None), "op", None)
     if isinstance(source, ComputeOp) and source.num_outputs == 1 and type(source.body[0]) is ir.Cast:
@@ -54,7 +54,7 @@ def _offset(dtype: str, wanted: str) -> int | None:
 
 def match_dot(stage: ComputeOp, dot: Dot) -> Match | None:
     factors = reducer.summed_factors(stage)
-    loads = [_narrow_read(factor) for factor in factors or ()]
+    loads = [narrow_read(factor) for factor in factors or ()]
     if not loads or stage.body[0].dtype != dot.result or any(load is None for load in loads):
         return None
 

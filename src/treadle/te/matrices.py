@@ -19,7 +19,9 @@ from treadle.errors import ScheduleError
 from treadle.ir import intrinsics, op
 from treadle.ir.dtype import info
 from treadle.ir.traverse import contains, is_pure, pre_order, replace_nodes, substitute, variables
+from treadle.target.tensor_cores import TYPES
 from treadle.te.declare import reduce_axis, spatial_axis
+from treadle.te.dots import narrow_read
 from treadle.te.reducer import summed_factors
 from treadle.te.tensor import ComputeOp
 
@@ -85,6 +87,12 @@ def matrix_form(stage: ComputeOp) -> MatrixForm | None:
     return None
 
 
+def has_narrow_factors(stage: ComputeOp) -> bool:
+    """Whether it sums, as float32, products of two float16 or of two bfloat16 elements."""
+    types = {getattr(narrow_read(factor), "dtype", None) for factor in summed_factors(stage) or ()}
+    return stage.body[0].dtype == "float32" and len(types) == 1 and types.issubset(TYPES)
+
+
 def _extent(axes: Sequence[ir.IterVar]) -> ir.Expr:
     """The steps of the fused axes. Two empty ranges may have negative extents."""
     sizes = [axis.range.extent for axis in axes]
@@ -107,7 +115,7 @@ def _fused(axes: Sequence[ir.IterVar]) -> ir.Expr:
     return index
 
 
-def matrix_stages(stage: ComputeOp, tile: Sequence[int], depth_last: Sequence[int]) -> list[ComputeOp]:
+def matrix_stages(stage: ComputeOp, tile: Sequence[int], depth_last: Sequence[int], narrow: bool) -> list[ComputeOp]:
     """The operands, their product, and last the copy out of it that stands for `stage`."""
     if (form := matrix_form(stage)) is None:
         raise ScheduleError(
@@ -139,10 +147,11 @@ def matrix_stages(stage: ComputeOp, tile: Sequence[int], depth_last: Sequence[in
         own = {group: spatial_axis(padded[group], axes[group].var.name) for group in order}
         own_outer, own_values = frame(own)
         tests = [axis.var < extents[group] for group, axis in own.items() if not bool(padded[group] == extents[group])]
-        value = op.if_then_else(op.conjunction(tests), substitute(part, own_values), ir.const(0, part.dtype))
+        kept = part if not narrow or (read := narrow_read(part)) is None else read
+        value = op.if_then_else(op.conjunction(tests), substitute(kept, own_values), ir.const(0, kept.dtype))
         name = f"{stage.name}.{('left', 'right')[side]}{len(made) if len(form.operands) > 2 else ''}"
         made.append(ComputeOp(name, "", {}, [*own_outer, *own.values()], [value]))
-        reads[id(part)] = made[-1].output(0)(*outer, *(axes[group] for group in order))
+        reads[id(part)] = made[-1].output(0)(*outer, *(axes[group] for group in order)).astype(part.dtype)
     source = substitute(replace_nodes(body.source[0], reads), values)
     total = ir.Reduce(body.combiner, [source], axes[2:], None, 0)
     product = ComputeOp(f"{stage.name}.product", stage.tag, {PADDED: True}, [*outer, *axes[:2]], [total])

@@ -216,13 +216,16 @@ class Schedule(Node):
         """Sum narrow products a 32-bit word at a time, by the dot product "i16", "u8i8", "i8" or "bf16"."""
         return self._expand(tensor, "tensorize_dot", lambda op: dot_stages(op, operator))
 
-    def as_matrices(self, tensor: Tensor, tile: Sequence[int] = (1, 1, 1), depth_last: Any = (1, 0)) -> list[Tensor]:
+    def as_matrices(
+        self, tensor: Tensor, tile: Sequence[int] = (1, 1, 1), depth_last: Any = (1, 0), narrow: bool = False
+    ) -> list[Tensor]:
         """Compute a contraction, such as a convolution, as a product of matrices. Gives the operands, then that.
 
         Their rows, columns and depth are padded to multiples of `tile`. `depth_last` says, for the left and the
-        right operands, whether the reduction's axis is their last.
+        right operands, whether the reduction's axis is their last. With `narrow`, an operand that is a cast of a
+        read holds what was read, and the product casts it.
         """
-        return self._expand(tensor, "as_matrices", lambda op: matrix_stages(op, tile, depth_last))
+        return self._expand(tensor, "as_matrices", lambda op: matrix_stages(op, tile, depth_last, bool(narrow)))
 
     def change_layout(self, tensor: Tensor) -> Tensor:
         """Store an intermediate in the order of its present spatial loops; split and reorder those first.

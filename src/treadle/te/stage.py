@@ -355,7 +355,11 @@ class Stage:
         self.prefetches.append(Prefetch(tensor, var, ir.as_expr(offset)))
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
-        """Attach a hint to a loop, such as `auto_unroll_max_step`."""
+        """Attach a hint to a loop, such as `auto_unroll_max_step`.
+
+        On a GPU, `tensor_core` has a block of `pragma_value` warps work out this loop and those inside it, a
+        product of two tiles in shared memory, on tensor cores.
+        """
         if pragma_type in ("unroll", "vectorize"):
             getattr(self, pragma_type)(var)
             return

@@ -19,6 +19,7 @@ from treadle.auto_scheduler.gpu.family import Family, fused
 from treadle.auto_scheduler.gpu.maps import Maps
 from treadle.auto_scheduler.gpu.nest import Grouper, Nest, Part
 from treadle.auto_scheduler.gpu.rows import Rows
+from treadle.auto_scheduler.gpu.tensor_tiles import TensorTiles
 from treadle.auto_scheduler.gpu.tiles import Tiles
 from treadle.auto_scheduler.loop_state import State
 from treadle.auto_scheduler.problem import work_of
@@ -26,7 +27,7 @@ from treadle.auto_scheduler.setting import Setting
 from treadle.te.hoisting import hoisted_stages
 from treadle.te.matrices import matrix_form
 
-FAMILIES: tuple[type[Family], ...] = (Maps, Rows, Tiles)
+FAMILIES: tuple[type[Family], ...] = (Maps, Rows, Tiles, TensorTiles)
 #: The instructions that a GPU does in the time that it takes to store an element and load it again.
 STORE_WORK = 96
 #: A reduction is split only into pieces of at least this many steps, and only if it has fewer results than this.

@@ -79,8 +79,8 @@ def fetch_together(state: State, stage: Any, loops: Sequence[Iterator], vector: 
         state.vectorize(stage, lane)
 
 
-class Tiles(Family):
-    name = "tiles"
+class Contraction(Family):
+    """A kernel with one reduction, which is a product of matrices."""
 
     def applies(self) -> bool:
         nest = self.nest
@@ -94,6 +94,9 @@ class Tiles(Family):
     def sides(self) -> list[Side]:
         assert self.core.form is not None
         return [self._side(side, axes) for side, axes in enumerate(self.core.form[:2])]
+
+    def longest_fetch(self, item_bytes: int) -> int:
+        return min(PIECE, VECTOR_BYTES // item_bytes)
 
     def _side(self, side: int, axes: Sequence[int]) -> Side:
         core, context, hints = self.core, Simplifier(), self.setting.hints
@@ -110,9 +113,23 @@ class Tiles(Family):
         extent = ends[is_deep].range.extent
         is_plain = all(isinstance(index, ir.Var | ir.IntImm) for load in loads for index in load.indices)
         is_dense = is_plain and (along, deep)[is_deep] == 1 and isinstance(extent, ir.IntImm)
-        vector = math.gcd(int(extent), min(PIECE, VECTOR_BYTES // item)) if is_dense else 1  # type: ignore[call-overload]
+        vector = math.gcd(int(extent), self.longest_fetch(item)) if is_dense else 1  # type: ignore[call-overload]
         work = FETCH + work_of(*parts) + UNFUSING * (len(axes) + len(steps) - 2 > 0)
         return Side(math.prod(core.shape[at] for at in axes), len(parts), item, is_deep, vector, work)
+
+    def host_loops(self, state: State) -> tuple[list[Iterator], list[list[Iterator]]]:
+        """Put the host's loops in order. Gives those of the batch, and those of the rows and of the columns."""
+        host, core, loops = self.nest.host.origin, self.core, list(state[self.nest.host.origin].iters)
+        assert core.form is not None
+        places = dict(zip(core.moving, self.nest.rows))
+        groups = [[loops[places[at]] for at in axes] for axes in core.form[:2]]
+        batch = [it for it in loops if it not in groups[0] and it not in groups[1]]
+        state.reorder(host, [*batch, *groups[0], *groups[1]])
+        return batch, groups
+
+
+class Tiles(Contraction):
+    name = "tiles"
 
     def choices(self) -> Decisions:
         turns = [(0, 1) if side.is_deep else (0,) for side in self.sides]
@@ -165,12 +182,7 @@ class Tiles(Family):
 
     def _tile_host(self, state: State, d: Decisions, pieces: Sequence[int]) -> Iterator:
         """Gives the loop over the threads."""
-        host, core, loops = self.nest.host.origin, self.core, list(state[self.nest.host.origin].iters)
-        assert core.form is not None
-        places = dict(zip(core.moving, self.nest.rows))
-        groups = [[loops[places[at]] for at in axes] for axes in core.form[:2]]
-        batch = [it for it in loops if it not in groups[0] and it not in groups[1]]
-        state.reorder(host, [*batch, *groups[0], *groups[1]])
+        host, (batch, groups) = self.nest.host.origin, self.host_loops(state)
         parts = [
             state.split(host, fused(state, host, group), [warps, own // piece, lanes, piece])
             for group, piece, (_, own, warps, lanes, _) in zip(groups, pieces, self._layout(d))

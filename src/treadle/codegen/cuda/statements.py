@@ -15,6 +15,7 @@ import numpy as np
 from treadle import ir
 from treadle.codegen.cuda.helpers import CudaHelpers
 from treadle.codegen.cuda.ranges import Ranges
+from treadle.codegen.cuda.tensor_cores import TENSOR_CORES
 from treadle.codegen.printer.memory import element_count
 from treadle.codegen.printer.names import Names, comment
 from treadle.codegen.printer.statements import Statements
@@ -261,4 +262,5 @@ EFFECTS: dict[str, Spelling] = {
     "tir.cp_async": _copy_async,
     "tir.cp_async_commit": _commit_copies,
     "tir.cp_async_wait": _wait_for_copies,
+    **TENSOR_CORES,
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.analysis.region import Extent, guarded_loads, sweep
-from treadle.analysis.threads import SHARED_SCOPES, scope_under, shares
+from treadle.analysis.threads import SHARED_SCOPES, is_block, scope_under, shares
 from treadle.arith.interval import Interval, hull, span_of
 from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
@@ -307,10 +307,18 @@ def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Re
     outer = {loop.var: loop.interval for loop in path}
     spanned = [loop for loop in path if shares(stage.scope, loop.thread)]
     touched = [read.reader.touched(read.indices, len(path), spanned) for read in reads]
+    # A block's tile of a padded matrix keeps its padding, even if it is the only one along an axis.
+    is_padded = PADDED in stage.op.attrs and all(is_block(loop.thread) for loop in path)
     for domain, intervals in zip(graph.domain[stage], zip(*touched)):
         low, high = hull(context, intervals)
         size = low and high and span_of(context, low, high, outer)
-        if low is None or size is None or size.is_data or context.proves(size - domain.size):
+        if (
+            low is None
+            or size is None
+            or size.is_data
+            or context.proves(size - domain.size)
+            or (is_padded and not low.terms)
+        ):
             box.append(domain)
         else:
             box.append(Extent(low, low + size - 1))
