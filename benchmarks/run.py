@@ -2,6 +2,7 @@
 
 Each contender has its own process on the same cores. They take turns, and those that wait are stopped, so
 that their spinning threads disturb nobody. The best time counts, and every answer is checked first.
+`run.py gpu` runs gpu.py instead.
 """
 
 import argparse
@@ -92,6 +93,8 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the cases whose names match")
     parser.add_argument("--tune", action="store_true", help="also race what ten seconds of tuning find")
     parser.add_argument("--chart", metavar="FILE", help="draw the ratios as an image")
+    if sys.argv[1:2] == ["gpu"]:
+        sys.exit(subprocess.call([sys.executable, str(Path(__file__).with_name("gpu.py")), *sys.argv[2:]]))
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")

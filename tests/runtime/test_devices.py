@@ -10,9 +10,10 @@ from treadle.target import Target
 def test_devices_by_name_and_by_target():
     for name in ("llvm -mcpu=haswell", "c", "stackvm", '{"kind": "llvm"}', Target("llvm"), 1):
         assert treadle.device(name) == treadle.cpu() and treadle.device(name).exist
-    for name in ("opencl", "vulkan", "metal", "rocm", "cuda"):
+    for name in ("opencl", "vulkan", "metal", "rocm"):
         assert treadle.device(name, 1) == getattr(runtime, name)(1)
         assert not treadle.device(name).exist and not runtime.enabled(name)
+    assert treadle.device("cuda", 1) == treadle.cuda(1) and runtime.enabled("cuda") == treadle.cuda().exist
     assert all(map(runtime.enabled, ("llvm", "cpu", "c"))) and not runtime.enabled("stackvm")
     with pytest.raises(ValueError, match="unknown device"):
         treadle.device("abacus")

@@ -169,6 +169,7 @@ def _on_gpu(subscripts: str, operands: Sequence[Any], out: Any) -> Any:
     device = model.__dlpack_device__()[1]
     arrays, described = list[Any](), list[Operand]()
     for value in operands:
+        array: Any
         if is_on_gpu(value):
             array, order = gpu.in_memory_order(value)
             operand = Operand(array.shape, array.dtype, order)

@@ -90,7 +90,7 @@ class GpuArray(NDArray):
         self._transfer(self.view.address, as_numpy(staged).ctypes.data)
         return self
 
-    def __dlpack__(
+    def __dlpack__(  # type: ignore[override]
         self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
@@ -121,7 +121,7 @@ def view_of(value: Any) -> tuple[View, Library]:
     """An array on a GPU. It is ready on its library's stream."""
     if isinstance(value, GpuArray):
         return value.view, value.library
-    library = library_of(type(value))
+    library = library_of(value)
     if library is not UNKNOWN and hasattr(value, "is_neg") and value.is_neg():
         raise BufferError("its negation is still pending; use .resolve_neg()")
     with context_of(value.__dlpack_device__()[1]).current():
@@ -149,7 +149,7 @@ def in_memory_order(value: Any) -> tuple[GpuArray, tuple[int, ...]]:
 
 def allocator_like(value: Any, shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:
     """What makes arrays on a GPU: of `value`'s library if it is known, and else Treadle's."""
-    allocate = library_of(type(value)).allocator(shape, dtype, device)
+    allocate = library_of(value).allocator(shape, dtype, device)
     return allocate or functools.partial(GpuArray.empty, shape, dtype, device)
 
 

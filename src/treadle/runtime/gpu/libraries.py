@@ -86,11 +86,15 @@ OWN, UNKNOWN = Library(), Library()
 
 
 @functools.cache
-def library_of(kind: type) -> Library:
+def _library_for(kind: Any) -> Library:
     for package, name, adapter in (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)):
         if (base := getattr(sys.modules.get(package), name, None)) and issubclass(kind, base):
-            return adapter(sys.modules[package]) if kind is base else library_of(base)
+            return adapter(sys.modules[package]) if kind is base else _library_for(base)
     return UNKNOWN
+
+
+def library_of(value: Any) -> Library:
+    return _library_for(value.__class__)
 
 
 @contextlib.contextmanager
