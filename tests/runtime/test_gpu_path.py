@@ -10,8 +10,10 @@ import pytest
 from support import gpu_workloads
 
 import treadle
-from treadle import nd
+from treadle import nd, te
+from treadle.driver.staging import build_staged
 from treadle.runtime.gpu import driver, nvrtc
+from treadle.runtime.staged import prepared
 
 TESTS = Path(__file__).parents[1]
 
@@ -57,3 +59,22 @@ def test_calls_with_a_mock_driver():
     path = os.pathsep.join([str(TESTS), *sys.path])
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_constants_are_prepared_with_no_gpu(is_staged):
+    w, x = te.placeholder((70,), name="w"), te.placeholder((70,), name="x")
+    squares = te.compute(w.shape, lambda i: w[i] * w[i], "squares")
+    y = squares + x
+    s = te.create_schedule(y.op)
+    held = s.cache_read(w, "shared", [squares]) if is_staged else None
+    for stage in (s[y], s[squares]):
+        block, thread = stage.split(stage.op.axis[0], 32)
+        stage.bind(block, te.thread_axis("blockIdx.x"))
+        stage.bind(thread, te.thread_axis("threadIdx.x"))
+    if is_staged:
+        s[held].compute_at(s[squares], block)
+    staged, data = build_staged(s, [w, x, y], 1, "cuda", False), np.arange(70, dtype="float32")
+    (constant,) = prepared(staged.prepare, staged.kept, [data])
+    np.testing.assert_array_equal(constant, data if is_staged else data * data)
+    assert len(staged.run.plans["kernel"].kernels) == 1 + is_staged
