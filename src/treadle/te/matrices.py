@@ -155,4 +155,8 @@ def matrix_stages(stage: ComputeOp, tile: Sequence[int], depth_last: Sequence[in
     source = substitute(replace_nodes(body.source[0], reads), values)
     total = ir.Reduce(body.combiner, [source], axes[2:], None, 0)
     product = ComputeOp(f"{stage.name}.product", stage.tag, {PADDED: True}, [*outer, *axes[:2]], [total])
-    return [*made, product, stage.replace(body=[product.output(0)(*batch, *map(_fused, groups[:2]))])]
+    result: ir.Expr = product.output(0)(*batch, *map(_fused, groups[:2]))
+    if form.is_product and result.dtype == "float32":
+        # A vector store straight from the sums would pin them to the same register banks as the operands' vectors.
+        result = ir.Add(result, ir.const(0, result.dtype))
+    return [*made, product, stage.replace(body=[result])]

@@ -38,6 +38,8 @@ PIECE = 4
 UNFUSING, FETCH, TURN = 12, 3, 24
 #: A loop longer than this does not stay in the instruction cache, and runs so much slower.
 CACHED_INSTRUCTIONS, UNCACHED = 2000, 1.1
+#: Vectors along the depth put all that one step reads of a side into one bank of registers.
+BANK_CLASHES = 1.1
 
 
 class Decisions(NamedTuple):
@@ -160,6 +162,7 @@ class Tiles(Contraction):
             fetches = side.operands * ceil_div(span * d.depth, side.vector * threads)
             reads = side.operands * own * d.depth / np.where(depth_last, PIECE, piece)
             instructions += reads + fetches * (side.work + is_turned * side.vector)
+            instructions *= np.where(depth_last, BANK_CLASHES, 1)
             run = np.where(side.is_deep, d.depth, span) * side.item_bytes
             lines += reads * np.where(depth_last | (piece == PIECE), 2, 1) * words
             lines += fetches * side.vector * words * (1 + is_turned + LINE / np.minimum(run, LINE))
