@@ -39,6 +39,7 @@ class Usage(NamedTuple):
     round_trips: Any
     #: The bytes that cross from device memory.
     traffic: Any
+    pace: float = WARP_PACE
 
 
 class Estimate(NamedTuple):
@@ -75,7 +76,7 @@ def estimate(gpu: Gpu, use: Usage) -> Estimate:
     parts = (
         blocks * (warps * use.instructions / SCHEDULERS + BLOCK_START),
         blocks * warps * use.lines,
-        ceil_div(blocks, resident) * (use.round_trips * ROUND_TRIP + use.instructions * WARP_PACE),
+        ceil_div(blocks, resident) * (use.round_trips * ROUND_TRIP + use.instructions * use.pace),
         use.traffic / gpu.memory_rate + 0 * blocks,
     )
     overlapped = sum(np.asarray(part, float) ** SHARPNESS for part in parts) ** (1 / SHARPNESS)

@@ -29,17 +29,19 @@ from treadle.auto_scheduler.gpu.family import Family, fused
 from treadle.auto_scheduler.gpu.model import LINE, VECTOR_BYTES, Usage, ceil_div
 from treadle.auto_scheduler.gpu.nest import Part
 from treadle.auto_scheduler.loop_state import Iterator, State
-from treadle.auto_scheduler.problem import work_of
+from treadle.auto_scheduler.problem import typical, work_of
 from treadle.ir.dtype import info
 from treadle.target.gpu import WARP
 
 PIECE = 4
 #: Instructions for an element's address if its axes are fused ones, for one fetch, and for one turn of the loop.
-UNFUSING, FETCH, TURN = 12, 3, 24
+UNFUSING, FETCH, TURN = 16, 5, 36
 #: A loop longer than this does not stay in the instruction cache, and runs so much slower.
 CACHED_INSTRUCTIONS, UNCACHED = 2000, 1.1
 #: Vectors along the depth put all that one step reads of a side into one bank of registers.
 BANK_CLASHES = 1.1
+#: The multiply-adds of a step do not wait for one another.
+DENSE_PACE = 1.1
 
 
 class Decisions(NamedTuple):
@@ -52,7 +54,8 @@ class Decisions(NamedTuple):
     depth: Any
     #: The copies of the shared tiles; 1 is no pipeline.
     copies: Any
-    #: Whether a side that is contiguous along the depth is turned as it is fetched.
+    #: Whether a side that is contiguous along the depth is turned as it is fetched: 1 by vectors that pass through
+    #: registers, 2 by single elements, which can be copied asynchronously.
     turn_left: Any
     turn_right: Any
 
@@ -65,7 +68,7 @@ class Side(NamedTuple):
     item_bytes: int
     #: Whether memory is contiguous along the depth rather than along the side, and by how many elements at once.
     is_deep: bool
-    vector: int
+    vector: Any
     #: Instructions to fetch one vector.
     work: float
 
@@ -114,8 +117,8 @@ class Contraction(Family):
         is_deep = 0 < deep < along
         extent = ends[is_deep].range.extent
         is_plain = all(isinstance(index, ir.Var | ir.IntImm) for load in loads for index in load.indices)
-        is_dense = is_plain and (along, deep)[is_deep] == 1 and isinstance(extent, ir.IntImm)
-        vector = math.gcd(int(extent), self.longest_fetch(item)) if is_dense else 1  # type: ignore[call-overload]
+        size = typical(context, extent, hints)
+        vector = math.gcd(size, self.longest_fetch(item)) if is_plain and (along, deep)[is_deep] == 1 else 1
         work = FETCH + work_of(*parts) + UNFUSING * (len(axes) + len(steps) - 2 > 0)
         return Side(math.prod(core.shape[at] for at in axes), len(parts), item, is_deep, vector, work)
 
@@ -134,16 +137,19 @@ class Tiles(Contraction):
     name = "tiles"
 
     def choices(self) -> Decisions:
-        turns = [(0, 1) if side.is_deep else (0,) for side in self.sides]
+        turns = [(0, 1, 2)[: 2 + (side.vector > 1)] if side.is_deep else (0,) for side in self.sides]
         return Decisions(
             (1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (1, 2, 4, 8), (1, 2, 4), (4, 8, 16), (8, 16, 32), (1, 2, 3, 4), *turns
         )
 
     def _layout(self, d: Decisions) -> Lines[tuple[Side, Any, Any, Any, Any]]:
         """For each side: a thread's elements, its warps, its lanes, and whether the depth comes last."""
-        left, right = self.sides
-        yield left, d.rows, d.row_warps, WARP // d.column_lanes, left.is_deep * (1 - d.turn_left)
-        yield right, d.columns, d.column_warps, d.column_lanes, right.is_deep * (1 - d.turn_right)
+        left, right = (
+            side._replace(vector=side.vector ** (turn < 2))
+            for side, turn in zip(self.sides, (d.turn_left, d.turn_right))
+        )
+        yield left, d.rows, d.row_warps, WARP // d.column_lanes, left.is_deep * (d.turn_left == 0)
+        yield right, d.columns, d.column_warps, d.column_lanes, right.is_deep * (d.turn_right == 0)
 
     def usage(self, d: Decisions) -> Usage:
         core, host = self.core, self.nest.host
@@ -152,7 +158,7 @@ class Tiles(Contraction):
         tile, words = d.rows * d.columns, ceil_div(core.problem.item_bytes, 4)
         rate = 128 / self.gpu.fma_rate * words**2
         instructions, lines, shared = TURN + tile * d.depth * max(core.problem.work, 1) * rate, 0.0 * tile, 0 * tile
-        registers, is_valid = 32 + tile * words, (d.copies <= turns) & (tile <= 128)
+        registers, is_valid = 20 + tile * words, (d.copies <= turns) & (tile <= 128)
         for side, own, warps, lanes, depth_last in self._layout(d):
             span, piece = own * warps * lanes, np.minimum(own, PIECE)
             is_valid &= (span <= side.extent) | (own * warps == 1)
@@ -181,6 +187,7 @@ class Tiles(Contraction):
             turns * lines + stores * np.maximum(PIECE, WARP // d.column_lanes),
             waits,
             self.nest.traffic,
+            DENSE_PACE,
         )
 
     def _tile_host(self, state: State, d: Decisions, pieces: Sequence[int]) -> Iterator:
@@ -219,7 +226,7 @@ class Tiles(Contraction):
         if d.copies > 1:
             state.pipeline(product, turn, d.copies)
         for operand, (_, side) in zip(operands, core.form.operands):
-            self._stage(state, operand, product, turn, self.sides[side], depth_last[side], threads)
+            self._stage(state, operand, product, turn, layout[side][0], depth_last[side], threads)
             local = state.cache_read(operand, "local", [product])
             state.compute_at(local, product, outer if depth_last[side] else inner)
             state.vectorize(local, state[local].iters[-1])
