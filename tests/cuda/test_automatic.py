@@ -1,6 +1,7 @@
 """What `compile` and the search give for a GPU, run on the CPU."""
 
 import collections
+import random
 import re
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import nvidia
 import pytest
 from support.cuda import check_cuda, run_on_cpu
+from support.generate import Computation
 from support.gpu_workloads import WORKLOADS, convolution, layer_norm, product, running_sum, unary
 
 import treadle
@@ -83,6 +85,16 @@ def test_any_valid_decisions_are_right(family, name):
     require_right(treadle.build(search.state(candidate).replay.schedule, tensors, TARGET), tensors, run_on_cpu)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_random_computations_are_right(seed):
+    computation = Computation(random.Random(seed), extents=(1, 2, 3, 7, 16, 31, 33, 64, 70))
+    search = search_of(tensors := computation.tensors)
+    candidate = drawn(search, ("", "maps", "rows", "tiles")[seed % 4], np.random.default_rng(seed))
+    module = treadle.build(search.state(candidate).replay.schedule, tensors, TARGET, check_bounds=True)
+    Checker(tensors, random_inputs(tensors, computation.sizes), 4096).check(lambda *args: run_on_cpu(module, *args))
+
+
 def test_a_large_matmul_is_a_loop_of_multiply_adds(tmp_path):
     kernel = treadle.compile(product(4096, 4096, 4096), TARGET)
     (usage,), text = kernel.module.report().values(), instructions(kernel, tmp_path)
@@ -124,7 +136,7 @@ def test_a_convolution_and_its_epilogue_are_one_tiled_kernel():
 
 
 @pytest.mark.parametrize("limit", ["-max_num_threads=64", "-max_shared_memory_per_block=9000"])
-def test_proposals_keep_to_the_targets_limits(limit):
+def test_schedules_keep_to_the_targets_limits(limit):
     target = Target(f"cuda -arch=sm_80 {limit}")
     search = search_of(tensors := product(512, 512, 512), target)
     (kernel,) = (

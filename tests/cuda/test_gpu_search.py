@@ -1,7 +1,11 @@
 """The search for a GPU, its logs and its workers."""
 
 import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,10 +82,30 @@ def test_a_worker_is_replaced_when_the_device_fails():
 @pytest.mark.gpu
 @with_gpu
 def test_tuning_on_a_gpu():
-    tensors, x = unary(topi.nn.softmax, 512, 1000), np.random.default_rng(0).random((512, 1000), "float32")
-    kernel = treadle.tune(tensors, "cuda", trials=12, verbose=False)
+    tensors, x = unary(topi.nn.softmax, 16, 200), np.random.default_rng(0).random((16, 200), "float32")
+    kernel = treadle.tune(tensors, "cuda", trials=4)
     np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
-    assert treadle.compile(tensors, "cuda").explain().startswith("Tuned in 12 trials")
+    assert treadle.compile(tensors, "cuda").explain().startswith("Tuned in 4 trials")
+
+
+@pytest.mark.gpu
+@with_gpu
+def test_classic_tuning_on_a_gpu(tmp_path):
+    task, log = task_of(16, 24, 8), tmp_path / "log.jsonl"
+    task.tune(auto_scheduler.TuningOptions(2, verbose=0, measure_callbacks=[auto_scheduler.RecordToFile(log)]))
+    assert [result.error_no for _, result in auto_scheduler.load_records(log)] == [0, 0]
+    assert "__global__" in task.print_best(log, "cuda")
+
+
+@without_gpu
+@pytest.mark.slow
+@pytest.mark.toolchains
+def test_tuning_with_a_mock_driver(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import support.mock_driver")  # so that the workers have it too
+    path = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[1]), *sys.path])
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "tuning_on_a_gpu"]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.gpu

@@ -38,7 +38,8 @@ PIECE = 4
 UNFUSING, FETCH, TURN = 16, 5, 36
 #: A loop longer than this does not stay in the instruction cache, and runs so much slower.
 CACHED_INSTRUCTIONS, UNCACHED = 2000, 1.1
-#: Vectors along the depth put all that one step reads of a side into one bank of registers.
+#: Vectors along the depth put all that one step reads of a side into one bank of registers. As many
+#: clashes show in the assembler's output for a tile that is wider than it is high.
 BANK_CLASHES = 1.1
 #: The multiply-adds of a step do not wait for one another.
 DENSE_PACE = 1.1
@@ -173,6 +174,7 @@ class Tiles(Contraction):
             lines += reads * np.where(depth_last | (piece == PIECE), 2, 1) * words
             lines += fetches * side.vector * words * (1 + is_turned + LINE / np.minimum(run, LINE))
             registers += own * words * np.where(depth_last, PIECE + 1, 2) + fetches * (1 + is_turned * side.vector)
+        instructions *= np.where(d.columns > d.rows, BANK_CLASHES, 1)
         instructions *= np.where(instructions > CACHED_INSTRUCTIONS, UNCACHED, 1)
         stores = tile / np.where(depth_last, 1, piece)
         epilogue = 60 + stores * 3 + tile * (0 if host is core else host.problem.work + len(host.problem.operands))
