@@ -120,6 +120,7 @@ WORKLOADS = {
     "integer matmul": lambda: product(40, 36, 50, dtype="int32"),
     "min-plus product": lambda: product(40, 36, 21, term=lambda a, b: a + b, reducer=te.min),
     "symbolic matmul": lambda: product(*_sizes("m", "n", "k")),
+    "matmul of symbolic width": lambda: product(40, *_sizes("n"), 24, batch=(2,)),
     "dense": lambda: dense_relu(50, 70, 64),
     "matrix-vector": lambda: matrix_vector(30, 260),
     "vector-matrix": lambda: matrix_vector(50, 130, is_transposed=True),

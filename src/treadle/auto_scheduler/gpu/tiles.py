@@ -37,12 +37,14 @@ PIECE = 4
 #: Instructions for an element's address if its axes are fused ones, for one fetch, and for one turn of the loop.
 UNFUSING, FETCH, TURN = 16, 5, 36
 #: A loop longer than this does not stay in the instruction cache, and runs so much slower.
-CACHED_INSTRUCTIONS, UNCACHED = 2000, 1.1
+CACHED_INSTRUCTIONS, UNCACHED = 2600, 1.1
 #: Vectors along the depth put all that one step reads of a side into one bank of registers. As many
 #: clashes show in the assembler's output for a tile that is wider than it is high.
 BANK_CLASHES = 1.1
 #: The multiply-adds of a step do not wait for one another.
 DENSE_PACE = 1.1
+#: The time of a byte from the second-level cache, against one from memory.
+L2_SHARE = 0.6
 
 
 class Decisions(NamedTuple):
@@ -160,12 +162,14 @@ class Tiles(Contraction):
         rate = 128 / self.gpu.fma_rate * words**2
         instructions, lines, shared = TURN + tile * d.depth * max(core.problem.work, 1) * rate, 0.0 * tile, 0 * tile
         registers, is_valid = 20 + tile * words, (d.copies <= turns) & (tile <= 128)
+        fetched = 0 * tile
         for side, own, warps, lanes, depth_last in self._layout(d):
             span, piece = own * warps * lanes, np.minimum(own, PIECE)
             is_valid &= (span <= side.extent) | (own * warps == 1)
             blocks = blocks * ceil_div(side.extent, span)
             size, is_turned = side.operands * span * d.depth, side.is_deep * (1 - depth_last)
             shared += d.copies * side.item_bytes * (size + PIECE * np.where(depth_last, span, d.depth))
+            fetched += size * side.item_bytes
             fetches = side.operands * ceil_div(span * d.depth, side.vector * threads)
             reads = side.operands * own * d.depth / np.where(depth_last, PIECE, piece)
             instructions += reads + fetches * (side.work + is_turned * side.vector)
@@ -188,7 +192,7 @@ class Tiles(Contraction):
             turns * instructions + epilogue,
             turns * lines + stores * np.maximum(PIECE, WARP // d.column_lanes),
             waits,
-            self.nest.traffic,
+            np.maximum(self.nest.traffic, L2_SHARE * blocks * turns * fetched),
             DENSE_PACE,
         )
 
@@ -202,8 +206,14 @@ class Tiles(Contraction):
         blocks, warps, virtual, lanes, inner = zip(*parts)
         down, pair = state.split(host, lanes[0], [2])
         lanes = (down, lanes[1], pair)
-        state.reorder(host, [*batch, *blocks, *virtual, *warps, *lanes, *inner])
-        state.bind(host, state.fuse(host, [*batch, *blocks]), "blockIdx.x")
+        # Dividing a block's number by a symbolic size is slow, so such a size comes first, or has its own dimension.
+        grid = sorted([*batch, *blocks], key=lambda it: it.extent is not None)
+        apart = [blocks[1]] if all(it.extent is None for it in blocks) else []
+        grid = [it for it in grid if it not in apart]
+        state.reorder(host, [*apart, *grid, *virtual, *warps, *lanes, *inner])
+        state.bind(host, fused(state, host, grid), "blockIdx.x")
+        for it in apart:
+            state.bind(host, it, "blockIdx.y")
         state.bind(host, state.fuse(host, virtual), "vthread")
         state.unroll(host, inner[0])
         state.vectorize(host, inner[1])
