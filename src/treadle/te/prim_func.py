@@ -42,11 +42,13 @@ class _Builder:
         own = {axis.var: axis.var.fresh() for axis in axes}
         body: Any = self._on_buffers(op.body[tensor.value_index], own)
         buffer, at, init = self.buffer_of(tensor), [own[axis.var] for axis in op.axis], None
+        if type(body) is ir.Reduce and any(ir.is_const(axis.range.extent, 0) for axis in body.axis):
+            body = (body.init or body.combiner.identity_element)[0]
         if type(body) is ir.Reduce:
             init = ir.BufferStore(buffer, (body.init or body.combiner.identity_element)[0], at)
             (value,) = combine(body.combiner, [ir.BufferLoad(buffer, at)], body.source)
             update = ir.guarded(body.condition, ir.BufferStore(buffer, value, at))
-            # A range that varies, or is empty, cannot be an iterator's; its loops go inside the block.
+            # A range that varies cannot be an iterator's; its loops go inside the block.
             for axis in reversed(body.axis if len(axes) == len(op.axis) else ()):
                 counter = axis.var.fresh()
                 update = ir.For(

@@ -171,13 +171,13 @@ class Schedule(Node):
     def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """Compute into a new tensor, and make the old stage a copy out of it."""
         tensors = as_list(tensor)
-        stage = self[tensors[0]]
-        if any(self[t] is not stage for t in tensors) or len(tensors) != stage.op.num_outputs:
+        stage, places = self[tensors[0]], [t.value_index for t in tensors]
+        if any(self[t] is not stage for t in tensors) or sorted(places) != list(range(stage.op.num_outputs)):
             raise stage.refuse(f"cache_write takes all its {stage.op.num_outputs} outputs together, as a list")
         cache, copy_out = dataflow.write_cache(stage, scope)
         stage.redefine(copy_out)
         made = self._insert(cache, stage, after=False, scope=scope)
-        return made if isinstance(tensor, Tensor) else as_list(made)
+        return made if isinstance(tensor, Tensor) else [cache.output(at) for at in places]
 
     def rfactor(self, tensor: Tensor, axis: ir.IterVar, factor_axis: int = 0) -> Any:
         """Add a tensor of partial results, one for each step of the reduction loop `axis`."""

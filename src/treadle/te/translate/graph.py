@@ -164,8 +164,6 @@ class Graph:
         if self.placement(stage) == Attach.INLINE:
             if isinstance(stage.op, TensorComputeOp):
                 raise stage.refuse("a call of an intrinsic cannot be inlined")
-            if stage.op.num_outputs > 1:
-                raise stage.refuse("only a te.compute with one output can be inlined")
             if stage.op.reduction is not None:
                 raise stage.refuse("a reduction cannot be inlined; use compute_at or Schedule.inline_reduction")
 
@@ -225,6 +223,7 @@ class _Inliner(Walker):
             value: ir.Expr = rebuilt(load, indices)
             if placement(stage, self.visible) == Attach.INLINE and load.producer.identity not in self.keep:
                 op = self.ops.get(stage, stage.op)
-                value = yield substitute(op.body[0], {a.var: i.astype(a.var.dtype) for a, i in zip(op.axis, indices)})
+                body = op.body[load.producer.value_index]  # type: ignore[attr-defined]
+                value = yield substitute(body, {a.var: i.astype(a.var.dtype) for a, i in zip(op.axis, indices)})
             self.done[key] = (indices, value)
         return self.done[key][1]

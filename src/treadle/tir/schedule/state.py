@@ -12,7 +12,8 @@ from treadle.analysis.cover import is_covered
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, InternalError
-from treadle.ir.traverse import rewrite_statements
+from treadle.ir.op import conjunction, conjuncts
+from treadle.ir.traverse import rewrite_statements, variables
 from treadle.tir.schedule.scope import BlockScope, DepKind
 from treadle.tir.schedule.sref import StmtSRef
 
@@ -194,13 +195,14 @@ class ScheduleState:
         """A block's declared regions, in terms of the loops of its scope."""
         return declared_accesses(block.node, self.place(block))
 
-    def is_affine(self, block: StmtSRef) -> bool:
-        loops = {at.stmt.loop_var: at.stmt.range for at in block.loops}
+    def is_affine(self, block: StmtSRef, fixed: int = 0) -> bool:
+        """Whether the bindings are splits and fusions of the block's loops, in any one step of the first `fixed`."""
+        loops = {at.stmt.loop_var: at.stmt.range for at in block.loops[fixed:]}
         if not loops or not block.stmt.iter_vars:
             return not loops
-        return (
-            detect_affine(self.context(block.loops[0]), block.node.iter_values, loops, block.node.predicate) is not None
-        )
+        terms = conjuncts(block.node.predicate)
+        bounds = conjunction(term for term in terms if not fixed or not variables(term).isdisjoint(loops))
+        return detect_affine(self.context(block.loops[fixed]), block.node.iter_values, loops, bounds) is not None
 
     def _prove_cover(self, block: StmtSRef, producers: list[StmtSRef]) -> bool:
         context = self.context(block.scope, inside=True)

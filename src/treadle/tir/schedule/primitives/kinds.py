@@ -34,7 +34,9 @@ def _require_independent_steps(state: ScheduleState, sref: StmtSRef, thread: str
     ):
         raise Refusal("{0} holds a store outside any block, so its steps are not known to be independent", loop)
     for block in (at for at in sref.descendants() if at.is_block):
-        if not (is_binding and _fills_a_cache(block.stmt)):
+        # The loops outside do not matter, though the last tile of one may cut this loop short.
+        is_divided = sref in block.loops and state.is_affine(block, fixed=len(sref.loops))
+        if not is_divided and not (is_binding and _fills_a_cache(block.stmt)):
             require_affine(state, block)
         for axis, value in zip(block.stmt.iter_vars, block.node.iter_values):
             if loop.loop_var in variables(value) and axis.iter_type not in (SPATIAL, *([REDUCE] * allows_reduction)):
