@@ -1,0 +1,1 @@
+"""A differential fuzzer: `python -m fuzz --help`, from the repository's root."""

@@ -1,0 +1,71 @@
+"""Builds what a case's steps have made, runs it between guard pages, and compares its outputs with NumPy's."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import treadle
+from fuzz import oracle
+from fuzz.case import Failure, gist
+from treadle.driver.build_module import functions_of, lowered_for
+from treadle.errors import TreadleError
+from treadle.lowering.options import Options
+from treadle.reference import interpret
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import cuda
+
+BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "none")
+SUBJECTS = frozenset({"kernel", "func", "sch", "s"})
+#: What each byte of an output holds before the call: a large, finite number in every type.
+POISON = 0x5A
+
+
+def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
+    if "kernel" in names:
+        built = names["kernel"]
+    else:
+        subject = names["func"] if "func" in names else names["sch"].mod["main"] if "sch" in names else names["s"]
+        args = names["args"] if isinstance(subject, treadle.te.Schedule) else None
+        target = names.get("target", backend if backend in ("c", "cuda") else "llvm")
+        if backend in ("interpreter", "lowered"):
+            functions, options = functions_of(subject, args, target, "main", None, Options())
+            func = lowered_for(functions, options)["main"][0] if backend == "lowered" else functions["main"]
+            return functools.partial(interpret, func)
+        built = treadle.build(subject, args, target)
+    return functools.partial(cuda.run_on_cpu, built) if backend == "cuda" else built
+
+
+def check(
+    define: oracle.Define, names: Mapping[str, Any], backend: str, sizes: Mapping[str, int], seed: int
+) -> tuple[int, int]:
+    """Raise a `Failure`, or the refusal to build. Gives the number of output elements, and of those compared."""
+    tensors, kernel = oracle.evaluate(define, sizes, seed), _built(names, backend)
+    sides = [cuda.FORWARD, cuda.REVERSE] if backend in ("llvm", "c") else [cuda.FORWARD]
+    for side in sides:
+        places, arrays = [], []
+        for tensor in tensors:
+            width = np.dtype(tensor.dtype).itemsize
+            places.append(cuda.Guarded(tensor.data.size * width, width, side))
+            arrays.append(places[-1].bytes.view(tensor.dtype).reshape(tensor.data.shape))
+            if tensor.is_input:
+                arrays[-1][...] = tensor.data
+            else:
+                places[-1].bytes[:] = side if tensor.dtype == "bool" else POISON
+        try:
+            kernel(*arrays)
+        except TreadleError as error:
+            raise Failure(f"the call failed: {gist(str(error))}", str(error)) from error
+        if not all(place.is_intact() for place in places):
+            raise Failure("a store is out of bounds")
+        for tensor, array in zip(tensors, arrays):
+            if difference := oracle.mismatch(tensor, array):
+                raise Failure("an input was changed" if tensor.is_input else f"wrong result ({backend})", difference)
+    errors = [tensor.error for tensor in tensors if not tensor.is_input]
+    return sum(error.size for error in errors), sum(int(np.isfinite(error).sum()) for error in errors)
