@@ -1,12 +1,271 @@
-"""Stage schedules."""
+"""Stage schedules.
 
+Most are orderly: they change the dataflow, then the loops, then place stages, then mark loops, and know which steps
+are legal. The wild ones take any step at any time, on any loop, and claim nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
 from fuzz.session import Session
+from treadle import te
+from treadle.ir import IterVar
+from treadle.te.stage import Attach
 
 WEIGHT = 50
-BACKENDS = {"interpreter": 45, "lowered": 25, "llvm": 27, "c": 3}
+BACKENDS = {"interpreter": 42, "lowered": 28, "llvm": 27, "c": 3}
+FACTORS = (1, 2, 2, 3, 3, 4, 4, 4, 5, 7, 8, 8, 16)
+#: How the reducers are written whose steps may be taken in any order, and those that may be factored too.
+FACTORING = ("te.sum", "te.min", "te.max", ": x * y,", ": x ^ y,", "te.any", "te.all", "te.max(x[1]")
+COMMUTING = (*FACTORING, ": x + y,")
+
+
+class Scheduler:
+    """Each public method takes one step, on the stage of the tensor that the text `t` names."""
+
+    def __init__(self, rng: Random, session: Session, wild: bool) -> None:
+        self.rng, self.session, self.wild = rng, session, wild
+        #: The tensors that have stages, each with the text of the reducer that it came from.
+        self.tensors = {stage.names[0]: stage.reducer for stage in session.program.stages}
+        self.is_static = not session.program.sizes
+
+    def _do(self, line: str, legal: bool = True) -> bool:
+        return self.session.do(line, legal and not self.wild)
+
+    def _dares(self) -> bool:
+        """Whether to take a step that is likely to have the whole schedule refused."""
+        return self.rng.random() < 0.06
+
+    def stage(self, t: str) -> Any:
+        return eval(f"s[{t}]", self.session.names)
+
+    def _reducer_is(self, t: str, kinds: Sequence[str]) -> bool:
+        return any(kind in self.tensors[t] for kind in kinds)
+
+    def _loops(self, t: str, kind: int | None = None) -> list[int]:
+        """The places of a stage's loops of one kind. A wild schedule often ignores the kind."""
+        anything = kind is None or (self.wild and self.rng.random() < 0.2)
+        return [at for at, loop in enumerate(self.stage(t).leaf_iter_vars) if anything or loop.iter_type == kind]
+
+    @staticmethod
+    def _name(t: str, *places: int) -> str:
+        return ", ".join(f"s[{t}].leaf_iter_vars[{at}]" for at in places)
+
+    def _on_loop(self, t: str, form: str, places: Sequence[int], legal: bool = True) -> None:
+        if places:
+            self._do(f"s[{t}].{form.format(self._name(t, self.rng.choice(places)))}", legal)
+
+    def _readers(self, t: str, through_inlined: bool = True) -> list[str]:
+        s, stage, found = self.session.names["s"], self.stage(t), []
+        for other in self.tensors:
+            if any(s[read] is stage for read in self.stage(other).op.input_tensors):
+                is_inlined = through_inlined and self.stage(other).attach_type == Attach.INLINE
+                found += self._readers(other) if is_inlined else [other]
+        return list(dict.fromkeys(found))
+
+    def _read(self, t: str) -> str | None:
+        count = len(self.stage(t).op.input_tensors)
+        return f"s[{t}].op.input_tensors[{self.rng.randrange(count)}]" if count else None
+
+    def _add(self, t: str, call: str, legal: bool = True) -> None:
+        """A step that makes a stage or a list of them."""
+        name = self.session.fresh("U")
+        if self._do(f"{name} = s.{call}", legal):
+            made = self.session.names[name]
+            if isinstance(made, te.Tensor):
+                self.tensors[name] = self.tensors[t]
+            else:
+                self.tensors.update(
+                    {f"{name}[{at}]": self.tensors[t] for at, x in enumerate(made) if not x.value_index}
+                )
+
+    def _is_plain(self, t: str) -> bool:
+        return not self.stage(t).relations
+
+    def split(self, t: str) -> None:
+        word = "nparts" if self.rng.random() < 0.2 else "factor"
+        self._on_loop(t, f"split({{}}, {word}={self.rng.choice(FACTORS)})", self._loops(t))
+
+    def fuse(self, t: str) -> None:
+        loops = self.stage(t).leaf_iter_vars
+        if len(loops) > 1:
+            at = self.rng.randrange(len(loops) - 1)
+            alike = loops[at].iter_type == loops[at + 1].iter_type
+            if alike or self.rng.random() < 0.2:
+                self._do(f"s[{t}].fuse({self._name(t, at, at + 1)})", alike)
+        elif self.rng.random() < 0.2:
+            self._do(f"s[{t}].fuse()")
+
+    def reorder(self, t: str) -> None:
+        loops, order = self.stage(t).leaf_iter_vars, self._loops(t)
+        self.rng.shuffle(order)
+        reducing = [at for at in order if loops[at].iter_type == IterVar.CommReduce]
+        legal = reducing == sorted(reducing) or self._reducer_is(t, COMMUTING)
+        if len(order) > 1:
+            self._do(f"s[{t}].reorder({self._name(t, *order)})", legal)
+
+    def tile(self, t: str) -> None:
+        if len(places := self._loops(t, IterVar.DataPar)) > 1:
+            x, y = self.rng.choices(FACTORS[:-3], k=2)
+            self._do(f"s[{t}].tile({self._name(t, *self.rng.sample(places, 2))}, {x}, {y})")
+
+    def cache_read(self, t: str) -> None:
+        if read := self._read(t):
+            self._add(t, f'cache_read({read}, "{self.rng.choice(["local", "global"])}", [{t}])')
+
+    def cache_write(self, t: str) -> None:
+        tensors = t if self.stage(t).op.num_outputs == 1 else f"{t}.op.outputs()"
+        self._add(t, f'cache_write({tensors}, "{self.rng.choice(["local", "global"])}")', self._is_plain(t))
+
+    def rfactor(self, t: str) -> None:
+        if self.stage(t).op.reduce_axis:
+            for _ in range(self.rng.randrange(3)):
+                self._on_loop(t, f"split({{}}, {self.rng.choice(FACTORS[:-2])})", self._loops(t, IterVar.CommReduce))
+            if places := self._loops(t, IterVar.CommReduce):
+                loop, at = self._name(t, self.rng.choice(places)), self.rng.randint(0, len(self.stage(t).op.axis))
+                self._add(t, f"rfactor({t}, {loop}, {at})", self._reducer_is(t, FACTORING))
+
+    def change_layout(self, t: str) -> None:
+        if self.wild or not self.stage(t).is_output:
+            self._on_loop(t, f"split({{}}, {self.rng.choice(FACTORS[:-2])})", self._loops(t, IterVar.DataPar))
+            self.reorder(t)
+            self._add(t, f"change_layout({t})", legal=False)
+
+    def rewrite(self, t: str) -> None:
+        tile, sides = self.rng.choices([1, 2, 4], k=3), self.rng.choices([0, 1], k=2)
+        calls = [f"hoist({t})"]
+        if self.stage(t).op.reduce_axis:
+            calls += [f"separate({t})", f"as_matrices({t}, {tile}, {sides}, {self.rng.random() < 0.5})"]
+            calls.append(f'tensorize_dot({t}, "{self.rng.choice(["i16", "u8i8", "i8"])}")')
+        self._add(t, self.rng.choice(calls), legal=False)
+
+    def inline_reduction(self, t: str) -> None:
+        if self.stage(t).op.reduce_axis and (readers := self._readers(t, through_inlined=False)):
+            reader = self.rng.choice(readers)
+            if self._do(f"s.inline_reduction({t}, {reader})", legal=False):
+                self.tensors[reader] = self.tensors[t]
+
+    def inline(self, t: str) -> None:
+        stage = self.stage(t)
+        if not (stage.is_output or stage.op.reduce_axis) or self._dares():
+            self._do(f"s[{t}].compute_inline()", not (stage.is_output or stage.op.reduce_axis))
+
+    def compute_at(self, t: str) -> None:
+        readers, stage = self._readers(t), self.stage(t)
+        legal = len(readers) == 1 and not stage.is_output
+        if readers and (legal or self._dares() or (not stage.is_output and self.rng.random() < 0.5)):
+            host = self.rng.choice(readers)
+            places = self._loops(host)
+            # The loops that the reader itself is computed in will do as well.
+            while self.stage(host).attach_type == Attach.AT_AXIS and self.rng.random() < 0.3:
+                inner = self.stage(host)
+                host = next(other for other in self.tensors if self.stage(other) is inner.attach_stage)
+                places = [at for at, x in enumerate(inner.attach_stage.leaf_iter_vars) if x is inner.attach_ivar]
+                places = list(range(places[0] + 1)) if places else []
+            if places:
+                self._do(f"s[{t}].compute_at(s[{host}], {self._name(host, self.rng.choice(places))})", legal)
+
+    def compute_root(self, t: str) -> None:
+        self._do(f"s[{t}].compute_root()")
+
+    def group(self, t: str) -> None:
+        if (read := self._read(t)) and (readers := self._readers(t)):
+            name, host = self.session.fresh("group"), self.rng.choice(readers)
+            if self._do(f"{name} = s.create_group({t}, {read}, True)", legal=False) and (places := self._loops(host)):
+                self._do(f"{name}.compute_at(s[{host}], {self._name(host, self.rng.choice(places))})", legal=False)
+
+    def share(self, t: str) -> None:
+        """Loops or a buffer, with another stage of the same shape."""
+        shape = str(self.stage(t).op.output(0).shape)
+        if others := [x for x in self.tensors if x != t and str(self.stage(x).op.output(0).shape) == shape]:
+            other = self.rng.choice(others)
+            if self.rng.random() < 0.5:
+                self._do(f"s[{t}].share_buffer_with(s[{other}])", legal=False)
+            elif places := self._loops(other):
+                self._do(f"s[{t}].compute_with(s[{other}], {self._name(other, self.rng.choice(places))})", legal=False)
+
+    def vectorize(self, t: str) -> None:
+        places = self._loops(t, IterVar.DataPar)
+        if not self.is_static and places and not self._dares():
+            self._on_loop(t, f"vectorize(s[{t}].split({{}}, {self.rng.choice(FACTORS)})[1])", places[-1:], legal=False)
+            return
+        self._on_loop(t, "vectorize({})", places if self.rng.random() < 0.25 else places[-1:], self.is_static)
+
+    def unroll(self, t: str) -> None:
+        form = "unroll({})" if self.is_static or self._dares() else f"unroll(s[{t}].split({{}}, 3)[1])"
+        self._on_loop(t, form, self._loops(t)[-3:], self.is_static)
+
+    def parallel(self, t: str) -> None:
+        self._on_loop(t, "parallel({})", self._loops(t, IterVar.DataPar)[:3])
+
+    def set_tail(self, t: str) -> None:
+        self._on_loop(t, 'set_tail({}, "guard")', self._loops(t)[-2:])
+
+    def accumulate(self, t: str) -> None:
+        if self.stage(t).op.reduce_axis and (places := self._loops(t, IterVar.CommReduce)):
+            across = self.rng.choice(places)
+            partial = [at for at in places if at >= across and self.rng.random() < 0.3]
+            legal = self.is_static and self._reducer_is(t, FACTORING)
+            if self._do(f"s[{t}].accumulate({self._name(t, across)}, [{self._name(t, *partial)}])", legal):
+                self._on_loop(t, "vectorize({})", partial, self.is_static)
+
+    def pack(self, t: str) -> None:
+        is_guarded = any("if_then_else" in str(body) for body in self.stage(t).op.body)
+        if (read := self._read(t)) and (not is_guarded or self._dares()):
+            form = self.rng.choice(["pack({read}, {{}})"] * 4 + ["pack({read})", "pack({read}, once=True)"])
+            self._on_loop(t, form.format(read=read), self._loops(t), legal=False)
+
+    def storage(self, t: str) -> None:
+        stage = self.stage(t)
+        if (order := list(range(len(stage.op.axis)))) and (self.wild or not stage.is_output):
+            self.rng.shuffle(order)
+            axes = [f"s[{t}].op.axis[{at}]" for at in order]
+            calls = [f"storage_order([{', '.join(axes)}])", f"storage_align({axes[0]}, {self.rng.choice(FACTORS)}, 1)"]
+            self._do(
+                f"s[{t}].{self.rng.choice([*calls, *calls, 'double_buffer()', 'set_scope(' + repr('local') + ')'])}"
+            )
+
+    def hint(self, t: str) -> None:
+        forms = [f'pragma({{}}, "auto_unroll_max_step", {self.rng.choice([4, 16, 64])})', "pipeline({}, 2)"]
+        if read := self._read(t):
+            forms.append(f"prefetch({read}, {{}}, {self.rng.randint(1, 3)})")
+        self._on_loop(t, self.rng.choice(forms), self._loops(t), legal=False)
+
+
+Move = Callable[[Scheduler, str], None]
+_S = Scheduler
+DATAFLOW: dict[Move, float] = {_S.cache_read: 3, _S.cache_write: 3, _S.rfactor: 5, _S.change_layout: 1.5}
+DATAFLOW |= {_S.rewrite: 2, _S.inline_reduction: 3}
+LOOPS: dict[Move, float] = {_S.split: 5, _S.fuse: 3, _S.reorder: 3, _S.tile: 1}
+PLACES: dict[Move, float] = {_S.compute_at: 12, _S.compute_root: 1, _S.group: 0.5, _S.share: 1}
+MARKS: dict[Move, float] = {_S.vectorize: 6, _S.unroll: 2, _S.parallel: 2, _S.set_tail: 1, _S.accumulate: 3}
+MARKS |= {_S.pack: 1.5, _S.storage: 1.5, _S.hint: 0.7}
 
 
 def draw(rng: Random, session: Session) -> None:
     session.do("s = te.create_schedule([t.op for t in outputs])", legal=True)
+    scheduler = Scheduler(rng, session, wild=rng.random() < 0.15)
+
+    def take(moves: dict[Move, float], t: str, count: int) -> None:
+        for move in rng.choices(list(moves), list(moves.values()), k=count):
+            move(scheduler, t)
+
+    if scheduler.wild:
+        for _ in range(rng.randint(2, 14)):
+            take(
+                rng.choice([DATAFLOW, LOOPS, LOOPS, PLACES, MARKS, {_S.inline: 1}]), rng.choice([*scheduler.tensors]), 1
+            )
+        return
+    for _ in range(rng.choice([0, 0, 1, 1, 2, 3])):
+        take(DATAFLOW, rng.choice([*scheduler.tensors]), 1)
+    for t in scheduler.tensors:
+        take({_S.inline: 1}, t, rng.random() < 0.2)
+    s = session.names["s"]
+    stored = [t for t in scheduler.tensors if scheduler.stage(t).attach_type != Attach.INLINE]
+    stored.sort(key=lambda t: -s.stages.index(scheduler.stage(t)))
+    for moves, counts in ((LOOPS, [0, 1, 1, 2, 3, 4]), (PLACES, [0, 1, 1]), (MARKS, [0, 1, 1, 2, 3])):
+        for t in stored:
+            take(moves, t, rng.choice(counts))
