@@ -29,7 +29,11 @@ class Scheduler:
     def __init__(self, rng: Random, session: Session, wild: bool) -> None:
         self.rng, self.session, self.wild = rng, session, wild
         #: The tensors that have stages, each with the text of the reducer that it came from.
-        self.tensors = {stage.names[0]: stage.reducer for stage in session.program.stages}
+        self.tensors = {
+            stage.names[0]: stage.reducer
+            for stage in session.program.stages
+            if session.names[stage.names[0]].op in session.names["s"].stage_map  # a product with 0 is folded away
+        }
         self.is_static = not session.program.sizes
 
     def _do(self, line: str, legal: bool = True) -> bool:
@@ -37,7 +41,7 @@ class Scheduler:
 
     def _dares(self) -> bool:
         """Whether to take a step that is likely to have the whole schedule refused."""
-        return self.rng.random() < 0.06
+        return self.rng.random() < 0.03
 
     def stage(self, t: str) -> Any:
         return eval(f"s[{t}]", self.session.names)
@@ -150,8 +154,8 @@ class Scheduler:
 
     def inline(self, t: str) -> None:
         stage = self.stage(t)
-        if not (stage.is_output or stage.op.reduce_axis) or self._dares():
-            self._do(f"s[{t}].compute_inline()", not (stage.is_output or stage.op.reduce_axis))
+        if not (stage.is_output or stage.op.reduction is not None) or self._dares():
+            self._do(f"s[{t}].compute_inline()", not (stage.is_output or stage.op.reduction is not None))
 
     def compute_at(self, t: str) -> None:
         readers, stage = self._readers(t), self.stage(t)
@@ -172,7 +176,7 @@ class Scheduler:
         self._do(f"s[{t}].compute_root()")
 
     def group(self, t: str) -> None:
-        if (read := self._read(t)) and (readers := self._readers(t)):
+        if (read := self._read(t)) and (readers := self._readers(t)) and not self.stage(t).is_output:
             name, host = self.session.fresh("group"), self.rng.choice(readers)
             if self._do(f"{name} = s.create_group({t}, {read}, True)", legal=False) and (places := self._loops(host)):
                 self._do(f"{name}.compute_at(s[{host}], {self._name(host, self.rng.choice(places))})", legal=False)
