@@ -22,12 +22,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import cuda
 
 BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "none")
-SUBJECTS = frozenset({"kernel", "func", "sch", "s"})
+SUBJECTS = frozenset({"run", "kernel", "func", "sch", "s"})
 #: What each byte of an output holds before the call: a large, finite number in every type.
 POISON = 0x5A
 
 
 def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
+    if "run" in names:
+        return names["run"]
     if "kernel" in names:
         built = names["kernel"]
     else:
@@ -42,11 +44,21 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
     return functools.partial(cuda.run_on_cpu, built) if backend == "cuda" else built
 
 
+def _loosen(tensors: list[oracle.Tensor], slack: float) -> None:
+    """Allow for rewrites that change rounding. They promise nothing about extreme inputs."""
+    is_tame = all((np.abs(tensor.data) < 100).all() for tensor in tensors if tensor.is_input)
+    for tensor in (tensor for tensor in tensors if not tensor.is_input):
+        scale = np.abs(tensor.data[np.isfinite(tensor.data)]).max(initial=1)
+        tensor.error = tensor.error + (slack * scale if is_tame else np.inf)
+
+
 def check(
     define: oracle.Define, names: Mapping[str, Any], backend: str, sizes: Mapping[str, int], seed: int
 ) -> tuple[int, int]:
     """Raise a `Failure`, or the refusal to build. Gives the number of output elements, and of those compared."""
     tensors, kernel = oracle.evaluate(define, sizes, seed), _built(names, backend)
+    if "slack" in names:
+        _loosen(tensors, names["slack"])
     sides = [cuda.FORWARD, cuda.REVERSE] if backend in ("llvm", "c") else [cuda.FORWARD]
     for side in sides:
         places, arrays = [], []
