@@ -20,6 +20,7 @@ import limits
 import numpy as np
 import primitives
 import startup
+import stress
 import tuning
 from cases import CASES
 
@@ -30,6 +31,7 @@ from treadle.cli.report import duration
 OTHERS = {
     "startup": startup.report,
     "primitives": primitives.report,
+    "stress": stress.report,
     "tuning": tuning.report,
     "tuning-memory": tuning.report_memory,
 }

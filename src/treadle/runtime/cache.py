@@ -7,12 +7,12 @@ import functools
 import hashlib
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from treadle.runtime.files import replacing
 from treadle.runtime.jit import LLVM_VERSION
 
 FORMAT = b"treadle-cache-1\n"
@@ -57,11 +57,7 @@ def store(key: str, description: Any, code: bytes) -> None:
     """Write an entry whole or not at all, so that processes may race on it."""
     payload = json.dumps(description).encode() + b"\n" + code
     path = cache_folder() / "kernels" / key
-    draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
     with contextlib.suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with replacing(path, is_durable=False) as draft:
             draft.write_bytes(_seal(key, payload) + payload)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)

@@ -36,8 +36,11 @@ def read_file(path: Path) -> bytes:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, with the same suffix, which takes the place of `path` if all goes well."""
+def replacing(path: Path, is_durable: bool = True) -> Iterator[Path]:
+    """A draft to write, with the same suffix, which takes the place of `path` if all goes well.
+
+    Unless `is_durable`, nothing waits for the disk, so a power cut may leave the file damaged.
+    """
     real = Path(os.path.realpath(path))
     draft = real.with_name(f".{os.urandom(8).hex()}{path.suffix}")
     try:
@@ -45,8 +48,9 @@ def replacing(path: Path) -> Iterator[Path]:
             raise FileError(f"cannot write {path}: it is a folder or a device; give the name of a file")
         draft.touch(exist_ok=False)
         yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        if is_durable:
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
         draft.replace(real)
     except FileError:
         raise

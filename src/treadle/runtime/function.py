@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from treadle.analysis.scratch import TOO_MANY_BYTES
 from treadle.errors import AllocationError, BoundsError, InternalError, TreadleError
 from treadle.runtime import callback, native
 from treadle.runtime.signature import Signature
@@ -18,7 +19,8 @@ def exports_of(name: str) -> tuple[str, str]:
 
 def fault_error(name: str, faults: Sequence[Sequence[str]], number: int, index: int, extent: int) -> TreadleError:
     if number < 0:
-        return AllocationError(f"{name} could not allocate {index} bytes of scratch memory")
+        amount = f"over {TOO_MANY_BYTES}" if index >= TOO_MANY_BYTES else index
+        return AllocationError(f"{name} could not allocate {amount} bytes of scratch memory")
     kind, message = faults[number - 1]
     if kind == "index":
         return BoundsError(f"{message} is out of range: the index is {index}, and the extent is {extent}")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import os
 import shlex
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.errors import TreadleError
+from treadle.target.programs import run_program
 
 _forked = ctypes.c_int(0)
 os.register_at_fork(after_in_child=lambda: setattr(_forked, "value", 1))
@@ -19,12 +19,7 @@ os.register_at_fork(after_in_child=lambda: setattr(_forked, "value", 1))
 def run_compiler(arguments: Sequence[str], folder: str | None, missing: str, compiler: str | None = None) -> None:
     """`missing` is what to say if there is no compiler."""
     command = [*shlex.split(compiler or os.environ.get("CC") or "cc"), *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise TreadleError(f"{missing}: {error}") from None
-    if done.returncode:
-        raise TreadleError(f"`{shlex.join(command)}` failed; CC and CFLAGS change it:\n{done.stderr[-4000:]}")
+    run_program(command, f"`{shlex.join(command)}` failed; CC and CFLAGS change it", missing, cwd=folder)
 
 
 def link_shared(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import tarfile
 import tempfile
@@ -18,6 +17,7 @@ from treadle.runtime.linker import SharedLibrary, link_shared
 from treadle.runtime.manifest import has_manifest, read_manifests, require_whole_library, require_whole_object
 from treadle.runtime.module import Module
 from treadle.runtime.needs import machine_of
+from treadle.runtime.threads import shared_property
 from treadle.runtime.toolchain import c_flags
 
 __all__ = ["load_module"]
@@ -36,7 +36,7 @@ class LoadedModule(Module):
         for module in (self, *parts):
             module._library = library
 
-    @functools.cached_property
+    @shared_property
     def _functions(self) -> dict[str, Function]:
         return {name: function for part in self._parts for name, function in part._functions.items()}
 

@@ -25,6 +25,7 @@ from treadle.runtime.ndarray import CPU
 from treadle.runtime.needs import needs_of
 from treadle.runtime.registry import get_global_func
 from treadle.runtime.signature import Signature
+from treadle.runtime.threads import shared_property
 from treadle.target.cpus import missing_features
 from treadle.target.machine import Machine
 
@@ -148,9 +149,9 @@ class Module:
         return {name: name for name in (*exports, *map(buffer_symbol, self._buffers))}
 
     def _link(self) -> Any:
-        return jit.link(self._code, self._symbols())
+        return jit.Library(self._code, self._symbols())
 
-    @functools.cached_property
+    @shared_property
     def _library(self) -> Any:
         if missing := missing_features(self._machine):
             raise TreadleError(
@@ -159,7 +160,7 @@ class Module:
             )
         return self._link()
 
-    @functools.cached_property
+    @shared_property
     def _functions(self) -> dict[str, Function]:
         return {name: Function(signature, self._library, self._faults) for name, signature in self._signatures.items()}
 
@@ -185,7 +186,7 @@ class Module:
 
     __getitem__ = get_function
 
-    @functools.cached_property
+    @shared_property
     def entry_func(self) -> Function:
         return self.get_function(self.entry_name)
 

@@ -44,14 +44,13 @@ class _Runtime:
         key = cache.key_of(source, machine)
         if (entry := cache.load(key)) is None:
             cache.store(key, *(entry := (None, jit.compile_object(source, machine))))
-        self.library = jit.link(entry[1], ["treadle_call", "treadle_pool", "treadle_callback"])
+        self.library = jit.Library(entry[1], ["treadle_call", "treadle_pool", "treadle_callback"])
         ctypes.c_void_p.from_address(self.library["treadle_callback"]).value = callback.ADDRESS
         self.method = _MethodDef(b"kernel", self.library["treadle_call"], _METH_FASTCALL, None)
         self.pools: dict[int, int] = {}
         # Workers run this code, in these pools, until the process ends: neither may ever be freed.
         self.memory: list[mmap.mmap] = []
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        self.library.detach()
 
     def use_pool(self, threads: int) -> None:
         if threads not in self.pools:

@@ -54,6 +54,8 @@ def optimise(module: Any, pass_builder: Any) -> None:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, pass_builder)
+    llvm.NewPassManager._dispose(passes)  # llvmlite's own `close` finds a base class's empty method first
+    passes.detach()
 
 
 def _own_module(text: str, target: Any, context: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,9 +77,20 @@ def host_caches() -> Caches:
     return Caches(**sizes)
 
 
-def usable_cpus() -> int:
+def _quotas(root: Path) -> Iterator[int]:
+    """The CPUs allowed by this process's control group and by each group above it, in either version of them."""
+    lines = (line.split(":", 2) for line in _read(root / "proc/self/cgroup").splitlines())
+    own = [Path(line[2].lstrip("/")) for line in lines if len(line) == 3 and {"", "cpu"} & set(line[1].split(","))]
+    groups = root / "sys/fs/cgroup"
+    for group in {Path(), *own, *(parent for path in own for parent in path.parents)}:
+        words = _read(groups / group / "cpu.max").split() or [
+            _read(groups / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")
+        ]
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+            yield math.ceil(int(words[0]) / int(words[1]))
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
     """The CPUs that this process may use, by its affinity and its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    root = Path("/sys/fs/cgroup")
-    quota = _read(root / "cpu.max").split() or [_read(root / f"cpu/cpu.cfs_{n}_us") for n in ("quota", "period")]
-    return min(count, math.ceil(int(quota[0]) / int(quota[1]))) if quota[0].isdigit() else count
+    return min([count, *_quotas(root)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from treadle import ir
 from treadle.analysis.interface import Parameter
+from treadle.analysis.scratch import saturated
 from treadle.arith.simplify import Simplifier
 from treadle.codegen.c.unit import Function, Unit
 from treadle.codegen.printer.expressions import Expressions
@@ -66,7 +67,7 @@ class Entry(Expressions):
 
     def scratch_bytes(self, threads: object) -> Text:
         """The workspace for this many threads, with room to align it."""
-        common, each = self.workspace
+        common, each = map(saturated, self.workspace)
         total = self.number(common + (ALIGNMENT - 1))
         if threads == 1:
             return self.number(common + each + (ALIGNMENT - 1))

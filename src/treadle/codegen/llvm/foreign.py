@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,23 +19,9 @@ from treadle.errors import ArgumentError, TreadleError
 from treadle.target import llvm_backend
 from treadle.target.cpus import architecture, describe
 from treadle.target.machine import Machine
+from treadle.target.programs import run_program
 
 _ASSEMBLY_FLAGS = ("-fvisibility=hidden", "-fno-asynchronous-unwind-tables", "-fno-stack-protector")
-MAX_MESSAGE = 2000
-
-
-def _run(
-    command: Sequence[str], text: str, failure: str, environment: dict[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    try:
-        done = subprocess.run(
-            command, input=text, capture_output=True, encoding="utf-8", errors="replace", env=environment
-        )
-    except OSError as error:
-        raise TreadleError(f"{failure}: {error}") from None
-    if done.returncode:
-        raise TreadleError(f"{failure}:\n{done.stderr.strip()[:MAX_MESSAGE] or 'it crashed with no message'}")
-    return done
 
 
 def _llvm_code(value: str) -> bytes:
@@ -57,12 +42,12 @@ def _compiled(sources: Sequence[str], machine: Machine) -> bytes:
     command = [*compiler, "-O2", "-fPIC", "-S", "-x", "c++" if is_cplusplus else "c", "-", "-o", "-"]
     host = describe("", "", ())
     native = ["-march=native"] * (machine == host and architecture(host.triple) == "x86_64")
-    if "clang" in _run([*compiler, "--version"], "", failure).stdout:
+    if "clang" in run_program([*compiler, "--version"], failure, input="").stdout:
         foreign = [f"--target={machine.triple}"] * (machine.triple != host.triple)
-        return _run([*command, "-emit-llvm", *foreign, *native], source, failure).stdout.encode()
+        return run_program([*command, "-emit-llvm", *foreign, *native], failure, input=source).stdout.encode()
     if architecture(machine.triple) != architecture(host.triple):
         raise TreadleError(f"import_c needs Clang to build for {machine.triple}; install it, or set CC to it")
-    lines = _run([*command, *_ASSEMBLY_FLAGS, *native], source, failure).stdout.splitlines()
+    lines = run_program([*command, *_ASSEMBLY_FLAGS, *native], failure, input=source).stdout.splitlines()
     return "".join(f"module asm {quoted(line)}\n" for line in lines).encode()
 
 
@@ -95,6 +80,6 @@ def linked(text: str, functions: Sequence[ir.PrimFunc], machine: Machine, valued
     advice = "; check its name, its types, and that the target's -mcpu has the instruction" * is_risky
     command, paths = [sys.executable, "-P", llvm_backend.__file__], os.pathsep.join(map(str, sys.path))
     failure = f"LLVM cannot compile {what} for {machine.cpu}{advice}"
-    trial = _run(command, json.dumps(request), failure, {**os.environ, "PYTHONPATH": paths})
+    trial = run_program(command, failure, input=json.dumps(request), env={**os.environ, "PYTHONPATH": paths})
     unknown = set(re.findall(r"'(\S+)' is not a recognized feature", trial.stderr))
     return _without_features(json.loads(trial.stdout), unknown)

@@ -16,12 +16,13 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from treadle import ir
 from treadle.analysis.interface import Interface, aliased_pointers, free_variables, module_buffers
+from treadle.analysis.scratch import saturated
 from treadle.codegen.llvm.builder import symbol, type_of
 from treadle.codegen.llvm.foreign import linked
 from treadle.codegen.llvm.memory import Memory
@@ -338,8 +339,8 @@ class _Function(Memory):
             while True:
                 result = self(steps.send(result))
 
-    def _workspace_bytes(self, threads: str) -> str:
-        common, each = map(self, self.shared.workspace)
+    def _workspace_bytes(self, sizes: Iterable[ir.Expr], threads: str) -> str:
+        common, each = map(self, sizes)
         return self.b.value(f"add i64 {common}, {self.b.value(f'mul i64 {each}, {threads}')}")
 
     def _define(self, linkage: str, name: str, *extra: str) -> None:
@@ -349,7 +350,8 @@ class _Function(Memory):
 
     def define_parallel_body(self, name: str, loop: ir.For) -> None:
         self.is_parallel = True
-        self.b.do(f"%own = getelementptr i8, ptr %workspace, i64 {self._workspace_bytes('%worker')}")
+        start = self._workspace_bytes(self.shared.workspace, "%worker")
+        self.b.do(f"%own = getelementptr i8, ptr %workspace, i64 {start}")
         self.run(self.loop(loop.loop_var, "%begin", "%end", loop.body))
         self._define("internal ", name, "i64 %begin", "i64 %end", "i64 %worker")
 
@@ -370,7 +372,7 @@ class _Function(Memory):
                     pointer if var.dtype == "handle" else builder.value(f"load {type_of(var.dtype)}, ptr {pointer}")
                 )
         if gives_size:
-            builder.do(f"ret i64 {self._workspace_bytes('%threads')}")
+            builder.do(f"ret i64 {self._workspace_bytes(map(saturated, self.shared.workspace), '%threads')}")
             header = f"define i64 {symbol(name + '.workspace')}(ptr %slots, i64 %threads) #0"
         else:
             listed = "".join(f"{type_of(var.dtype)} {value}, " for var, value in self.values.items())
