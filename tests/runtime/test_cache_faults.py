@@ -4,6 +4,7 @@ import os
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from support.common import check_compiled, matmul, run_python
 
@@ -76,7 +77,8 @@ def test_a_read_only_folder_is_read_and_not_written(folder):
         os.environ["TREADLE_CACHE_DIR"] = "."
         for path in (".", "kernels"):
             os.chmod(path, 0o555)
-        import treadle.auto_scheduler.cpu.search, treadle.driver.staging, treadle.kernel.compiler as compiler
+        import numpy.random, treadle.auto_scheduler.cpu.search, treadle.driver.staging
+        from treadle.kernel import compiler
         treadle.einsum, treadle.runtime.cache.key_of()  # another user may be unable to read the sources
         if os.getuid() == 0:
             os.setuid(65534)
@@ -101,7 +103,7 @@ def test_tuning_with_an_unusable_folder_still_gives_a_kernel(folder, monkeypatch
     with pytest.warns(UserWarning) as warned:
         kernel = treadle.tune(list(matmul(4, 4, 4)), trials=2, verbose=False)
     assert any("the cache cannot be written" in str(warning.message) for warning in warned)
-    assert isinstance(kernel, treadle.Kernel)
+    np.testing.assert_array_equal(kernel(*np.ones((2, 4, 4), "float32")), 4)
 
 
 @pytest.mark.slow

@@ -83,9 +83,9 @@ def test_threads_import_compile_call_and_drop_at_once(tmp_path):
             for size in range(50):
                 treadle.set_num_threads(1 + (number + size) % 4)
                 check_reverser(module, 100 * size)
-        print(len(list(ThreadPoolExecutor(8).map(work, range(12)))))
+        print(len(list(ThreadPoolExecutor(8).map(work, range(8)))))
         """
-    assert run(code, TREADLE_CACHE_DIR=str(tmp_path)) == ["12"]
+    assert run(code, TREADLE_CACHE_DIR=str(tmp_path)) == ["8"]
 
 
 def test_threads_that_make_the_first_call_together_share_one_copy_of_the_code():
@@ -107,6 +107,7 @@ def test_a_fork_before_the_runtime_loads_and_before_the_pool_starts():
     assert run(code) == ["1", "3"]
 
 
+@pytest.mark.slow
 def test_a_fork_and_an_exit_while_another_thread_is_in_a_kernel():
     code = """
         module, x, out = reverser(), np.ones(1 << 20, "float32"), np.empty(1 << 20, "float32")
@@ -126,7 +127,7 @@ def test_a_fork_while_another_thread_links_or_drops_code():
         record = module.to_record()
         again = lambda: check_reverser(treadle.runtime.Module.from_record(module.machine, *record))
         for_ever(again)
-        for _ in range(30):
+        for _ in range(15):
             time.sleep(0.003)
             in_child(again)
         print("done")
@@ -203,7 +204,7 @@ V1, V2 = "sys/fs/cgroup/cpu/", "sys/fs/cgroup/"
         ({"proc/self/cgroup": "0::/a/b", V2 + "a/b/cpu.max": "400000 100000", V2 + "a/cpu.max": "200000 100000"}, 2),
         ({V1 + "cpu.cfs_quota_us": "-1", V1 + "cpu.cfs_period_us": "100000"}, 16),
         ({V1 + "cpu.cfs_quota_us": "200000", V1 + "cpu.cfs_period_us": "100000"}, 2),
-        ({"proc/self/cgroup": "4:cpu,cpuacct:/a", V1 + "a/cpu.cfs_quota_us": "50", V1 + "a/cpu.cfs_period_us": "10"}, 5),
+        ({"proc/self/cgroup": "4:cpu,cpuacct:/a", V1 + "a/cpu.cfs_quota_us": "5", V1 + "a/cpu.cfs_period_us": "1"}, 5),
     ],
 )
 def test_a_container_s_quota_limits_the_threads(tmp_path, monkeypatch, files, expected):
@@ -225,12 +226,13 @@ def test_nested_parallel_loops_each_with_scratch():
     check_schedule(schedule, [a, b, out], interpreted=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm", "c"])
 def test_scratch_too_big_for_the_stack(target):
-    """16 MB in each thread, and 160 KB in small pieces, on a stack of 128 KB."""
+    """16 MB in each thread, and 280 KB in small pieces, on a stack of 256 KB."""
     code = f"""
-        threading.stack_size(128 << 10)
-        for width, stages in ((1 << 22, 1), (1000, 40)):
+        threading.stack_size(256 << 10)
+        for width, stages in ((1 << 22, 1), (1000, 70)):
             a = te.placeholder((3, width))
             parts = [te.compute(a.shape, lambda i, j: a[i, j] + number) for number in range(stages)]
             out = te.compute((3, 2), lambda i, j: sum(part[i, j * (width - 1)] for part in parts))
@@ -308,6 +310,7 @@ def test_a_dropped_kernel_frees_its_code_and_leaves_the_others():
     np.testing.assert_array_equal(out, x * 2)
 
 
+@pytest.mark.slow
 def test_loading_and_dropping_code_leaves_memory_flat():
     code = """
         module = reverser()

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import os
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,8 @@ class Session:
         self.began, self.builder = time.perf_counter(), LocalBuilder()
         POOL.start(self.builder.n_parallel)
         self.task, self.workload, self.machine, self.log, self.on_trial = task, task.workload(), machine, log, on_trial
+        #: Whether a log that cannot be written is an error.
+        self.needs_log = True
         self.policy = SketchPolicy(task, seed=seed)
         self.search = self.policy.search
         self.trials: list[Trial] = []
@@ -60,9 +63,19 @@ class Session:
     def best_seconds(self) -> float | None:
         return self.search.leaders[0][0] if self.search.leaders else None
 
+    def _save(self, inputs: list[MeasureInput], results: list[MeasureResult]) -> None:
+        try:
+            if self.log:
+                save_records(self.log, inputs, results)
+        except TreadleError as error:
+            if self.needs_log:
+                raise
+            warnings.warn(f"tuning goes on, but cannot be resumed later: {error}", stacklevel=4)
+            self.log = None
+
     def resume(self) -> None:
-        save_records(self.log, [], [])  # a log that cannot be written is better found now
-        for inp, result in load_records(self.log) if os.path.getsize(self.log) else ():
+        self._save([], [])  # a log that cannot be written is better found now
+        for inp, result in load_records(self.log) if self.log and os.path.getsize(self.log) else ():
             if (inp.task.workload_key, inp.notes.get("machine")) == (self.task.workload_key, self.machine):
                 self.policy.observe([inp], [result], is_new=False)
                 self.resumed += 1
@@ -74,7 +87,7 @@ class Session:
 
     def _record(self, inp: MeasureInput, result: MeasureResult) -> None:
         inp.notes["machine"] = self.machine
-        save_records(self.log, [inp], [result])
+        self._save([inp], [result])
         self.policy.observe([inp], [result])
 
     def _race(

@@ -35,7 +35,7 @@ def load_winner(request: Request) -> dict[str, Any] | None:
     """The steps of the best tuned schedule and a note on it, if there is one."""
     try:
         winner = json.loads(default_log(request).with_suffix(".best").read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None
     if not isinstance(winner, dict) or winner.get("version") != FORMAT_VERSION:
         return None

@@ -80,7 +80,7 @@ def tune(
         session = Session(
             task, tuned.machine_key(request), log or tuned.default_log(request), seed, display or (lambda _: None)
         )
-        session.began, search = began, session.search
+        session.began, session.needs_log, search = began, bool(log), session.search
         session.resume()
         try:
             session.explore(seconds, trials)

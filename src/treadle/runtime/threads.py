@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 #: The lock that llvmlite takes for each call, finalisers included. Holding it makes several calls one step.
 llvm_lock = ffi.lib._lock._lock
-_IMPORTED_ON_USE = ("treadle", "ml_dtypes")
+_IMPORTED_ON_USE = ("treadle", "ml_dtypes", "numpy")
 
 
 def _others_are_importing() -> bool:
