@@ -10,6 +10,7 @@ from fuzz.terms import DTYPES, INTEGERS, cast, draw_constant, draw_term
 from fuzz.values import FLOATS
 
 EXTENTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 17, 24, 31, 32, 37, 64, 67)
+NARROW = ("int8", "uint8", "int16")
 
 
 def _reducer(combine: str, identity: str) -> str:
@@ -47,6 +48,8 @@ class _Drawer:
         self.rng, self.budget, self.empty = rng, budget, empty and rng.random() < 0.08
         names = "nm" if symbolic and rng.random() < 0.25 else ""
         self.sizes = {name: rng.choice([1, 2, 3, 4, 5, 7, 8, 9, 13, *[0] * 2 * empty]) for name in names}
+        #: Whether stages are like those of a network: products, pools and elementwise work, with plain indices.
+        self.is_regular = rng.random() < 0.35
         self.inputs: list[Definition] = []
         self.stages: list[Definition] = []
         self.axes: list[Axis] = []
@@ -85,7 +88,11 @@ class _Drawer:
         """An index into a dimension, over new axes. Where it may be out of range, `guards` gains conditions."""
         rng, step, shift = self.rng, self.rng.choice([2, 2, 3, 4]), self.rng.randint(1, 3)
         way = rng.choice(["same"] * 9 + ["flip", "pad", "pad", "stride", "repeat", "roll", "tile", "shift", "edge"])
-        if reduces and rng.random() < 0.5:
+        if self.is_regular:
+            way = rng.choice(
+                ["same"] * 3 + ["reduce", "reduce", "window", "window"] * reduces + ["same", "same", "pad"]
+            )
+        elif reduces and rng.random() < 0.5:
             way = rng.choice(["reduce", "reduce", "reduce", "window", "padded window"])
         filled = isinstance(size, int) and size > 0
         match way:
@@ -131,13 +138,13 @@ class _Drawer:
         sizes, indices = [axis.extent for axis in source.axes], list[str]()
         guards: list[str] = []
         while sizes:
-            if len(sizes) > 1 and sizes[1] != 0 and self.rng.random() < 0.08:
+            if len(sizes) > 1 and sizes[1] != 0 and self.rng.random() < 0.08 and not self.is_regular:
                 flat = self.spatial(_extent(f"{sizes[0]} * {sizes[1]}"))
                 indices += [f"{flat} // {sizes[1]}", f"{flat} % {sizes[1]}"]
                 del sizes[:2]
             else:
                 indices.append(self.mapped(sizes.pop(0), reduces, guards))
-        if self.rng.random() < (0.4 if reduces else 0.1):
+        if self.rng.random() < (0.5 if reduces else 0.1):
             self.spatial(self.extent())
         if reduces and not self.reduce_axes:
             self.reducing(self.extent())
@@ -146,7 +153,9 @@ class _Drawer:
         return self.guarded(_read(*self.rng.choice(list(zip(source.names, source.dtypes))), indices), guards)
 
     def fresh_read(self, dtype: str) -> Term:
-        axes = [axis for axis in (*self.axes, *self.reduce_axes) if self.rng.random() < 0.7][:5]
+        axes = [axis for axis in (*self.reduce_axes, *self.axes) if self.rng.random() < 0.7][:5]
+        if self.is_regular and self.reduce_axes:
+            axes = [*self.reduce_axes, *self.axes[-1:]][:5]
         if self.rng.random() < 0.3:
             self.rng.shuffle(axes)
         return _read(self.placeholder(axes, dtype).names[0], dtype, list(map(self.index, axes)))
@@ -191,8 +200,11 @@ class _Drawer:
                 return self.other_read(rng.choice([source, *self.stages, *self.stages, self.inputs[0]]))
             return self.fresh_read(wanted) if choice < 0.85 else Term(self.position(), "int32")
 
-        if self.reduce_axes and dtype != "bool" and rng.random() < 0.3:
-            return Term("({} * {})", dtype, (cast(main, dtype), cast(self.fresh_read(main.dtype), dtype)))
+        if self.reduce_axes and dtype != "bool" and rng.random() < (0.65 if self.is_regular else 0.2):
+            other = self.fresh_read(rng.choice(["int8", "uint8"]) if main.dtype.endswith("int8") else main.dtype)
+            return Term("({} * {})", dtype, (cast(main, dtype), cast(other, dtype)))
+        if self.is_regular:
+            return draw_term(rng, dtype, leaf, 0 if self.reduce_axes else 1)
         return draw_term(rng, dtype, leaf, rng.choice([0, 1, 1, 1, 2, 2, 3]))
 
     def stage(self) -> None:
@@ -205,12 +217,15 @@ class _Drawer:
         else:
             return
         dtypes, reducer, where = [main.dtype if rng.random() < 0.75 else rng.choice(DTYPES)], "", None
-        if rng.random() < 0.13:
+        if self.is_regular:
+            dtypes = ["int32" if main.dtype in NARROW and self.reduce_axes else main.dtype]
+        elif rng.random() < 0.16:
             dtypes = [rng.choice(INTEGERS), "int32" if dtypes == ["bool"] else dtypes[0]]
         if self.reduce_axes:
             usual = ("te.sum",) * 5 + ("te.min", "te.max") + INTEGER_REDUCERS * (dtypes[0] not in FLOATS)
+            usual = usual[:7] if self.is_regular else usual
             reducer = rng.choice(PAIR_REDUCERS if dtypes[1:] else BOOL_REDUCERS if dtypes == ["bool"] else usual)
-            if rng.random() < 0.12:
+            if rng.random() < 0.15 and not self.is_regular:
                 where = Term(f"({self.position()} < {rng.randint(0, 4)})", "bool")
         names = tuple(f"T{len(self.stages)}{suffix}" for suffix in ("", "b")[: len(dtypes)])
         body = tuple(self.body(main, source, dtype) for dtype in dtypes)
@@ -226,7 +241,7 @@ def draw_program(rng: Random, budget: int, symbolic: bool = True, empty: bool = 
         while drawer.points(axes) > budget:
             axes[rng.randrange(len(axes))] = Axis("", rng.choice([1, 2, 2, 3, 4, 5]))
         drawer.inputs.clear()
-        drawer.placeholder(axes, rng.choice(DTYPES))
+        drawer.placeholder(axes, rng.choice([*NARROW, *["float32"] * 4, "float16"] if drawer.is_regular else DTYPES))
         for _ in range(rng.choice([1, 2, 2, 2, 3, 3, 4])):
             drawer.stage()
     shown = [stage for stage in drawer.stages if stage is drawer.stages[-1] or rng.random() < 0.15]

@@ -116,6 +116,23 @@ class Scheduler:
             x, y = self.rng.choices(FACTORS[:-3], k=2)
             self._do(f"s[{t}].tile({self._name(t, *self.rng.sample(places, 2))}, {x}, {y})")
 
+    def register_tile(self, t: str) -> None:
+        """The shape of a fast kernel: unrolled rows of vectors inside the reduction, with sums and panels at hand."""
+        rng, stage = self.rng, self.stage(t)
+        inner: list[Any] = []
+        for axis in rng.sample(list(stage.op.axis), min(len(stage.op.axis), 2)):
+            at = next((at for at, loop in enumerate(stage.leaf_iter_vars) if loop is axis), None)
+            if at is not None and self._do(f"s[{t}].split({self._name(t, at)}, {rng.choice([2, 3, 4, 4, 8, 8])})"):
+                inner.append(stage.leaf_iter_vars[at + 1])
+        loops = stage.leaf_iter_vars
+        order = sorted(self._loops(t), key=lambda at: (any(loops[at] is x for x in inner), loops[at].iter_type))
+        if inner and self._do(f"s[{t}].reorder({self._name(t, *order)})", self._reducer_is(t, COMMUTING)):
+            self._on_loop(t, "vectorize({})", self._loops(t)[-1:])
+            self._on_loop(t, "unroll({})", self._loops(t)[-len(inner) : -1])
+            for move in (self.accumulate, self.pack):
+                if rng.random() < 0.4:
+                    move(t)
+
     def cache_read(self, t: str) -> None:
         if read := self._read(t):
             self._add(t, f'cache_read({read}, "{self.rng.choice(["local", "global"])}", [{t}])')
@@ -144,7 +161,9 @@ class Scheduler:
         if self.stage(t).op.reduce_axis:
             calls += [f"separate({t})", f"as_matrices({t}, {tile}, {sides}, {self.rng.random() < 0.5})"]
             calls.append(f'tensorize_dot({t}, "{self.rng.choice(["i16", "u8i8", "i8"])}")')
-        self._add(t, self.rng.choice(calls), legal=False)
+        self.rng.shuffle(calls)
+        for call in calls[:3]:
+            self._add(t, call, legal=False)
 
     def inline_reduction(self, t: str) -> None:
         if self.stage(t).op.reduce_axis and (readers := self._readers(t, through_inlined=False)):
@@ -209,7 +228,7 @@ class Scheduler:
         self._on_loop(t, 'set_tail({}, "guard")', self._loops(t)[-2:])
 
     def accumulate(self, t: str) -> None:
-        if self.stage(t).op.reduce_axis and (places := self._loops(t, IterVar.CommReduce)):
+        if (self.wild or not self.stage(t).accumulator) and (places := self._loops(t, IterVar.CommReduce)):
             across = self.rng.choice(places)
             partial = [at for at in places if at >= across and self.rng.random() < 0.3]
             legal = self.is_static and self._reducer_is(t, FACTORING)
@@ -242,8 +261,9 @@ class Scheduler:
 Move = Callable[[Scheduler, str], None]
 _S = Scheduler
 DATAFLOW: dict[Move, float] = {_S.cache_read: 3, _S.cache_write: 3, _S.rfactor: 5, _S.change_layout: 1.5}
-DATAFLOW |= {_S.rewrite: 2, _S.inline_reduction: 3}
+DATAFLOW |= {_S.rewrite: 4, _S.inline_reduction: 3}
 LOOPS: dict[Move, float] = {_S.split: 5, _S.fuse: 3, _S.reorder: 3, _S.tile: 1}
+TILING: dict[Move, float] = {_S.register_tile: 1}
 PLACES: dict[Move, float] = {_S.compute_at: 12, _S.compute_root: 1, _S.group: 0.5, _S.share: 1}
 MARKS: dict[Move, float] = {_S.vectorize: 6, _S.unroll: 2, _S.parallel: 2, _S.set_tail: 1, _S.accumulate: 3}
 MARKS |= {_S.pack: 1.5, _S.storage: 1.5, _S.hint: 0.7}
@@ -272,4 +292,7 @@ def draw(rng: Random, session: Session) -> None:
     stored.sort(key=lambda t: -s.stages.index(scheduler.stage(t)))
     for moves, counts in ((LOOPS, [0, 1, 1, 2, 3, 4]), (PLACES, [0, 1, 1]), (MARKS, [0, 1, 1, 2, 3])):
         for t in stored:
-            take(moves, t, rng.choice(counts))
+            if moves is LOOPS and rng.random() < 0.2:
+                take(TILING, t, 1)
+            else:
+                take(moves, t, rng.choice(counts))
