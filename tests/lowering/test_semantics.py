@@ -203,17 +203,3 @@ def test_an_empty_block_reduction_in_parts():
     for size in (0, 1, 9):
         module(np.ones(size, "float32"), result := np.full(1, np.nan, "float32"))
         assert result[0] == size
-
-
-@pytest.mark.parametrize("step", ["cache_write", "decompose_reduction"])
-def test_an_empty_fused_reduction_that_cannot_be_initialised_is_refused_at_the_call(step):
-    n = te.var("n")
-    x, k = te.placeholder((3, n), name="x"), te.reduce_axis((0, n), "k")
-    sch = tir.Schedule(te.create_prim_func([x, te.compute((3,), lambda i: te.sum(x[i, k], axis=k), "y")]))
-    fused = sch.fuse(*sch.get_loops("y"))
-    getattr(sch, step)("y", *((0, "local") if step == "cache_write" else (fused,)))
-    module, result = treadle.build(sch.mod), np.full(3, np.nan, "float32")
-    module(np.ones((3, 2), "float32"), result)
-    assert result.tolist() == [2] * 3
-    with pytest.raises(treadle.TreadleError, match=r"reduction of y\w* is empty"):
-        module(np.ones((3, 0), "float32"), result)

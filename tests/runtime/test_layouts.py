@@ -68,3 +68,32 @@ def test_checked_indices_allow_for_broadcasting(is_fixed):
     assert b.tolist() == [7] * 4
     with pytest.raises(TreadleError, match="must have extent 1" if is_fixed else "out of range"):
         f(np.ones(2, "float32"), b)
+
+
+@pytest.mark.parametrize("check_bounds", [False, True])
+@pytest.mark.parametrize("form", ["symbolic", "bound", "blocks"])
+def test_an_axis_that_broadcasts_has_one_element_or_enough(form, check_bounds):
+    A = te.placeholder((te.var("m"),), name="A")
+    B = te.compute((te.var("n"),), lambda i: A[i], "B")
+    buffer = ir.decl_buffer(A.shape, name="A", buffer_type="auto_broadcast")
+    if form == "blocks":
+        out, i = ir.decl_buffer(B.shape, name="B"), ir.Var("i", "int32")
+        body = ir.For(i, 0, B.shape[0], ir.ForKind.SERIAL, ir.BufferStore(out, ir.BufferLoad(buffer, [i]), [i]))
+        f = treadle.build(ir.PrimFunc([buffer, out], body), check_bounds=check_bounds)
+    else:
+        binds = {A: buffer} if form == "bound" else None
+        f = treadle.build(te.create_schedule(B.op), [A, B], binds=binds, check_bounds=check_bounds)
+    for size in (1, 4, 5):
+        f(np.full(size, size, "float32"), b := np.zeros(4, "float32"))
+        assert b.tolist() == [size] * 4
+    for size in (0, 3):
+        with pytest.raises(TreadleError, match="out of range"):
+            f(np.ones(size, "float32"), b)
+
+
+def test_a_fixed_extent_of_one_broadcasts_when_bound():
+    A = te.placeholder((1,), name="A")
+    B = te.compute((4,), lambda i: A[i], "B")
+    binds = {A: ir.decl_buffer((1,), name="A", buffer_type="auto_broadcast")}
+    treadle.build(te.create_schedule(B.op), [A, B], binds=binds)(np.ones(1, "float32"), b := np.zeros(4, "float32"))
+    assert b.tolist() == [1] * 4

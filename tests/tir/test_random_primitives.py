@@ -44,6 +44,7 @@ def assert_round_trips(func):
 @example(309)  # a loop that feeds a spatial and a reduce iterator
 @example(100736)  # an init inside a loop whose later iterations the predicate skips
 @example(553)  # such a loop over an empty reduction
+@example(102345)  # a bound that stops one iterator of partial results short of its domain
 def test_built_kernel_and_trace(seed):
     func, sch, computation = scheduled(seed)
     inputs = random_inputs(computation.tensors, computation.sizes, seed)

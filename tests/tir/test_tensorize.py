@@ -5,6 +5,7 @@ import pytest
 
 import treadle
 from treadle import ir, te, tir
+from treadle.ir.traverse import find
 from treadle.reference import check_kernel
 from treadle.script import from_source
 from treadle.tir.schedule import TensorIntrin
@@ -202,16 +203,16 @@ def test_a_tile_that_adds_to_its_output_gets_no_write_cache():
         sch.cache_write(tile, 0, "global")
 
 
-def test_threads_may_not_repeat_a_sum_in_an_aliased_buffer():
+def test_threads_repeat_a_sum_in_their_own_copies_of_an_aliased_buffer():
     x, a = te.placeholder((8, 8, 3), name="X"), te.placeholder((8, 8), name="A")
     r, k = te.reduce_axis((0, 3), "r"), te.reduce_axis((0, 8), "k")
     b = te.compute((8, 8), lambda i, j: te.sum(x[i, j, r], axis=r), "B")
     _, sch, outer, inner = tiles([x, a, te.compute((8, 8), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), "C")])
     sch.compute_at("B", outer[1])
     sch.tensorize(inner[0], "test.vectors")
-    with pytest.raises(tir.ScheduleError, match="has an alias"):
-        sch.parallel(outer[0])
-    sch.parallel(outer[1])
+    sch.parallel(outer[0])
+    (loop,) = [x for x in find(treadle.lower(sch.mod)["main"].body, tir.For) if x.kind == tir.ForKind.PARALLEL]
+    assert find(loop, tir.Allocate)
     xs, values = np.arange(192, dtype="float32").reshape(8, 8, 3), np.eye(8, dtype="float32") * 2
     arrays = [treadle.nd.array(array) for array in (xs, values, np.zeros_like(values))]
     treadle.build(sch.mod)(*arrays)

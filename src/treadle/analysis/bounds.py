@@ -9,7 +9,8 @@ from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.arith.simplify import Simplifier
 from treadle.errors import BoundsError
-from treadle.ir.op import conjunction
+from treadle.ir.intrinsics import max_value
+from treadle.ir.op import any_of, conjunction, if_then_else
 from treadle.ir.printer import brief
 from treadle.ir.traverse import variables
 
@@ -22,6 +23,23 @@ MAX_CORNER_LOOPS = 6
 def is_in_range(context: Simplifier, index: ir.Expr, extent: ir.Expr) -> bool:
     position = context.linear(index)
     return context.proves(position) and context.proves(context.linear(extent) - 1 - position)
+
+
+def stretched(extent: ir.Expr) -> ir.Expr:
+    """The limit on the indices of an axis that broadcasts: with extent 1, any index is its one element."""
+    return if_then_else(extent.equal(1), max_value(extent.dtype), extent)
+
+
+def size_check(what: str, index: ir.Expr, limit: ir.Expr, loops: Sequence[Loop]) -> list[ir.Stmt]:
+    """If `index` is just a loop of a rectangular nest, one test of sizes that tells whether it stays below `limit`."""
+    ends = [end for _, *pair in loops for end in pair]
+    moving = {var for var, _, _ in loops}
+    if index not in moving or any(end.is_data or end.variables & moving for end in ends):
+        return []
+    last = next(high for var, _, high in loops if var is index).to_expr(index.dtype)
+    idle = ((high - low).to_expr() < 0 for _, low, high in loops)
+    problem = f"{what} is out of range: an axis that broadcasts needs extent 1, or all that is read of it"
+    return [ir.AssertStmt(any_of(last < limit, *idle), ir.StringImm(problem), ir.NO_OP)]
 
 
 def refuse_if_outside(

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from treadle import ir
 from treadle.analysis.access import Access, Place
+from treadle.analysis.empty import update_terms
 from treadle.analysis.region import Extent
 from treadle.arith.iter_map import detect_affine, reached
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjunction, conjuncts
+from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, substitute, variables
 
 
@@ -70,9 +72,13 @@ def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Exten
     idle = {var: dom for var, dom in loops.items() if var not in moving}
     if not all(var in own or context.can_prove(dom.extent > 0) for var, dom in idle.items()):
         return None
+    terms = conjuncts(conjunction(write.place.conditions))
+    if own and write.place.realize is not None:
+        late = list(map(write.place.resolved, update_terms(context, write.place.realize, write.place.loops[fixed:])))
+        terms = [term for term in terms if not any(expr_deep_equal(term, other) for other in late)]
     conditions = [
         substitute(term, {var: dom.min for var, dom in idle.items()})
-        for term in conjuncts(conjunction(write.place.conditions))
+        for term in terms
         if own.isdisjoint(idle)
         or not variables(term).intersection(loops).issubset(own.intersection(idle))
         or variables(term).isdisjoint(own)

@@ -143,12 +143,17 @@ class _Detector:
         return Piece(whole, ONE, stride)
 
     def bound(self, conditions: Sequence[ir.Expr]) -> None:
-        limits = []
+        limits, waiting = [], []
         for condition in conditions:
             if not isinstance(condition, ir.LT):
                 raise _NotAffine
-            terms, offset = self.read(condition.a)
-            limits.append((terms, self._invariant(condition.b) - offset))
+            try:
+                terms, offset = self.read(condition.a)
+                limits.append((terms, self._invariant(condition.b) - offset))
+            except _NotAffine:  # it may divide a sum that another condition has yet to bound
+                waiting.append(condition)
+        if waiting and not limits:
+            raise _NotAffine
         for terms, limit in sorted(limits, key=lambda entry: len(entry[0])):
             if terms:
                 piece = self.fused(terms)
@@ -157,6 +162,8 @@ class _Detector:
                 self.bounded.insert(0, (terms, Whole([(piece, ONE)], piece.extent if is_loose else limit)))
             elif not self.context.proves(limit - 1):
                 raise _NotAffine
+        if waiting:
+            self.bound(waiting)
 
     def require_independent(self, pieces: Sequence[Piece], exact: bool) -> dict[Whole, list[Piece]]:
         """The digits used of each whole. None may overlap, and if `exact`, a bounded sum may only be used as one."""
@@ -198,6 +205,10 @@ class _Detector:
         return Affine(None, offset), ONE
 
 
+def _is_fixed(condition: ir.Expr, loops: Mapping[ir.Var, ir.Range]) -> bool:
+    return isinstance(condition, ir.LT) and is_pure(condition) and variables(condition).isdisjoint(loops)
+
+
 def detect_affine(
     context: Simplifier,
     indices: Sequence[ir.Expr],
@@ -207,11 +218,11 @@ def detect_affine(
 ) -> list[Affine] | None:
     """Each index as a piece of the loops, if they are independent ones. The predicate may bound sums by `<`.
 
-    Unless `exact`, a bound on a sum whose parts feed different indices is allowed, and not reflected.
+    Unless `exact`, a bound on no loop, or on a sum whose parts feed different indices, is allowed and not reflected.
     """
     detector = _Detector(context, loops)
     try:
-        detector.bound(conjuncts(predicate))
+        detector.bound([term for term in conjuncts(predicate) if exact or not _is_fixed(term, loops)])
         found = [
             Affine(detector.fused(terms) if terms else None, offset) for terms, offset in map(detector.read, indices)
         ]

@@ -6,11 +6,13 @@ unbounded integers; the simplifier decides when an expression may be read that w
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
+from contextvars import ContextVar
 from typing import Any
 
 from treadle import ir
@@ -85,11 +87,25 @@ def _limits_of(expr: ir.Expr) -> Bounds:
     return low, high
 
 
-_atoms: weakref.WeakValueDictionary[Hashable, Atom] = weakref.WeakValueDictionary()
+_atoms: ContextVar[MutableMapping[Hashable, Atom]] = ContextVar("atoms", default=weakref.WeakValueDictionary())  # noqa: B039
+
+
+@contextlib.contextmanager
+def fresh_atoms() -> Iterator[None]:
+    """An atom is spelled as it was first made. In here, that does not depend on what was worked out before.
+
+    Forms from outside do not cancel against those from inside.
+    """
+    token = _atoms.set({})
+    try:
+        yield
+    finally:
+        _atoms.reset(token)
 
 
 def _interned(key: Hashable, make: Callable[[], Atom]) -> Linear:
-    return Linear({_atoms.get(key) or _atoms.setdefault(key, make()): 1})
+    atoms = _atoms.get()
+    return Linear({atoms.get(key) or atoms.setdefault(key, make()): 1})
 
 
 def leaf(expr: ir.Expr, key: Hashable = None) -> Linear:

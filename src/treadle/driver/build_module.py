@@ -12,7 +12,7 @@ from treadle.codegen import c, cuda
 from treadle.codegen.c.bridge import bridge_text
 from treadle.codegen.llvm import emit_module
 from treadle.driver.configure import IGNORES_CONTEXT, configured, promises_no_aliases
-from treadle.driver.strides import all_axes, stretched_axes, with_strides
+from treadle.driver.strides import Axes, all_axes, stretched_axes, strided_axes, with_strides
 from treadle.errors import ArgumentError
 from treadle.lowering.options import Options
 from treadle.lowering.pipeline import classic_view, lower_module
@@ -32,11 +32,15 @@ def _named(func: ir.PrimFunc, name: str) -> ir.IRModule:
     return ir.IRModule({name: func.with_attr({"global_symbol": name, "tir.noalias": promises_no_aliases()})})
 
 
-def compact_function(sch: te.Schedule, args: Any, binds: Binds, check_bounds: bool) -> ir.PrimFunc:
-    """A stage schedule as block IR, in which a tensor that is not bound to a buffer is compact."""
+def compact_function(
+    sch: te.Schedule, args: Any, binds: Binds, check_bounds: bool, axes: Axes = lambda _: ()
+) -> ir.PrimFunc:
+    """A stage schedule as block IR. A tensor that is not bound to a buffer is compact, but `axes` of it broadcast."""
     if not isinstance(args, list | tuple):
         raise ArgumentError(f"a schedule needs `args`, the list of the function's tensors; got {args!r}")
-    return schedule_to_function(sch, args, binds, check_bounds).with_attr("from_legacy_te_schedule", True)
+    strided = strided_axes(sch, args, binds or (), axes)
+    func = schedule_to_function(sch, args, binds, check_bounds, strided).with_attr("from_legacy_te_schedule", True)
+    return with_strides(func, sch, args, strided)
 
 
 def schedule_to_module(
@@ -47,15 +51,13 @@ def schedule_to_module(
     check_bounds: bool = False,
 ) -> ir.IRModule:
     """A stage schedule as block IR, before any lowering."""
-    func = compact_function(sch, args, binds, check_bounds)
-    return _named(with_strides(func, sch, args or (), binds or (), all_axes), name)
+    return _named(compact_function(sch, args, binds, check_bounds, all_axes), name)
 
 
 def _as_module(inp: Any, args: Any, name: str, binds: Binds, options: Options) -> ir.IRModule:
     if isinstance(inp, te.Schedule):
-        func = compact_function(inp, args, binds, options.check_bounds)
         axes = all_axes if options.machine is None else stretched_axes(inp)
-        return _named(with_strides(func, inp, args, binds or (), axes), name)
+        return _named(compact_function(inp, args, binds, options.check_bounds, axes), name)
     if isinstance(inp, ir.PrimFunc):
         return _named(inp, name)
     if isinstance(inp, ir.IRModule):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
@@ -14,6 +14,7 @@ from treadle.te.tensor import ComputeOp
 
 #: For a tensor, the axes that get a symbolic stride.
 Axes = Callable[[te.Tensor], Collection[int]]
+Strided = Mapping[te.Tensor, Collection[int]]
 
 
 def all_axes(tensor: te.Tensor) -> Collection[int]:
@@ -67,13 +68,18 @@ def _copy_checks(schedule: te.Schedule, stretched: Collection[Hashable]) -> Iter
                     yield ir.AssertStmt(ir.Or(ir.Not(extent.equal(1)), size <= 1), ir.StringImm(message), ir.NO_OP)
 
 
-def with_strides(
-    func: ir.PrimFunc, schedule: te.Schedule, args: Sequence[Any], bound: Collection[te.Tensor], axes: Axes
-) -> ir.PrimFunc:
-    """The block IR of `schedule` with symbolic strides, but for the tensors that are bound to buffers."""
-    fixed, swapped = {tensor.identity for tensor in bound}, {}
-    for arg, param in () if _needs_compact(schedule) else zip(args, func.params):
-        if isinstance(arg, te.Tensor) and arg.identity not in fixed and (chosen := axes(arg)):
+def strided_axes(schedule: te.Schedule, args: Sequence[Any], bound: Collection[te.Tensor], axes: Axes) -> Strided:
+    """The axes that get a symbolic stride. A tensor that is bound to a buffer has that buffer's."""
+    fixed = {tensor.identity for tensor in bound}
+    free = (arg for arg in args if isinstance(arg, te.Tensor) and arg.identity not in fixed)
+    return {} if _needs_compact(schedule) else {arg: chosen for arg in free if (chosen := axes(arg))}
+
+
+def with_strides(func: ir.PrimFunc, schedule: te.Schedule, args: Sequence[Any], strided: Strided) -> ir.PrimFunc:
+    """The block IR of `schedule` with symbolic strides."""
+    swapped = {}
+    for arg, param in zip(args, func.params):
+        if isinstance(arg, te.Tensor) and (chosen := strided.get(arg)):
             buffer = func.buffer_map[param]
             strides = [
                 ir.Var("stride", "int64" if buffer.size().dtype == "int64" else "int32") if at in chosen else compact

@@ -7,14 +7,13 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.access import Place, accesses, places
-from treadle.analysis.bounds import checked, is_in_range, refuse_if_outside
+from treadle.analysis.bounds import checked, is_in_range, refuse_if_outside, size_check, stretched
 from treadle.analysis.cover import enter
 from treadle.analysis.region import guarded_loads
 from treadle.arith.iter_map import detect_affine
 from treadle.errors import TreadleError
 from treadle.ir import op
 from treadle.ir.dtype import info
-from treadle.ir.intrinsics import max_value
 from treadle.ir.printer import brief
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import rewrite_pairs, statements, substitute, variables
@@ -31,12 +30,16 @@ def _elements(body: ir.Stmt) -> Iterator[tuple[Any, Place]]:
             yield stmt, place
 
 
+def _broadcasts(item: Any) -> bool:
+    return isinstance(item, ir.BufferLoad | ir.BufferStore) and item.buffer.buffer_type == "auto_broadcast"
+
+
 def _limits(item: Any, sizes: Mapping[ir.Var, ir.Expr]) -> list[tuple[ir.Expr, ir.Expr]]:
     """Each index of an access with the extent that it must stay below, where that is known."""
     if isinstance(item, ir.BufferLoad | ir.BufferStore):
         extents = item.buffer.shape
-        if item.buffer.buffer_type == "auto_broadcast":  # any index of an axis of extent 1 is its one element
-            extents = [op.if_then_else(extent.equal(1), max_value(extent.dtype), extent) for extent in extents]
+        if _broadcasts(item):
+            extents = list(map(stretched, extents))
         return list(zip(item.indices, extents))
     is_plain = isinstance(item, ir.Load | ir.Store) and ir.is_const(item.predicate, 1) and item.buffer_var in sizes
     return [(item.index, sizes[item.buffer_var])] if is_plain else []
@@ -61,6 +64,8 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
         for s in statements(func.body)
         if type(s) is ir.Allocate and len(s.extents) == 1
     )
+    known = {*func.params, *variables(*(extent for b in func.buffer_map.values() for extent in b.shape))}
+    first: list[ir.Stmt] = []
     for item, place in _elements(func.body):
         name = item.buffer.name if hasattr(item, "buffer") else item.buffer_var.name
         for axis, (index, extent) in enumerate(_limits(item, sizes)):
@@ -81,7 +86,10 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
                 loops.append((loop.loop_var, begin, begin + count - 1))
             for end in ends:
                 refuse_if_outside(context, what, end, extent, loops, place.conditions)
-            doubts.setdefault(id(item), {})[axis] = extent, what
+            if options.check_bounds:
+                doubts.setdefault(id(item), {})[axis] = extent, what
+            elif _broadcasts(item) and not place.conditions:
+                first += [x for x in size_check(what, place.resolved(index), extent, loops) if variables(x) <= known]
 
     def step(item: Any, original: Any) -> Any:
         if id(original) not in doubts:
@@ -91,7 +99,9 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
             indices[axis] = checked(indices[axis], extent, what)
         return item.replace(indices=indices) if hasattr(item, "buffer") else item.replace(index=indices[0])
 
-    return func.with_body(rewrite_pairs(func.body, step)) if options.check_bounds and doubts else func
+    if first:
+        return func.with_body(ir.sequence([*first, func.body]))
+    return func.with_body(rewrite_pairs(func.body, step)) if doubts else func
 
 
 def find_in_place_pairs(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:

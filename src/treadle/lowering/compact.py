@@ -9,6 +9,9 @@ A buffer moves into a loop only if each read there is proved to be of something 
 iteration, so no result changes. The padding that `storage_align` asks for is applied here too. Functions
 made from stage schedules are compact already.
 
+A buffer with an alias keeps its shape, which the alias's strides rely on. It moves only so that the steps of
+a parallel loop do not share it.
+
 A shared buffer keeps room for all the threads of a block. A global one moves into a GPU kernel only where
 one thread does all the writing that it reads.
 """
@@ -19,7 +22,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import Access, Place, accesses, places
+from treadle.analysis.access import Access, Place, accesses, declared_accesses, places
 from treadle.analysis.cover import enter, is_covered, shared_depth
 from treadle.analysis.strides import aligned_strides
 from treadle.analysis.threads import SHARED_SCOPES, is_block, shares, thread_tag
@@ -33,6 +36,16 @@ from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import rewrite_pairs, statements, variables
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import function_context
+
+TOGETHER = (ir.ForKind.PARALLEL, ir.ForKind.VECTORIZED)
+
+
+def _through_pointer(buffer: ir.Buffer, access: Access) -> list[Access]:
+    """A use of a pointer counts as what its block declares of the buffer, if anything."""
+    if access.region is not None or (realize := access.place.realize) is None:
+        return [access]
+    declared = (x._replace(place=access.place) for x in declared_accesses(realize, access.place))
+    return [x for x in declared if x.buffer is buffer] or [access]
 
 
 def _init_depth(write: Access) -> int:
@@ -120,9 +133,11 @@ class _Compactor:
             self.uses.setdefault(access.buffer if isinstance(access.buffer, ir.Var) else access.buffer.data, []).append(
                 access
             )
-        self.aliased = {
-            m.source.buffer for s in statements(func.body) if isinstance(s, ir.Block) for m in s.match_buffers
-        }
+        #: For each buffer with an alias, the blocks that make one.
+        self.aliased: dict[ir.Buffer, list[tuple[ir.BlockRealize, Place]]] = {}
+        for stmt, place in places(func.body, Place(), True):
+            for match in stmt.block.match_buffers if isinstance(stmt, ir.BlockRealize) else ():
+                self.aliased.setdefault(match.source.buffer, []).append((stmt, place))
         #: For each buffer its replacement and origin; by `id`, what each loop now allocates; loops made serial.
         self.changed: dict[ir.Buffer, tuple[ir.Buffer, list[ir.Expr]]] = {}
         self.homes: dict[int, list[ir.Buffer]] = {}
@@ -140,18 +155,39 @@ class _Compactor:
             home = id(loops[inner - 1]) if inner > depth else home
             if any(access.place.in_init for access in found):  # threads that shared it could update it together
                 self.serial.update(id(loop) for loop in loops[inner:] if not self._divides(loop, found))
+        elif found and buffer in self.aliased and buffer.scope() != MODULE_SCOPE:
+            home = self._private_home(buffer, found, depth) or home
         wishes = self.wishes.get(buffer, {})
         strides = aligned_strides(shape, [wishes.get(axis) for axis in range(len(shape))]) or buffer.strides
         self.changed[buffer] = buffer.replace(shape=shape, strides=strides, elem_offset=ir.ZERO), origin
         self.homes.setdefault(home, []).append(self.changed[buffer][0])
 
+    def _private_home(self, buffer: ir.Buffer, found: Sequence[Access], depth: int) -> int | None:
+        """The innermost loop whose steps each need their own copy of a buffer with an alias, and can have it."""
+        makers = self.aliased[buffer]
+        common = min(shared_depth(found[0].place, place) for _, place in [*makers, *((x, x.place) for x in found)])
+        loops = found[0].place.loops[:common]
+        if not any(loop.kind in TOGETHER for loop in loops[depth:]):
+            return None
+        found = [seen for access in found for seen in _through_pointer(buffer, access)]
+        is_known = all(access.buffer is buffer and access.region is not None for access in found)
+        inner = _lifetime_depth(self.context, found, common) if is_known else depth
+        shared = [at for at in range(depth, common) if not self._divides(loops[at], found)]
+        readers = {id(access.place.realize) for access in found if not access.is_write}
+        if any(access.is_write and id(access.place.realize) in readers for access in found):
+            self.serial.update(id(loops[at]) for at in shared if at >= inner)
+        return next((id(loops[at]) for at in reversed(shared) if at < inner), None)
+
     def _divides(self, loop: ir.For, found: Sequence[Access]) -> bool:
         """Whether different iterations of `loop` surely write different elements."""
-        if loop.kind not in (ir.ForKind.PARALLEL, ir.ForKind.VECTORIZED):
+        if loop.kind not in TOGETHER:
             return True
         for write in (access for access in found if access.is_write and access.region):
-            indices = [dom.min for dom in write.region or ()]
             ranges = {own.loop_var: own.range for own in write.place.loops}
+            indices = []
+            for dom in write.region or ():
+                ranges[offset := ir.Var("offset", dom.min.dtype)] = ir.Range(dom.extent)
+                indices.append(dom.min + offset)
             if (
                 loop.loop_var not in variables(*indices)
                 or detect_affine(self.context, indices, ranges, conjunction(write.place.conditions)) is None

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.empty import bindings, has_points, may_skip_init, update_terms
 from treadle.ir import op
-from treadle.ir.traverse import Visit, find, statements, substitute, variables
+from treadle.ir.traverse import Visit, statements, substitute, variables
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
-
-
-def _reducing_values(realize: ir.BlockRealize) -> list[tuple[ir.IterVar, ir.Expr]]:
-    return [
-        pair for pair in zip(realize.block.iter_vars, realize.iter_values) if pair[0].iter_type == ir.IterVar.CommReduce
-    ]
 
 
 def _reduction_only(realize: ir.BlockRealize) -> set[ir.Var]:
     """The variables that feed reduce iterators and no others."""
     pairs = zip(realize.block.iter_vars, realize.iter_values)
     others = variables(*(value for axis, value in pairs if axis.iter_type != ir.IterVar.CommReduce))
-    return variables(*(value for _, value in _reducing_values(realize))) - others
+    return variables(*(value for _, value in bindings(realize, reducing=True))) - others
 
 
 def _leaves(stmt: ir.Stmt) -> list[ir.Stmt]:
@@ -51,58 +45,36 @@ def _only_reduces(loop: ir.For, leaves: list[ir.Stmt]) -> bool:
     )
 
 
-def _unless_empty(block: ir.Block, is_fine: ir.Expr) -> ir.Stmt:
-    problem = f"the reduction of {block.name_hint} is empty; do not fuse its loop with a spatial one"
-    return ir.AssertStmt(is_fine, ir.StringImm(problem), ir.NO_OP)
-
-
-def _checks_of_decomposed(func: ir.PrimFunc) -> Iterator[ir.Stmt]:
-    """An init that `decompose_reduction` took out of a fused loop divides by the reduction's extent, and needs one."""
-    sizes = variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
-    for realize in statements(func.body):
-        if not isinstance(realize, ir.BlockRealize) or not realize.block.name_hint.endswith("_init"):
-            continue
-        extents = [axis.range.extent for axis in realize.block.iter_vars]
-        for divisor in (part.b for value in realize.iter_values for part in find(value, ir.FloorDiv)):
-            own = variables(divisor)
-            if own and own.isdisjoint(variables(*extents)) and variables(divisor, *extents) <= sizes:
-                yield _unless_empty(realize.block, op.any_of(divisor > 0, *(extent <= 0 for extent in extents)))
-
-
 class _InitLowerer(ScopedRewriter):
     def __init__(self, func: ir.PrimFunc) -> None:
         super().__init__(function_context(func))
         self.loops = [stmt for stmt in statements(func.body) if isinstance(stmt, ir.For)]
+        #: The loops around the statement at hand, as they were written.
+        self.path: list[ir.For] = []
+        self.sizes = function_context(func)
         self.seen: set[int] = set()
         #: The loops that were made to run once even when empty, each with the condition of its true iterations.
         self.forced: dict[ir.Var, ir.Expr] = {}
 
     def _init_if_empty(self, nest: ir.For, inner: ir.BlockRealize) -> ir.Stmt:
-        """A loop that feeds both kinds of iterator never runs if the reduction is empty, so init gets its own.
+        """A loop fused by hand never runs if the reduction is empty, so the init gets loops of its own.
 
         Where that would not be enough, the call fails. `nest` is the outermost loop around the block.
         """
-        reducing = _reducing_values(inner)
-        if id(inner) in self.seen or variables(*(value for _, value in reducing)) <= _reduction_only(inner):
+        if id(inner) in self.seen or not may_skip_init(self.sizes, inner, self.loops):
             return ir.NO_OP
         self.seen.add(id(inner))
-        is_empty = self.context.simplify(op.any_of(*(axis.range.extent <= 0 for axis, _ in reducing)))
-        if ir.is_const(is_empty, 0):
-            return ir.NO_OP
+        is_empty = self.context.simplify(ir.Not(has_points(inner, reducing=True)))
         own = {stmt.loop_var for stmt in statements(nest) if isinstance(stmt, ir.For)}
         local = {buffer for stmt in statements(nest) if isinstance(stmt, ir.Block) for buffer in stmt.alloc_buffers}
-        spatial = [axis for axis in inner.block.iter_vars if axis.iter_type != ir.IterVar.CommReduce]
-        # A loop elsewhere whose range was worked out by dividing by the reduction's extent would miss elements.
-        divisors = (x.b for loop in self.loops if loop.loop_var not in own for x in find(loop.extent, ir.FloorDiv))
-        if (
-            any(map(self.context.is_confined, variables(*inner.iter_values) - own))
-            or any(region.buffer in local for region in inner.block.writes)
-            or not variables(*divisors).isdisjoint(variables(is_empty))
+        if any(map(self.context.is_confined, variables(*inner.iter_values) - own)) or any(
+            region.buffer in local for region in inner.block.writes
         ):
-            is_fine = op.any_of(ir.Not(is_empty), *(axis.range.extent <= 0 for axis in spatial))
-            return _unless_empty(inner.block, self.context.simplify(is_fine))
+            is_fine = self.context.simplify(ir.Not(op.logical_and(is_empty, has_points(inner, reducing=False))))
+            problem = f"the reduction of {inner.block.name_hint} is empty; give it a loop of its own"
+            return ir.AssertStmt(is_fine, ir.StringImm(problem), ir.NO_OP)
         body: Any = inner.block.init
-        for axis in reversed(spatial):
+        for axis, _ in reversed(bindings(inner, reducing=False)):
             var = axis.var.fresh()
             body = ir.For(var, axis.range.min, axis.range.extent, ir.ForKind.SERIAL, substitute(body, {axis.var: var}))
         return ir.guarded(is_empty, body)
@@ -110,11 +82,12 @@ class _InitLowerer(ScopedRewriter):
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         leaves = _leaves(loop)
         first = [self._init_if_empty(loop, inner) for inner in _reductions(leaves)]
-        if not _only_reduces(loop, leaves) or self.context.can_prove(loop.extent > 0):
-            return ir.sequence([*first, (yield from super().visit_For(loop))])
-        self.forced[loop.loop_var] = loop.loop_var < loop.min + loop.extent
-        result = yield from super().visit_For(loop.replace(extent=op.maximum(loop.extent, 1)))
-        del self.forced[loop.loop_var]
+        self.path.append(loop)
+        if _only_reduces(loop, leaves) and not self.context.can_prove(loop.extent > 0):
+            self.forced[loop.loop_var] = loop.loop_var < loop.min + loop.extent
+            loop = loop.replace(extent=op.maximum(loop.extent, 1))
+        result = yield from super().visit_For(loop)
+        self.forced.pop(self.path.pop().loop_var, None)
         return ir.sequence([*first, result])
 
     def visit_BlockRealize(self, realize: ir.BlockRealize) -> Visit[ir.Stmt]:
@@ -125,11 +98,12 @@ class _InitLowerer(ScopedRewriter):
         self.forced = outer
         steps = _reduction_only(realize) if block.init is not None else set()
         forced = [test for var, test in mine.items() if var in steps]
+        bounds = update_terms(self.sizes, realize, self.path)
         if others := [test for var, test in mine.items() if var not in steps]:
             realize = realize.replace(predicate=op.conjunction([*others, realize.predicate]))
         if block.init is None:
             return realize if body is block.body else realize.replace(block=block.replace(body=body))
-        reducing = _reducing_values(realize)
+        reducing = bindings(realize, reducing=True)
         is_first = op.conjunction(axis.var.equal(axis.range.min) for axis, _ in reducing)
         terms, late = op.conjuncts(realize.predicate), []
         if forced:  # an empty reduction is still initialised, so what bounds it may guard only the update
@@ -140,6 +114,9 @@ class _InitLowerer(ScopedRewriter):
             if starts and starts.keys() <= steps and not self.context.can_prove(substitute(term, starts)):
                 terms[at] = op.any_of(term, op.conjunction(var.equal(start) for var, start in starts.items()))
                 late.append(term)
+        if bounds := [term for term in terms if any(term is bound for bound in bounds)]:
+            terms, late = [term for term in terms if not any(term is bound for bound in bounds)], [*late, *bounds]
+            is_first = op.logical_and(is_first, self.context.simplify(has_points(realize, reducing=False)))
         body = ir.sequence(
             [ir.guarded(is_first, (yield block.init)), ir.guarded(op.conjunction([*forced, *late]), body)]
         )
@@ -148,8 +125,6 @@ class _InitLowerer(ScopedRewriter):
 
 def lower_init(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     """`with T.init(): S` becomes `if every reduce iterator is at its start: S`."""
-    if checks := list(_checks_of_decomposed(func)):
-        func = func.with_body(ir.sequence([*checks, func.body]))
     if not any(isinstance(stmt, ir.Block) and stmt.init is not None for stmt in statements(func.body)):
         return func
     return func.with_body(_InitLowerer(func)(func.body))

@@ -7,11 +7,11 @@ written, and leave the scheduled loops free of them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.bounds import Loop, checked, is_in_range, refuse_if_outside
+from treadle.analysis.bounds import Loop, checked, is_in_range, refuse_if_outside, size_check, stretched
 from treadle.analysis.region import guarded_loads
 from treadle.ir.op import conjunction, if_then_else
 from treadle.ir.printer import brief
@@ -22,6 +22,13 @@ from treadle.te.translate.graph import Graph
 
 #: A read, the conditions and the number of loops that it is under, and the dimension in doubt.
 Doubt = tuple[Any, tuple[ir.Expr, ...], int, int]
+#: By a tensor's identity, its axes that broadcast, each with its extent.
+Stretches = Mapping[Hashable, Mapping[int, ir.Expr]]
+
+
+def _limit(load: Any, at: int, stretches: Stretches) -> ir.Expr:
+    extent: ir.Expr = load.producer.shape[at]
+    return stretched(extent) if at in stretches.get(load.producer.identity, ()) else extent
 
 
 def _describe(op: ComputeOp, load: Any, dimension: int) -> str:
@@ -53,7 +60,7 @@ def conditional_reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...],
     )
 
 
-def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop]) -> list[Doubt]:
+def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop], stretches: Stretches) -> list[Doubt]:
     context = graph.context
     by_depth: dict[int, list[Any]] = {}
     for load, conditions, depth in conditional_reads(op):
@@ -72,22 +79,23 @@ def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop]) -> list[Doubt]:
                     doubts += [(load, conditions, depth, at) for at, pair in pairs if not is_in_range(context, *pair)]
         for load, conditions, _, at in doubts[first:]:
             what = _describe(op, load, at)
-            refuse_if_outside(context, what, load.indices[at], load.producer.shape[at], loops[:depth], conditions)
+            refuse_if_outside(context, what, load.indices[at], _limit(load, at, stretches), loops[:depth], conditions)
     return doubts
 
 
 class _Checker(Walker):
     """Wraps each index in doubt in a run-time check."""
 
-    def __init__(self, op: ComputeOp, doubts: Sequence[Doubt]) -> None:
+    def __init__(self, op: ComputeOp, doubts: Sequence[Doubt], stretches: Stretches) -> None:
         super().__init__()
+        self.stretches = stretches
         self.op, self.doubted = op, {(id(load), at) for load, _, _, at in doubts}
 
     def visit_ProducerLoad(self, load: ir.ProducerLoad) -> Visit[ir.Expr]:
         indices = yield from self.each(load.indices)
-        for at, extent in enumerate(load.producer.shape):
+        for at in range(len(indices)):
             if (id(load), at) in self.doubted:
-                indices[at] = checked(indices[at], extent, _describe(self.op, load, at))
+                indices[at] = checked(indices[at], _limit(load, at, self.stretches), _describe(self.op, load, at))
         return load.with_children(indices)
 
 
@@ -104,21 +112,28 @@ def _early_check(loops: Sequence[Loop], condition: ir.Expr, check: ir.Expr) -> i
     return body
 
 
-def check_reads(graph: Graph, at_run_time: bool) -> list[ir.Stmt]:
+def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> list[ir.Stmt]:
     """Refuse reads that are surely out of range, and return the checks to run first.
 
     Checks that need computed values, or that GPU threads are to make, are put into `graph.ops`.
+    The size of an axis that broadcasts, or of a copy of it, is checked even without `at_run_time`.
     """
     early: list[ir.Stmt] = []
+    sizes = {id(extent) for axes in stretches.values() for extent in axes.values()}
     on_gpu = any(stage.attr(axis).bind_thread is not None for stage in graph.stages for axis in stage.leaf_iter_vars)
     for stage, op in graph.ops.items():
         if not isinstance(op, ComputeOp):
             continue
         loops = axis_loops(graph, stage, op)
-        doubts = _doubts(graph, op, loops)
+        doubts = _doubts(graph, op, loops, stretches)
+        for load, conditions, depth, at in () if at_run_time else doubts:
+            if not conditions and id(load.producer.shape[at]) in sizes:
+                early += size_check(
+                    _describe(op, load, at), load.indices[at], _limit(load, at, stretches), loops[:depth]
+                )
         if not doubts or not at_run_time:
             continue
-        wrap = _Checker(op, doubts)
+        wrap = _Checker(op, doubts, stretches)
         guarded = op.replace(body=op.map_body(wrap))
         loops = axis_loops(graph, stage, guarded)
         checks = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle import ir
@@ -272,19 +272,29 @@ def _root_statements(
 
 
 def schedule_to_function(
-    schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
+    schedule: Schedule,
+    args: Sequence[Any],
+    binds: Mapping[Tensor, ir.Buffer] | None = None,
+    check_bounds: bool = False,
+    strided: Mapping[Tensor, Collection[int]] | None = None,
 ) -> ir.PrimFunc:
-    """The block IR of a schedule, as a function of `args`."""
-    return function_and_storage(schedule, args, binds, check_bounds)[0]
+    """The block IR of a schedule, as a function of `args`. The axes in `strided` are going to broadcast."""
+    return function_and_storage(schedule, args, binds, check_bounds, strided)[0]
 
 
 def function_and_storage(
-    schedule: Schedule, args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None = None, check_bounds: bool = False
+    schedule: Schedule,
+    args: Sequence[Any],
+    binds: Mapping[Tensor, ir.Buffer] | None = None,
+    check_bounds: bool = False,
+    strided: Mapping[Tensor, Collection[int]] | None = None,
 ) -> tuple[ir.PrimFunc, dict[Hashable, Storage]]:
     """That function, and where it keeps each tensor."""
     params, storage = parameters(args, binds)
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
-    body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds)]
+    bound = {t: range(t.ndim) for t, buffer in (binds or {}).items() if buffer.buffer_type == "auto_broadcast"}
+    stretches = {t.identity: {at: t.shape[at] for at in axes} for t, axes in [*bound.items(), *(strided or {}).items()]}
+    body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds, stretches)]
     plans = dict(reversed(plan_stages(graph).items()))
     check_steps(graph, plans)
     drop_idle_guards(plans)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from treadle import ir
+from treadle.arith.linear import fresh_atoms
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, BoundsError
 from treadle.ir.traverse import substitute, variables
@@ -119,7 +120,8 @@ class Handles:
     @contextlib.contextmanager
     def _explaining(self, primitive: str) -> Iterator[None]:
         try:
-            yield
+            with fresh_atoms():
+                yield
         except Refusal as refusal:
             raise refusal.rendered(primitive, self.mod, self._render_level) from None
 

@@ -8,6 +8,7 @@ from treadle import ir
 from treadle.analysis.access import Access, Place, declared_accesses
 from treadle.analysis.region import Extent, bounding_box
 from treadle.analysis.threads import shares, thread_tag
+from treadle.tir.schedule.requirements import require_init_runs
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 
@@ -25,6 +26,8 @@ def box_of(
     fixed = [loop for loop in outer if loop not in shared]
     context, touched = state.context(holder, inside=True), []
     for access in found:
+        if access.is_write and access.place.realize is not None:
+            require_init_runs(context, access.place.realize, access.place.loops)
         loops = (*fixed, *shared, *access.place.loops[len(outer) :])
         touched.append(access._replace(place=access.place._replace(loops=loops)).touched(context, len(fixed)))
     return bounding_box(context, buffer.shape, touched, clip=True)

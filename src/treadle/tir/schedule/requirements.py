@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.empty import may_skip_init
+from treadle.arith.simplify import Simplifier
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import find, statements, variables
 from treadle.tir.schedule.refusal import Refusal
@@ -109,24 +112,13 @@ def require_compact(state: ScheduleState, loop: StmtSRef) -> None:
             earlier.append(access)
 
 
-def require_unshared_sums(func: ir.PrimFunc) -> None:
-    """A buffer with an alias is not given to each step of a parallel loop, so no two steps may sum into one part."""
-    blocks = [stmt for stmt in statements(func.body) if type(stmt) is ir.Block]
-    shared = {match.source.buffer for block in blocks for match in block.match_buffers} - {*func.buffer_map.values()}
-    if not shared:
-        return
-    state = ScheduleState(func)
-    for block in (at for at in state.srefs["main"] if at.is_block):
-        own = block.stmt
-        if (own.init is None and not _reads_own_output(own)) or shared.isdisjoint(w.buffer for w in own.writes):
-            continue
-        for loop in (at.stmt for at in block.loops if at.stmt.kind in (ir.ForKind.PARALLEL, ir.ForKind.VECTORIZED)):
-            is_divided = loop.loop_var in feeding(block.node, spatial=True) and state.is_affine(block)
-            if not is_divided and not ir.is_const(loop.extent, 1):
-                raise Refusal(
-                    f'the steps of loop {loop.loop_var.name} would run together and repeat "{own.name_hint}" in one '
-                    "buffer, which has an alias; compute that block outside the loop"
-                )
+def require_init_runs(context: Simplifier, realize: ir.BlockRealize, loops: Sequence[ir.For]) -> None:
+    if may_skip_init(context, realize, loops):
+        raise Refusal(
+            "a loop of {0} feeds a spatial iterator and has no steps if the reduction is empty, so what it writes "
+            "is not known; write separate loops, and join them with fuse",
+            realize.block,
+        )
 
 
 def _same_box(state: ScheduleState, loop: StmtSRef, a: Any, b: Any) -> bool:

@@ -10,6 +10,7 @@ from treadle import ir
 from treadle.analysis.access import Access, Place, declared_accesses, places
 from treadle.analysis.cover import is_covered
 from treadle.arith.iter_map import detect_affine
+from treadle.arith.linear import fresh_atoms
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, InternalError
 from treadle.ir.op import conjunction, conjuncts
@@ -219,6 +220,7 @@ class ScheduleState:
         apart = (at for at in producers if not (at.loops and block.is_under(at.loops[0])))
         return sum(map(_plainly_fills, apart)) == len(producers) or self._prove_cover(block, producers)
 
+    @fresh_atoms()  # the answer is kept, so a replay may work it out at another step
     def pipeline_breaker(self, scope: StmtSRef) -> StmtSRef | None:
         """A block of the scope that is not covered, or that overwrites what an earlier one reads."""
         found = self.get_block_scope(scope)

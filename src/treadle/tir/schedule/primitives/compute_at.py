@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 
 from treadle import ir
+from treadle.analysis.empty import update_terms
 from treadle.analysis.region import Extent
 from treadle.analysis.threads import SHARED_SCOPES, thread_tag
-from treadle.arith.iter_map import detect_affine
+from treadle.arith.iter_map import Affine, detect_affine
 from treadle.arith.linear import Kind, Linear
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjunction, conjuncts
@@ -24,7 +25,6 @@ from treadle.tir.schedule.requirements import (
     not_compact,
     require_compact,
     require_pipeline,
-    require_unshared_sums,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -99,19 +99,35 @@ def _whole_tile(context: Simplifier, span: Extent, var: ir.Var) -> tuple[ir.Expr
     ]
 
 
+def _cuts(context: Simplifier, block: StmtSRef, found: list[Affine], values: list[ir.Expr]) -> list[ir.Expr]:
+    """Bounds for the iterators that the predicate stops short of the ends of their domains."""
+    bounded, cuts = variables(block.node.predicate), []
+    for axis, old, index, new in zip(block.stmt.iter_vars, block.node.iter_values, found, values):
+        end = index.offset + index.extent
+        if bounded & variables(old) and not context.proves(end - context.linear(axis.range.min + axis.range.extent)):
+            cuts.append(new < end.to_expr(new.dtype))
+    return cuts
+
+
 def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Expr]) -> ir.Expr:
-    """What the iterators' domains do not say, in the new bindings: a bound on several at once, as `rfactor` leaves."""
+    """What the iterators' domains do not say, in the new bindings: such bounds as `rfactor` leaves."""
     old, context = block.node.iter_values, state.context(block.scope, inside=True)
     loops = {at.stmt.loop_var: at.stmt.range for at in block.loops}
-    terms = conjuncts(block.node.predicate)
-    if not terms or detect_affine(context, old, loops, block.node.predicate, exact=True) is not None:
+    if not (terms := conjuncts(block.node.predicate)):
         return ir.TRUE
+    # The new loops of a reduction are its own, so they need no telling that it is not empty.
+    idle = [
+        x for x in update_terms(context, block.node, [at.stmt for at in block.loops]) if not variables(x) & {*loops}
+    ]
+    terms = [term for term in terms if not any(term is other for other in idle)]
+    if (found := detect_affine(context, old, loops, conjunction(terms), exact=True)) is not None:
+        return conjunction(_cuts(context, block, found, values))
     moved = {var: new.astype(var.dtype) for var, new in zip(old, values) if isinstance(var, ir.Var) and var in loops}
     known = {**{var: dom.min for var, dom in loops.items() if ir.is_const(dom.extent, 1)}, **moved}
     carried, dropped = list[ir.Expr](), list[ir.Expr]()
     for term in terms:
         (carried if variables(term) & loops.keys() <= known.keys() else dropped).append(term)
-    if detect_affine(context, old, loops, conjunction(dropped), exact=True) is None:
+    if (found := detect_affine(context, old, loops, conjunction(dropped), exact=True)) is None:
         reducing = feeding(block.node, spatial=False)
         for used in (variables(term) & loops.keys() for term in dropped):
             shares = {frozenset(used & variables(value)) for value in old} - {frozenset()}
@@ -121,7 +137,8 @@ def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Ex
                     "before splitting or fusing its loops",
                     block.stmt,
                 )
-    return conjunction(substitute(term, known) for term in carried)
+    cuts = _cuts(context, block, found, values) if found and dropped else []
+    return conjunction([*(substitute(term, known) for term in carried), *cuts])
 
 
 def move(
@@ -197,7 +214,6 @@ def move(
     func = state.edited(scope, edits)
     if not is_producer:
         _require_sound(state, block, loop, ScheduleState(func))
-    require_unshared_sums(func)
     state.install(scope.func_name, func)
 
 

@@ -13,7 +13,6 @@ from treadle.tir.schedule.requirements import (
     require_affine,
     require_compact,
     require_pipeline,
-    require_unshared_sums,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -54,6 +53,4 @@ def set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind, thread: str | 
     if kind != ForKind.UNROLLED:
         _require_independent_steps(state, sref, thread or "")
     binding = None if thread is None else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, thread)
-    func = state.edited(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})
-    require_unshared_sums(func)
-    state.install(sref.func_name, func)
+    state.edit(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})

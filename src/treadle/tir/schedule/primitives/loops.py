@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.empty import has_points
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
 from treadle.ir import op
-from treadle.ir.traverse import contains, is_pure, rebuilt, substitute, variables
+from treadle.ir.structural import expr_deep_equal
+from treadle.ir.traverse import contains, is_pure, rebuilt, rewrite, substitute, variables
 from treadle.tir.schedule.edits import nested
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.requirements import (
@@ -120,6 +122,44 @@ def split(
     return [_loop_of(state, sref.func_name, var) for var in counters]
 
 
+def _multiplied(x: ir.Expr) -> list[ir.Expr]:
+    return [*_multiplied(x.a), *_multiplied(x.b)] if type(x) is ir.Mul else [x]
+
+
+def _vanishing(context: Simplifier, srefs: Sequence[StmtSRef]) -> list[ir.Expr]:
+    """The factors of reduce loops' extents that, being zero, would make the fused loop skip an init."""
+    found = []
+    for block in (at for at in srefs[-1].child_blocks() if at.stmt.init is not None):
+        steps = feeding(block.node, spatial=False) - feeding(block.node, spatial=True)
+        extents = [at.stmt.extent for at in srefs if at.stmt.loop_var in steps]
+        with context.given(has_points(block.node, reducing=False)):
+            parts = (part for extent in extents if len(extents) < len(srefs) for part in _multiplied(extent))
+            found += [part for part in parts if not context.can_prove(part > 0)]
+    return found
+
+
+def _never_empty(loops: Sequence[ir.For], sizes: Sequence[ir.Expr]) -> list[ir.For]:
+    """The nest with `max(n, 1)` for each of `sizes` in its extents and strides, and its blocks under `0 < n`."""
+
+    def padded(x: Any) -> Any:
+        if type(x) is ir.Mul:
+            return rebuilt(x, list(map(padded, x.children())))
+        return op.maximum(x, 1) if any(expr_deep_equal(x, size) for size in sizes) else x
+
+    def step(x: Any) -> Any:
+        return rebuilt(x, [x.a, padded(x.b)]) if type(x) in (ir.FloorDiv, ir.FloorMod, ir.Mul) else x
+
+    def rebound(x: Any) -> Any:
+        if type(x) is not ir.BlockRealize:
+            return x
+        return rebuilt(x, [part if part is x.block else rewrite(part, step) for part in x.children()])
+
+    body = rewrite(loops[-1].body, rebound)
+    for size in sizes:
+        body = _guarded(body, ir.LT(ir.const(0, size.dtype), size))
+    return [loop.replace(extent=padded(loop.extent), body=body) for loop in loops]
+
+
 def fuse(state: ScheduleState, srefs: Sequence[StmtSRef], keep_units: bool = False) -> StmtSRef:
     loops, context = [sref.stmt for sref in srefs], state.context(srefs[0])
     for at, loop in enumerate(loops):
@@ -130,13 +170,16 @@ def fuse(state: ScheduleState, srefs: Sequence[StmtSRef], keep_units: bool = Fal
         _require_plain(loop, context)
         if variables(loop.extent) & {outer.loop_var for outer in loops[:at]}:
             raise Refusal("the extent of {0} depends on a loop that it is to be fused with", loop)
+    if sizes := _vanishing(context, srefs):
+        loops = _never_empty(loops, sizes)
     size = math.prod(loop.extent.value for loop in loops if isinstance(loop.extent, ir.IntImm))
     dtype = "int64" if size >= 2**31 or any(loop.loop_var.dtype == "int64" for loop in loops) else "int32"
     fused = ir.Var("_".join(loop.loop_var.name for loop in loops) + "_fused", dtype)
     values, rest = {}, fused.asobject()
     for loop in reversed(loops):
         extent = ir.ONE if ir.is_const(loop.extent, 0) else loop.extent
-        values[loop.loop_var], rest = (rest % extent).astype(loop.loop_var.dtype), rest // extent
+        is_top = loop is loops[0] and not all(isinstance(x.extent, ir.IntImm) for x in loops)
+        values[loop.loop_var], rest = (rest if is_top else rest % extent).astype(loop.loop_var.dtype), rest // extent
     total = context.simplify(functools.reduce(op.multiply, (loop.extent.astype(dtype) for loop in loops)))
     if keep_units and ir.is_const(total, 1):
         values[loops[0].loop_var] = fused.astype(loops[0].loop_var.dtype)

@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.access import visible_buffers, with_inferred_regions
+from treadle.analysis.empty import update_terms
 from treadle.ir import op
 from treadle.ir.buffer import pointer_to
 from treadle.ir.intrinsics import extreme, max_value, min_value
@@ -19,6 +20,7 @@ from treadle.tir.schedule.requirements import (
     SPATIAL,
     combining_step,
     feeding,
+    require_init_runs,
     require_pipeline,
     require_reduction,
 )
@@ -93,7 +95,13 @@ def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -
     if state.place(block).conditions or any(load.buffer in produced for load in find(own.init, ir.BufferLoad)):
         raise Refusal("the init of {0} depends on a condition or a value from inside {1}", own, loop.stmt)
 
-    nest, init = init_nest(realize, inner, [at.stmt.loop_var for at in loop.loops])
+    context, loops = state.context(block.scope, inside=True), [at.stmt for at in block.loops]
+    require_init_runs(context, realize, loops)
+    late = update_terms(context, realize, loops)
+    early_terms = (term for term in op.conjuncts(realize.predicate) if not any(term is other for other in late))
+    nest, init = init_nest(
+        realize.replace(predicate=op.conjunction(early_terms)), inner, [at.stmt.loop_var for at in loop.loops]
+    )
     update = own.replace(name_hint=f"{own.name_hint}_update", init=None)
     state.edit(block, {id(own): lambda _: update, id(loop.stmt): lambda rest: [nest, rest]}, {id(own): update})
     return state.sref_of(init, block.func_name)

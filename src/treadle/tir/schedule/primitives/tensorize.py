@@ -17,7 +17,7 @@ from treadle.ir.printer import brief
 from treadle.ir.traverse import is_pure, rewrite, statements, substitute
 from treadle.tir.schedule.primitives.blockize import tiled
 from treadle.tir.schedule.refusal import Refusal
-from treadle.tir.schedule.requirements import REDUCE, require_unshared_sums
+from treadle.tir.schedule.requirements import REDUCE
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 from treadle.tir.schedule.tensor_intrin import TensorIntrin
@@ -169,6 +169,5 @@ def tensorize(state: ScheduleState, target: StmtSRef, name: str, preserve_unit_i
     except _Mismatch as reason:
         raise Refusal(f"{{0}} does not match the tensor intrinsic {name!r}: {reason}", target.stmt) from None
     func = state.edited(target, {id(target.node): lambda _: realize.replace(block=block)})
-    require_unshared_sums(func)
     state.pipeline_breaker(scope)  # proved now, while the elements are in plain sight
     state.install(target.func_name, func)
