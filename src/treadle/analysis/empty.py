@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from treadle import ir
+from treadle.arith.iter_map import detect_affine
 from treadle.arith.linear import Linear, factors
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjunction, conjuncts
@@ -28,6 +29,18 @@ def _digits(form: Linear, moving: set[ir.Var]) -> list[set[Hashable]]:
     return [keys for keys in found if keys]
 
 
+def _is_reduce_digit(context: Simplifier, realize: ir.BlockRealize, loops: Sequence[ir.For], x: ir.Expr) -> bool:
+    """Whether `x` is a piece of the loops that overlaps the reduce iterators and no others, however it is spelled."""
+    ranges = {loop.loop_var: loop.range for loop in loops}
+    spatial, reduced = ([value for _, value in bindings(realize, side)] for side in (False, True))
+    if not variables(x) & variables(*spatial) & variables(*reduced) & ranges.keys():
+        return False
+    return all(
+        (detect_affine(context, indices, ranges, realize.predicate) is not None) == is_independent
+        for indices, is_independent in (([*spatial, x], True), (reduced, True), ([*reduced, x], False))
+    )
+
+
 def update_terms(context: Simplifier, realize: ir.BlockRealize, loops: Sequence[ir.For]) -> list[ir.Expr]:
     """The terms of the predicate that only bound a reduction of unknown length, and so do not apply to the init."""
     moving, terms = {loop.loop_var for loop in loops}, conjuncts(realize.predicate)
@@ -46,7 +59,8 @@ def update_terms(context: Simplifier, realize: ir.BlockRealize, loops: Sequence[
         )
         for term in terms:
             digits = _digits(context.linear(term.a) - context.linear(term.b), moving)
-            found += [term] * (bool(digits) and all(keys & (reduced - spatial) for keys in digits))
+            is_plain = bool(digits) and all(keys & (reduced - spatial) for keys in digits)
+            found += [term] * (is_plain or _is_reduce_digit(context, realize, loops, term.a))
     return found
 
 
