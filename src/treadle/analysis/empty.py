@@ -43,14 +43,14 @@ def _is_reduce_digit(context: Simplifier, realize: ir.BlockRealize, loops: Seque
 
 def update_terms(context: Simplifier, realize: ir.BlockRealize, loops: Sequence[ir.For]) -> list[ir.Expr]:
     """The terms of the predicate that only bound a reduction of unknown length, and so do not apply to the init."""
-    moving, terms = {loop.loop_var for loop in loops}, conjuncts(realize.predicate)
-    terms = [term for term in terms if isinstance(term, ir.LT) and variables(term) - moving]
+    moving = {loop.loop_var for loop in loops}
+    terms = [term for term in conjuncts(realize.predicate) if isinstance(term, ir.LT) and variables(term) - moving]
     if realize.block.init is None or not terms:
         return []
     with context.given(has_points(realize, reducing=False)):
         fixed = [term for term in terms if variables(term).isdisjoint(moving) and not context.can_prove(term)]
         with context.given(has_points(realize, reducing=True)):
-            found = list(filter(context.can_prove, fixed))
+            found: list[ir.Expr] = list(filter(context.can_prove, fixed))
         for loop in loops:
             context.enter_loop(loop.loop_var, loop.min, loop.extent)
         spatial, reduced = (

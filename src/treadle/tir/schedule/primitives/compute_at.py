@@ -101,7 +101,7 @@ def _whole_tile(context: Simplifier, span: Extent, var: ir.Var) -> tuple[ir.Expr
 
 def _cuts(context: Simplifier, block: StmtSRef, found: list[Affine], values: list[ir.Expr]) -> list[ir.Expr]:
     """Bounds for the iterators that the predicate stops short of the ends of their domains."""
-    bounded, cuts = variables(block.node.predicate), []
+    bounded, cuts = variables(block.node.predicate), list[ir.Expr]()
     for axis, old, index, new in zip(block.stmt.iter_vars, block.node.iter_values, found, values):
         end = index.offset + index.extent
         if bounded & variables(old) and not context.proves(end - context.linear(axis.range.min + axis.range.extent)):
