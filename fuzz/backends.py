@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from treadle.lowering.options import Options
 from treadle.reference import interpret
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import cuda
+cuda = importlib.import_module("support.cuda")
 
 BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "none")
 SUBJECTS = frozenset({"run", "kernel", "func", "sch", "s"})

@@ -207,6 +207,19 @@ class _Drawer:
             return draw_term(rng, dtype, leaf, 0 if self.reduce_axes else 1)
         return draw_term(rng, dtype, leaf, rng.choice([0, 1, 1, 1, 2, 2, 3]))
 
+    def scan(self) -> None:
+        """A recurrence over the latest tensor, if its first extent is a number over 2."""
+        rng, source, name = self.rng, [self.inputs[0], *self.stages][-1], f"T{len(self.stages)}"
+        if not source.axes or not isinstance(source.axes[0].extent, int) or source.axes[0].extent < 3:
+            return
+        self.axes, self.reduce_axes, dtype, lag = [], [], source.dtypes[0], rng.choice([1, 1, 2])
+        main = _read(source.names[0], dtype, [self.spatial(axis.extent) for axis in source.axes])
+        across = [rng.choice([i, i, f"{size} - 1 - {i}", f"({i} + 1) % {size or 1}"]) for i, size, _ in self.axes[1:]]
+        earlier = _read(f"{name}_state", dtype, [f"i0 - {rng.randint(1, lag)}", *across])
+        body = Term(rng.choice(["te.max({}, {})", "({} ^ {})" if dtype == "bool" else "({} - {})"]), dtype)
+        body = body._replace(parts=(self.body(main, source, dtype), earlier))
+        self.stages.append(Definition((name,), (dtype,), tuple(self.axes), (body,), start=main, lag=lag))
+
     def stage(self) -> None:
         rng = self.rng
         source = self.stages[-1] if self.stages and rng.random() < 0.8 else rng.choice([self.inputs[0], *self.stages])
@@ -233,7 +246,7 @@ class _Drawer:
         self.stages.append(Definition(names, tuple(dtypes), axes, body, reducer, reduce_axes, where))
 
 
-def draw_program(rng: Random, budget: int, symbolic: bool = True, empty: bool = True) -> Program:
+def draw_program(rng: Random, budget: int, symbolic: bool = True, empty: bool = True, scans: bool = False) -> Program:
     """A computation in which no stage has more than `budget` points."""
     drawer = _Drawer(rng, budget, symbolic, empty)
     while not drawer.stages:
@@ -243,7 +256,7 @@ def draw_program(rng: Random, budget: int, symbolic: bool = True, empty: bool = 
         drawer.inputs.clear()
         drawer.placeholder(axes, rng.choice([*NARROW, *["float32"] * 4, "float16"] if drawer.is_regular else DTYPES))
         for _ in range(rng.choice([1, 2, 2, 2, 3, 3, 4])):
-            drawer.stage()
+            drawer.scan() if scans and rng.random() < 0.07 else drawer.stage()
     shown = [stage for stage in drawer.stages if stage is drawer.stages[-1] or rng.random() < 0.15]
     outputs = tuple(name for stage in shown for name in stage.names)
     return Program(tuple(drawer.inputs), tuple(drawer.stages), outputs, drawer.sizes).pruned()

@@ -36,7 +36,7 @@ def random_array(shape: Sequence[int], dtype: str, seed: int, name: str) -> np.n
     else:
         ends = np.iinfo(dtype)
         low, high = (max(ends.min, -9), 12) if style < 0.75 else (ends.min, ends.max)
-        data = np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))  # type: ignore[call-overload]
+        data = np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
         rare = np.array([ends.min, ends.max, ends.min + 1, ends.max // 2 + 1, 0, -1 if ends.min else 1], dtype)
     if rng.random() < 0.3:
         data = np.where(rng.random(shape) < 0.15, rng.choice(rare, tuple(shape)), data).astype(dtype)
@@ -51,6 +51,9 @@ class Tensor:
     def __init__(self, name: str, value: Value, is_input: bool) -> None:
         self.name, self.dtype, self.is_input = name, value.dtype, is_input
         self.data, self.error = value.data, np.broadcast_to(value.error, value.data.shape)
+        self.outside = value.outside
+        #: Works the tensor out afresh, for the steps of a scan.
+        self.again: Callable[[], Tensor] = lambda: self
 
     def __getitem__(self, key: Any) -> Value:
         indices = [lift(index) for index in (key if isinstance(key, tuple) else (key,))]
@@ -164,17 +167,31 @@ class _Language(SimpleNamespace):
         tensors = []
         for result in map(lift, results if isinstance(results, tuple) else (results,)):
             data, error, outside = (part.reshape(shape) for part in _spread(result, [*[1] * MAX_RANK, *shape]))
-            if outside.any():
-                raise Meaningless(f"{name} reads out of range")
-            tensors.append(Tensor(name, Value(data, result.dtype, error), is_input=False))
+            tensors.append(Tensor(name, Value(data, result.dtype, error, outside), is_input=False))
+        tensors[0].again = lambda: self.compute(extents, body, name)
         return tensors if len(tensors) > 1 else tensors[0]
+
+    def scan(self, init: Tensor, update: Tensor, state: Tensor, name: str) -> Tensor:
+        first, state.error = len(init.data), np.zeros(state.data.shape)
+        if first > len(state.data):
+            raise Meaningless(f"{name} has fewer steps than its start")
+        state.data[:first], state.error[:first] = init.data, init.error
+        for step in range(first, len(state.data)):
+            latest = update.again()
+            state.data[step], state.error[step] = latest.data[step], latest.error[step]
+        update.outside = update.again().outside[first:]
+        return Tensor(name, Value(state.data, state.dtype, state.error), is_input=False)
 
 
 def evaluate(define: Define, sizes: Mapping[str, int], seed: int) -> list[Tensor]:
     """The arguments of a call: random inputs, and the outputs that follow from them."""
     language = _Language(sizes, seed)
     with np.errstate(all="ignore"):
-        return define(language, language)["args"]
+        names = define(language, language)
+    for name, tensor in names.items():
+        if isinstance(tensor, Tensor) and np.any(tensor.outside):
+            raise Meaningless(f"{name} reads out of range")
+    return names["args"]
 
 
 def mismatch(expected: Tensor, actual: np.ndarray) -> str | None:

@@ -43,6 +43,9 @@ class Definition:
     reducer: str = ""
     reduce_axes: tuple[Axis, ...] = ()
     where: Term | None = None
+    #: If there is one, this is a scan: it gives the first `lag` steps, and `body` the rest, from `NAME_state`.
+    start: Term | None = None
+    lag: int = 0
 
     def lines(self) -> list[str]:
         name, shape = self.names[0], _tuple([axis.extent for axis in self.axes])
@@ -57,6 +60,14 @@ class Definition:
             where = f", where={self.where}" if self.where else ""
             body = f"{self.reducer}({body}, axis=[{', '.join(axis.name for axis in self.reduce_axes)}]{where})"
         head = f"lambda {', '.join(axis.name for axis in self.axes)}".strip()
+        if self.start:
+            first = _tuple([self.lag, *(axis.extent for axis in self.axes[1:])])
+            return [
+                f'{name}_state = te.placeholder({shape}, "{self.dtypes[0]}", "{name}_state")',
+                f'{name}_init = te.compute({first}, {head}: {self.start}, "{name}_init")',
+                f'{name}_update = te.compute({shape}, {head}: {body}, "{name}_update")',
+                f'{name} = te.scan({name}_init, {name}_update, {name}_state, name="{name}")',
+            ]
         return [*lines, f'{", ".join(self.names)} = te.compute({shape}, {head}: {body}, "{name}")']
 
 

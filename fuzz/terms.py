@@ -34,7 +34,7 @@ def draw_constant(rng: Random, dtype: str, nonzero: bool = False) -> Term:
     if dtype[0] != "u":
         numbers += [-1, -2, -3, -4]
     if dtype in FLOATS:
-        numbers += [0.5, -1.5, 0.1, rng.choice(['float("inf")', 'float("-inf")', 'float("nan")', 100])]
+        numbers += [0.5, -1.5, 0.1, f'float("{rng.choice(["inf", "-inf", "nan", "100"])}")']
     else:
         bits = int(dtype.lstrip("uint")) - (dtype[0] != "u")
         numbers.append(rng.choice([2**bits - 1, 2 ** (bits - 1), 100]))

@@ -1,7 +1,7 @@
 """Stage schedules.
 
 Most are orderly: they change the dataflow, then the loops, then place stages, then mark loops, and know which steps
-are legal. The wild ones take any step at any time, on any loop, and claim nothing.
+are legal. The wild ones take any step at any time, on any loop, and claim nothing. Nor do those of scans.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
+from fuzz.computations import draw_program
+from fuzz.program import Program
 from fuzz.session import Session
 from treadle import te
 from treadle.ir import IterVar
@@ -30,14 +32,16 @@ class Scheduler:
         self.rng, self.session, self.wild = rng, session, wild
         #: The tensors that have stages, each with the text of the reducer that it came from.
         self.tensors = {
-            stage.names[0]: stage.reducer
+            name: stage.reducer
             for stage in session.program.stages
-            if session.names[stage.names[0]].op in session.names["s"].stage_map  # a product with 0 is folded away
+            for name in ([f"{stage.names[0]}_init", f"{stage.names[0]}_update"] if stage.start else stage.names[:1])
+            if session.names[name].op in session.names["s"].stage_map  # a product with 0 is folded away
         }
+        self.claims = not wild and not any(stage.start for stage in session.program.stages)
         self.is_static = not session.program.sizes
 
     def _do(self, line: str, legal: bool = True) -> bool:
-        return self.session.do(line, legal and not self.wild)
+        return self.session.do(line, legal and self.claims)
 
     def _dares(self) -> bool:
         """Whether to take a step that is likely to have the whole schedule refused."""
@@ -176,20 +180,23 @@ class Scheduler:
         if not (stage.is_output or stage.op.reduction is not None) or self._dares():
             self._do(f"s[{t}].compute_inline()", not (stage.is_output or stage.op.reduction is not None))
 
+    def _sites(self, t: str) -> list[tuple[str, int]]:
+        """The loops around a stage's body, each as its stage and its place."""
+        stage, sites = self.stage(t), [(t, at) for at in self._loops(t)]
+        while stage.attach_type == Attach.AT_AXIS and len(sites) < 50:
+            host = next((other for other in self.tensors if self.stage(other) is stage.attach_stage), None)
+            loop, stage = stage.attach_ivar, stage.attach_stage
+            depth = next((at + 1 for at, leaf in enumerate(stage.leaf_iter_vars) if leaf is loop), 0)
+            sites += [(host, at) for at in range(depth)] if host else []
+        return sites
+
     def compute_at(self, t: str) -> None:
-        readers, stage = self._readers(t), self.stage(t)
-        legal = len(readers) == 1 and not stage.is_output
-        if readers and (legal or self._dares() or (not stage.is_output and self.rng.random() < 0.5)):
-            host = self.rng.choice(readers)
-            places = self._loops(host)
-            # The loops that the reader itself is computed in will do as well.
-            while self.stage(host).attach_type == Attach.AT_AXIS and self.rng.random() < 0.3:
-                inner = self.stage(host)
-                host = next(other for other in self.tensors if self.stage(other) is inner.attach_stage)
-                places = [at for at, x in enumerate(inner.attach_stage.leaf_iter_vars) if x is inner.attach_ivar]
-                places = list(range(places[0] + 1)) if places else []
-            if places:
-                self._do(f"s[{t}].compute_at(s[{host}], {self._name(host, self.rng.choice(places))})", legal)
+        around = list(map(self._sites, self._readers(t)))
+        sites = [site for sites in around for site in sites]
+        legal = [site for site in sites if all(site in others for others in around) and not self.stage(t).is_output]
+        if choices := sites if self._dares() else legal:
+            host, at = site = self.rng.choice(choices)
+            self._do(f"s[{t}].compute_at(s[{host}], {self._name(host, at)})", site in legal)
 
     def compute_root(self, t: str) -> None:
         self._do(f"s[{t}].compute_root()")
@@ -201,14 +208,36 @@ class Scheduler:
                 self._do(f"{name}.compute_at(s[{host}], {self._name(host, self.rng.choice(places))})", legal=False)
 
     def share(self, t: str) -> None:
-        """Loops or a buffer, with another stage of the same shape."""
-        shape = str(self.stage(t).op.output(0).shape)
-        if others := [x for x in self.tensors if x != t and str(self.stage(x).op.output(0).shape) == shape]:
+        """A buffer or loops, with another stage of the same shape."""
+
+        def form(x: str) -> str:
+            return f"{self.stage(x).op.output(0).shape} {self.stage(x).attach_type}"
+
+        if others := [x for x in self.tensors if x != t and form(x) == form(t)]:
             other = self.rng.choice(others)
-            if self.rng.random() < 0.5:
+            if self.rng.random() < 0.4:
                 self._do(f"s[{t}].share_buffer_with(s[{other}])", legal=False)
-            elif places := self._loops(other):
-                self._do(f"s[{t}].compute_with(s[{other}], {self._name(other, self.rng.choice(places))})", legal=False)
+            elif rank := len(self.stage(t).op.axis):
+                at, factor = self.rng.randrange(rank), self.rng.choice(FACTORS)
+                for x in (t, other) if self.rng.random() < 0.6 else ():
+                    self._do(f"s[{x}].split(s[{x}].op.axis[{at}], {factor})", legal=False)
+                if places := self._loops(other)[:rank]:
+                    self._do(f"s[{t}].compute_with(s[{other}], {self._name(other, self.rng.choice(places))})", False)
+
+    def tensorize(self, t: str) -> None:
+        """Fill a read cache by an intrinsic that copies a vector."""
+        if not (read := self._read(t)) or not (source := eval(read, self.session.names)).ndim:
+            return
+        size, cache = getattr(source.shape[-1], "value", 1), self.session.fresh("U")
+        widths = [width for width in (2, 3, 4, 8) if size % width == 0 or self._dares()]
+        if widths and self._do(f'{cache} = s.cache_read({read}, "local", [{t}])'):
+            width = self.rng.choice(widths)
+            self._do(f'x = te.placeholder(({width},), "{source.dtype}", "x")')
+            body = f'lambda ins, outs: outs[0].vstore([0], ins[0].vload([0], "{source.dtype}x{width}"))'
+            copy = f'te.compute(({width},), lambda i: x[i]).op, {body}, default_buffer_params={{"offset_factor": 1}}'
+            loop = f"s[{cache}].split({cache}.op.axis[-1], {width})[1]"
+            self._do(f"s[{cache}].tensorize({loop}, te.decl_tensor_intrin({copy}))", legal=False)
+            self.tensors[cache] = ""
 
     def vectorize(self, t: str) -> None:
         places = self._loops(t, IterVar.DataPar)
@@ -261,12 +290,16 @@ class Scheduler:
 Move = Callable[[Scheduler, str], None]
 _S = Scheduler
 DATAFLOW: dict[Move, float] = {_S.cache_read: 3, _S.cache_write: 3, _S.rfactor: 5, _S.change_layout: 1.5}
-DATAFLOW |= {_S.rewrite: 4, _S.inline_reduction: 3}
+DATAFLOW |= {_S.rewrite: 4, _S.inline_reduction: 3, _S.tensorize: 0.5, _S.share: 2}
 LOOPS: dict[Move, float] = {_S.split: 5, _S.fuse: 3, _S.reorder: 3, _S.tile: 1}
 TILING: dict[Move, float] = {_S.register_tile: 1}
-PLACES: dict[Move, float] = {_S.compute_at: 12, _S.compute_root: 1, _S.group: 0.5, _S.share: 1}
+PLACES: dict[Move, float] = {_S.compute_at: 12, _S.compute_root: 1, _S.group: 0.5}
 MARKS: dict[Move, float] = {_S.vectorize: 6, _S.unroll: 2, _S.parallel: 2, _S.set_tail: 1, _S.accumulate: 3}
 MARKS |= {_S.pack: 1.5, _S.storage: 1.5, _S.hint: 0.7}
+
+
+def program(rng: Random, budget: int) -> Program:
+    return draw_program(rng, budget, scans=True)
 
 
 def draw(rng: Random, session: Session) -> None:
@@ -285,13 +318,14 @@ def draw(rng: Random, session: Session) -> None:
         return
     for _ in range(rng.choice([0, 0, 1, 1, 2, 3])):
         take(DATAFLOW, rng.choice([*scheduler.tensors]), 1)
-    for t in scheduler.tensors:
-        take({_S.inline: 1}, t, rng.random() < 0.2)
     s = session.names["s"]
+    shares = any(stage.sibling or stage.buffer_mates for stage in s.stages)
+    for t in scheduler.tensors:
+        take({_S.inline: 1}, t, rng.random() < (0.03 if shares else 0.2))
     stored = [t for t in scheduler.tensors if scheduler.stage(t).attach_type != Attach.INLINE]
     stored.sort(key=lambda t: -s.stages.index(scheduler.stage(t)))
     for moves, counts in ((LOOPS, [0, 1, 1, 2, 3, 4]), (PLACES, [0, 1, 1]), (MARKS, [0, 1, 1, 2, 3])):
-        for t in stored:
+        for t in (t for t in stored if moves is MARKS or not shares or rng.random() < 0.15):
             if moves is LOOPS and rng.random() < 0.2:
                 take(TILING, t, 1)
             else:
