@@ -21,6 +21,8 @@ from treadle.errors import InternalError, TreadleError
 #: The most points that a stage may have. The interpreter is slow.
 BUDGETS = {"interpreter": (12, 24, 48), "lowered": (12, 24, 48), "cuda": (60, 300, 1000)}
 NATIVE_BUDGETS = (60, 400, 3000)
+#: Why a definition may be refused: an operand has folded to a constant that the operator does not take.
+BAD_CONSTANTS = ("divided by the constant zero", "cannot shift")
 
 
 class Session:
@@ -60,6 +62,15 @@ class Session:
             raise Failure(f"legal, but refused: {gist(str(error))}", str(error)) from error
         return gist(str(error))
 
+    def _define(self, define: Any) -> bool:
+        try:
+            self.names.update(define(self.names["te"], self.names["tir"]))
+        except TreadleError as error:
+            self.outcome.refusal = next((reason for reason in BAD_CONSTANTS if reason in str(error)), None)
+            if self.outcome.refusal is None:
+                raise
+        return self.outcome.refusal is None
+
     def _check(self, define: Any) -> None:
         outcome, case = self.outcome, self.outcome.case
         self.announce(case)
@@ -80,9 +91,9 @@ class Session:
                 take_steps()
             else:
                 define = self.program.function()
-                self.names.update(define(self.names["te"], self.names["tir"]))
-                take_steps()
-                self._check(define)
+                if self._define(define):
+                    take_steps()
+                    self._check(define)
         except Failure as failure:
             self.outcome.failure = Failure(failure.cause, failure.detail)
         except Exception as error:

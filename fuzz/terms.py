@@ -55,7 +55,9 @@ def draw_term(rng: Random, dtype: str, leaf: Callable[[str], Term], depth: int) 
             return Term(text, dtype, (first,))
         choice, divides = rng.random(), text in _DIVISIONS or "/" in text
         second = first if choice < 0.06 else part(of) if choice < 0.6 else draw_constant(rng, of, divides)
-        swapped = rng.random() < 0.3 and not divides
+        if text in _BITS[3:] and second.text.startswith("tir.const"):
+            second = const(rng.randrange(8), of)
+        swapped = rng.random() < 0.3 and not divides and text not in _BITS[3:]
         return Term(text, dtype, (second, first) if swapped else (first, second))
 
     choice = rng.random()
