@@ -18,6 +18,7 @@ from treadle.driver.build_module import functions_of, lowered_for
 from treadle.errors import TreadleError
 from treadle.lowering.options import Options
 from treadle.reference import interpret
+from treadle.runtime.gpu.nvrtc import compile_cuda
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 cuda = importlib.import_module("support.cuda")
@@ -26,6 +27,12 @@ BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "none")
 SUBJECTS = frozenset({"run", "kernel", "func", "sch", "s"})
 #: What each byte of an output holds before the call: a large, finite number in every type.
 POISON = 0x5A
+
+
+def on_cuda(built: Any) -> Callable[..., Any]:
+    """Runs the text on the CPU, once NVRTC has accepted it."""
+    compile_cuda(cuda.source_of(built).text, "sm_90")
+    return functools.partial(cuda.run_on_cpu, built)
 
 
 def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
@@ -42,24 +49,21 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
             func = lowered_for(functions, options)["main"][0] if backend == "lowered" else functions["main"]
             return functools.partial(interpret, func)
         built = treadle.build(subject, args, target)
-    return functools.partial(cuda.run_on_cpu, built) if backend == "cuda" else built
+    return on_cuda(built) if backend == "cuda" else built
 
 
 def _loosen(tensors: list[oracle.Tensor], slack: float) -> None:
-    """Allow for rewrites that change rounding. They promise nothing about extreme inputs."""
-    is_tame = all((np.abs(tensor.data) < 100).all() for tensor in tensors if tensor.is_input)
-    for tensor in (tensor for tensor in tensors if not tensor.is_input):
-        scale = np.abs(tensor.data[np.isfinite(tensor.data)]).max(initial=1)
-        tensor.error = tensor.error + (slack * scale if is_tame else np.inf)
+    """Allow for rewrites that change rounding."""
+    for tensor in (tensor for tensor in tensors if slack and not tensor.is_input):
+        tensor.error = tensor.error + slack * np.abs(tensor.data[np.isfinite(tensor.data)]).max(initial=1)
 
 
 def check(
     define: oracle.Define, names: Mapping[str, Any], backend: str, sizes: Mapping[str, int], seed: int
 ) -> tuple[int, int]:
     """Raise a `Failure`, or the refusal to build. Gives the number of output elements, and of those compared."""
-    tensors, kernel = oracle.evaluate(define, sizes, seed), _built(names, backend)
-    if "slack" in names:
-        _loosen(tensors, names["slack"])
+    tensors, kernel = oracle.evaluate(define, sizes, seed, "slack" in names), _built(names, backend)
+    _loosen(tensors, names.get("slack", 0))
     sides = [cuda.FORWARD, cuda.REVERSE] if backend in ("llvm", "c") else [cuda.FORWARD]
     for side in sides:
         places, arrays = [], []

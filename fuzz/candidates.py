@@ -6,13 +6,15 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import treadle
-from fuzz.backends import cuda
+from fuzz.backends import on_cuda
 from treadle import te
 from treadle.auto_scheduler import ComputeDAG, SearchTask, SketchPolicy
+from treadle.auto_scheduler.cpu import rewrites
 from treadle.auto_scheduler.search import Branch
 from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.sketches import filling
@@ -53,8 +55,10 @@ def searched(
     rng, device = Random(seed), Target(target)
     dag = ComputeDAG([args[at] for at in _constants_first(args, constants)], check_names=False)
     count = sum(tensor.name in constants for tensor in args)
-    search = search_for(dag, Setting(device.machine, threads, _hints(args, hint), count, strict, device.gpu))
-    branch = search.make_branch(rng.randrange(search.variants))
+    # Winograd's method would otherwise pay only at sizes that take too long to check.
+    with mock.patch.object(rewrites, "WINOGRAD_OVERHEAD", rng.choice([-1e9, -1e9, rewrites.WINOGRAD_OVERHEAD])):
+        search = search_for(dag, Setting(device.machine, threads, _hints(args, hint), count, strict, device.gpu))
+        branch = search.make_branch(rng.randrange(search.variants))
     stages = tuple(_decided(branch, stage, rng) for stage in range(len(branch.counts)))
     branch.explained(stages)
     return branch.filled(stages).replay.schedule
@@ -86,7 +90,7 @@ def _taking_all(args: Sequence[te.Tensor], constants: Collection[str], make: Cal
 
 
 def _runnable(built: Any, target: str) -> Run:
-    return functools.partial(cuda.run_on_cpu, built) if target.startswith("cuda") else built
+    return on_cuda(built) if target.startswith("cuda") else built
 
 
 def compiled(args: Sequence[te.Tensor], target: str, constants: Collection[str], hint: int, strict: bool) -> Run:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from random import Random
 
@@ -21,6 +22,10 @@ def _read(source: Definition, indices: list[str]) -> Term:
 
 def _names(axes: list[Axis]) -> list[str]:
     return [axis.name for axis in axes]
+
+
+def _axes(x: Definition) -> list[Axis]:
+    return [Axis(f"i{at}", axis.extent) for at, axis in enumerate(x.axes)]
 
 
 def _term(text: str, *parts: Term) -> Term:
@@ -69,11 +74,15 @@ class _Network:
         body = self.weighted(_read(x, _names([*axes[:at], k, *axes[at + 1 :]])), others)
         return self.stage([*rest, *columns], body, "te.sum", (k,))
 
-    def window(self, x: Definition, axes: list[Axis]) -> Definition:
-        """A convolution, dense or by channel, or a pool: over the last two axes, or the two before the last."""
-        rng, first = self.rng, max(len(axes) - self.rng.choice([2, 3]), 0)
+    def window(self, x: Definition, axes: list[Axis], first: int = 0, dense: int = 0) -> Definition:
+        """A convolution, dense or by channel, or a pool: over the last two axes, or the two before the last.
+
+        `dense` asks for a convolution with about so many filters.
+        """
+        rng, first = self.rng, first or max(len(axes) - self.rng.choice([2, 3]), 0)
         width, stride, gap = rng.choice([(3, 1, 1)] * 4 + [(1, 1, 1), (2, 2, 1), (3, 2, 1), (5, 1, 1), (3, 1, 2)])
         span, way = (width - 1) * gap + 1, rng.choice(["dense", "dense", "dense", "channel", "te.max", "te.sum"])
+        way = "dense" if dense else way
         sliding = {at: a.extent for at, a in enumerate(axes) if first <= at < first + 2 and isinstance(a.extent, int)}
         if not sliding:
             return x
@@ -91,7 +100,7 @@ class _Network:
         if way.startswith("te."):
             return self.stage(axes, _read(x, indices), way, tuple(steps))
         if way == "dense" and channel >= 0:
-            filters = self.size(self.budget / self.points(axes + steps))
+            filters = dense + rng.randint(-3, 3) if dense else self.size(self.budget / self.points(axes + steps))
             steps.insert(rng.choice([0, len(steps)]), k := self.reducing(axes[channel].extent))
             indices[channel], axes[channel] = k.name, Axis(f"i{channel}", filters)
         weights = [*steps, *[axes[channel]] * (channel >= 0)]
@@ -130,9 +139,27 @@ class _Network:
         return self.stage(rng.sample(axes, len(axes)) if rng.random() < 0.25 else axes, body)
 
 
+def _familiar(network: _Network) -> Definition:
+    """Attention, or a convolution with channels enough for Winograd's method: chance seldom makes them."""
+    rng, side = network.rng, network.budget**0.25
+    if rng.random() < 0.5:
+        channels, pixels = network.extent(side) + 8, [rng.randint(3, max(3, int(side / 2))) for _ in "yx"]
+        shape: list[Extent] = rng.choice([[1, channels, *pixels], [1, *pixels, channels]])
+        at = 2 if shape[1:3] != pixels else 1
+        layers = [functools.partial(network.window, first=at, dense=channels), network.epilogue][: rng.randint(1, 2)]
+    else:
+        shape = [*[2] * rng.randrange(2), network.size(2 * side), network.size(side)]
+        layers = [network.product, network.normalisation, network.product]
+    network.given([Axis("", extent) for extent in shape], rng.choice(["float32", "float32", "float16"]))
+    return functools.reduce(lambda x, layer: layer(x, _axes(x)), layers, network.inputs[0])
+
+
 def draw_network(rng: Random, budget: int) -> Program:
     """A few layers, whose products have about `budget` terms at most."""
     network, axes = _Network(rng, budget), list[Axis]()
+    if rng.random() < 0.25:
+        last = _familiar(network)
+        return Program(tuple(network.inputs), tuple(network.stages), last.names, network.sizes).pruned()
     for left in range(rng.choice([1, 2, 2, 2, 3, 3, 4]), 0, -1):
         axes.append(Axis("", network.size((budget**0.7 / network.points(axes)) ** (1.3 / left if left > 1 else 1))))
     network.given(rng.sample(axes, len(axes)), rng.choice(DTYPES))
@@ -141,6 +168,6 @@ def draw_network(rng: Random, budget: int) -> Program:
     while x.axes and (count > 0 or not network.stages):
         if network.stages and network.points(list(x.axes)) > budget**0.85:
             break
-        x, count = rng.choice(layers)(x, [Axis(f"i{at}", axis.extent) for at, axis in enumerate(x.axes)]), count - 1
+        x, count = rng.choice(layers)(x, _axes(x)), count - 1
     outputs = tuple(stage.names[0] for stage in network.stages if stage is x or rng.random() < 0.07)
     return Program(tuple(network.inputs), tuple(network.stages), outputs, network.sizes).pruned()

@@ -24,7 +24,7 @@ class Meaningless(Exception):
     """The definition reads out of range, or has a negative extent."""
 
 
-def random_array(shape: Sequence[int], dtype: str, seed: int, name: str) -> np.ndarray:
+def random_array(shape: Sequence[int], dtype: str, seed: int, name: str, tame: bool = False) -> np.ndarray:
     """Mostly small, round numbers, on which floats are exact. Some arrays also hold the extremes of their type."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     style = rng.random()
@@ -38,7 +38,7 @@ def random_array(shape: Sequence[int], dtype: str, seed: int, name: str) -> np.n
         low, high = (max(ends.min, -9), 12) if style < 0.75 else (ends.min, ends.max)
         data = np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
         rare = np.array([ends.min, ends.max, ends.min + 1, ends.max // 2 + 1, 0, -1 if ends.min else 1], dtype)
-    if rng.random() < 0.3:
+    if rng.random() < 0.3 and not (tame and dtype in FLOATS):
         data = np.where(rng.random(shape) < 0.15, rng.choice(rare, tuple(shape)), data).astype(dtype)
     return data
 
@@ -136,9 +136,9 @@ FUNCTIONS: dict[str, Any] = {
 
 
 class _Language(SimpleNamespace):
-    def __init__(self, sizes: Mapping[str, int], seed: int) -> None:
+    def __init__(self, sizes: Mapping[str, int], seed: int, tame: bool = False) -> None:
         super().__init__(**FUNCTIONS)
-        self.sizes, self.seed, self.pending_axes = sizes, seed, 0
+        self.sizes, self.seed, self.tame, self.pending_axes = sizes, seed, tame, 0
 
     def var(self, name: str) -> Value:
         return lift(self.sizes[name])
@@ -153,7 +153,7 @@ class _Language(SimpleNamespace):
         return shape
 
     def placeholder(self, extents: Sequence[Any], dtype: str, name: str) -> Tensor:
-        data = random_array(self._shape(extents), dtype, self.seed, name)
+        data = random_array(self._shape(extents), dtype, self.seed, name, self.tame)
         return Tensor(name, Value(data.astype("float64") if dtype in FLOATS else data, dtype), is_input=True)
 
     def reduce_axis(self, ends: Sequence[Any], name: str) -> Value:
@@ -183,9 +183,9 @@ class _Language(SimpleNamespace):
         return Tensor(name, Value(state.data, state.dtype, state.error), is_input=False)
 
 
-def evaluate(define: Define, sizes: Mapping[str, int], seed: int) -> list[Tensor]:
-    """The arguments of a call: random inputs, and the outputs that follow from them."""
-    language = _Language(sizes, seed)
+def evaluate(define: Define, sizes: Mapping[str, int], seed: int, tame: bool = False) -> list[Tensor]:
+    """The arguments of a call: random inputs, and the outputs that follow from them. `tame` floats are small."""
+    language = _Language(sizes, seed, tame)
     with np.errstate(all="ignore"):
         names = define(language, language)
     for name, tensor in names.items():

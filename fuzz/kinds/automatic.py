@@ -23,9 +23,9 @@ SLACK = 2e-3
 
 
 def program(rng: Random, budget: int) -> Program:
-    if rng.random() < 0.4:
+    if rng.random() < 0.3:
         return draw_program(rng, budget)
-    return draw_network(rng, budget * (4 if budget < 50 else 100))
+    return draw_network(rng, budget * (20 if budget < 50 else rng.choice([100, 100, 700])))
 
 
 def _is_smooth(program: Program) -> bool:
@@ -44,7 +44,12 @@ def draw(rng: Random, session: Session) -> None:
     constants = [given.names[0] for given in inputs if rng.random() < 0.7] if rng.random() < 0.35 else []
     strict, seed = not _is_smooth(session.program) or rng.random() < 0.4, rng.randrange(1000)
     options = f"constants={constants}, hint={rng.choice([0, 1, 5, 64, 1000])}, strict={strict}"
-    lines = ["from fuzz import candidates", f"target = {own!r}", *[f"slack = {SLACK}"] * (not strict)]
+    lines = [
+        "from fuzz import candidates",
+        f"target = {own!r}",
+    ]
+    if not strict or rng.random() < 0.6:  # one NaN spreads through a product, and hides all else
+        lines.append(f"slack = {0 if strict else SLACK}")
     if way == "compiled":
         lines.append(f"run = candidates.compiled(args, target, {options})")
     elif way == "sketched":
