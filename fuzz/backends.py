@@ -44,11 +44,12 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
         subject = names["func"] if "func" in names else names["sch"].mod["main"] if "sch" in names else names["s"]
         args = names["args"] if isinstance(subject, treadle.te.Schedule) else None
         target = names.get("target", backend if backend in ("c", "cuda") else "llvm")
+        checks = names.get("check_bounds", False)
         if backend in ("interpreter", "lowered"):
-            functions, options = functions_of(subject, args, target, "main", None, Options())
+            functions, options = functions_of(subject, args, target, "main", None, Options(check_bounds=checks))
             func = lowered_for(functions, options)["main"][0] if backend == "lowered" else functions["main"]
             return functools.partial(interpret, func)
-        built = treadle.build(subject, args, target)
+        built = treadle.build(subject, args, target, check_bounds=checks)
     return on_cuda(built) if backend == "cuda" else built
 
 

@@ -3,7 +3,7 @@
 - `WEIGHT`: its share of a run.
 - `BACKENDS`: a weight for each back end that it suits. With `"none"`, a case has steps and no computation.
 - `draw(rng, session)`: takes steps with `session.do`. They leave the thing to build in the variable `kernel`,
-  `func`, `sch` or `s`, and may name a `target`. Or they leave `run`, a function of all the arrays.
+  `func`, `sch` or `s`, and may set `check_bounds` and a `target`. Or they leave `run`, a function of all the arrays.
   A `slack` allows that much more error, as a share of each output's largest element, and keeps float inputs small.
 - Optionally `program(rng, budget)`, to draw its own computations; `ALLOWED`, the exception types that count as
   refusals beside `TreadleError`; and `smaller(line)`, simpler versions of a step for the shrinker to try.

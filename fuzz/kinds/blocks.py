@@ -10,9 +10,9 @@ from random import Random
 from typing import Any
 
 from fuzz.computations import draw_program
-from fuzz.kinds.stages import COMMUTING, FACTORING, FACTORS
 from fuzz.program import Program
 from fuzz.session import Session
+from fuzz.stage_steps import COMMUTING, FACTORING, FACTORS
 from treadle import ir, tir
 from treadle.errors import ArgumentError
 from treadle.script import from_source
