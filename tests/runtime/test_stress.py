@@ -311,6 +311,23 @@ def test_a_dropped_kernel_frees_its_code_and_leaves_the_others():
 
 
 @pytest.mark.slow
+def test_a_dropped_c_module_frees_its_code_while_openmp_s_threads_live_on():
+    code = """
+        import gc
+        copies = lambda: len({line.split()[4] for line in open("/proc/self/maps") if ".so (deleted)" in line})
+        for _ in range(2):
+            function = reverser("c").entry_func
+            gc.collect()
+            check_reverser(function)
+            print(copies())
+            del function
+            gc.collect()
+            print(copies(), thread_count())
+        """
+    assert run(code) == ["1", "0", "3"] * 2
+
+
+@pytest.mark.slow
 def test_loading_and_dropping_code_leaves_memory_flat():
     code = """
         module = reverser()

@@ -6,6 +6,7 @@ import ctypes
 import os
 import shlex
 import tempfile
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def link_shared(
 class SharedLibrary:
     """Addresses by name, in a private copy: the loader would take a path that it has seen for the old library.
 
-    The code stays loaded, since OpenMP's threads may still be running in it.
+    Unless `unload_with` is called the code stays loaded, since threads that it started may still be running in it.
     """
 
     def __init__(self, code: bytes, home: Path | None = None) -> None:
@@ -56,6 +57,16 @@ class SharedLibrary:
             raise TreadleError(f"the kernel calls a function that this process does not have: {problems[0]}")
         if hasattr(self._loaded, "treadle_forked"):
             ctypes.c_void_p.in_dll(self._loaded, "treadle_forked").value = ctypes.addressof(_forked)
+
+    def unload_with(self, owner: object) -> None:
+        """For code whose only threads are OpenMP's. They wait in OpenMP's own library, so that stays loaded."""
+        system = ctypes.CDLL(None)
+        if function := getattr(self._loaded, "omp_get_thread_num", None):
+            found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path
+            if not system.dladdr(function, found):
+                return
+            ctypes.CDLL(os.fsdecode(found[0]))
+        weakref.finalize(owner, system.dlclose, ctypes.c_void_p(self._loaded._handle)).atexit = False
 
     def __getitem__(self, symbol: str) -> int:
         try:

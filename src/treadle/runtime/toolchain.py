@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import tempfile
+from collections import UserDict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,9 @@ class CModule(Module):
 
     def _link(self) -> Any:
         library = SharedLibrary(self._code)
-        return {name: library[symbol] for name, symbol in self._c_names.items()}
+        addresses = UserDict({name: library[symbol] for name, symbol in self._c_names.items()})
+        library.unload_with(addresses)
+        return addresses
 
     def _object_file(self) -> bytes:
         """The compiler's flags decide the instructions, so the object is taken to need all of this computer's."""
