@@ -25,7 +25,9 @@ from treadle.cli.report import duration
 from treadle.target.machine import usable_cpus
 
 CALLS, COMPILES = 1_000_000, 2_000
-MAX_GROWTH_MB, MAX_SLOWDOWN = 2, 5
+#: The scheduler remembers the tilings of its last 512 products, which takes up to half of this.
+MAX_GROWTH_MB = 3
+MAX_SLOWDOWN = 5
 #: It says when it has started, and ends by itself if its parent is killed.
 SPIN = "import os\nparent = os.getppid()\nprint(flush=True)\nwhile os.getppid() == parent: sum(range(100000))"
 
@@ -73,9 +75,11 @@ def calls():
 
 def compiles():
     """By turns: a product and a row sum that `compile` schedules, and a plain loop that `build` is given."""
+    # Shuffled, since kernels that grew as time went on would look like a leak.
+    shapes = np.random.default_rng(0).permutation([divmod(n, 20) for n in range(COMPILES)]) + 2
 
     def cycle(number):
-        rows, columns = 2 + number % 20, 2 + number // 20
+        columns, rows = shapes[number].tolist()
         x = np.ones((rows, columns), "float32")
         if number % 3 == 0:
             got, expected = treadle.compile(product(rows, columns, 4))(x, np.ones((columns, 4), "float32")), columns
