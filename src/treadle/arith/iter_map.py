@@ -33,6 +33,12 @@ class Whole:
     source: ir.Expr | list[tuple[Piece, Linear]]
     extent: Linear
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it, or what it is made of, counts past 32 bits."""
+        parts = self.source if isinstance(self.source, list) else ()
+        return self.extent.const >= 2**31 or any(piece.whole.is_wide for piece, _ in parts)
+
 
 class Piece(NamedTuple):
     whole: Whole
@@ -70,7 +76,9 @@ class Affine(NamedTuple):
         return ONE if self.piece is None else self.piece.extent
 
     def to_expr(self, dtype: str) -> ir.Expr:
-        return spell_sum([(self.piece, ONE)] if self.piece else [], dtype) + self.offset.to_expr(dtype)
+        working = "int64" if self.piece and self.piece.whole.is_wide else dtype
+        total = spell_sum([(self.piece, ONE)] if self.piece else [], working) + self.offset.to_expr(working)
+        return total.astype(dtype)
 
 
 def _quotient(a: Linear, b: Linear) -> Linear:

@@ -94,8 +94,15 @@ class Simplifier(Algebra):
 
     def index_from(self, result: Linear | ir.Expr, original: ir.Expr) -> ir.Expr:
         if self.index_type and info(original.dtype).lanes == 1:
-            return _as_linear(result).to_expr(self.index_type)
+            return self._with_wide_products(_as_linear(result)).to_expr(self.index_type)
         return _as_expr(result, original)
+
+    def _with_wide_products(self, x: Linear) -> Linear:
+        """An index with its opaque products, such as a gathered row times a symbolic width, in the index type."""
+        for atom, c in x.terms.items():
+            if type(product := atom.expr) is ir.Mul and product.dtype == "int32" and type(product.b) is not ir.IntImm:
+                x += (leaf(ir.Mul(self.index(product.a), self.index(product.b))) - Linear({atom: 1})) * c
+        return x
 
     def can_prove(self, condition: ir.Expr) -> bool:
         return ir.is_const(self.simplify(condition), 1)
@@ -129,6 +136,15 @@ class Simplifier(Algebra):
             return x
         expr = x.to_expr(dtype)
         return constant(expr.value) if isinstance(expr, ir.IntImm) else leaf(expr, (x.key, dtype))
+
+    def divides_safely(self, x: Linear, dtype: str) -> bool:
+        """Whether no dividend in `x` wraps: `(a // 2 + 1) // 3` is `(a + 2) // 6` only if `a + 2` fits."""
+        for atom in x.terms:
+            if atom.kind is Kind.DIGIT:
+                base, working = atom.args[0], "int64" if atom.is_wide else dtype
+                if (atom.upper or atom.lower) >= 2**63 or (base.atom is None and self.may_wrap(base, working)):
+                    return False
+        return True
 
     def inequality(self, condition: ir.Expr) -> Linear | None:
         """A form that is negative exactly where `condition` fails, if it is one comparison of indices."""
@@ -270,11 +286,13 @@ class _Reader(Walker):
         if kind is ir.Min or kind is ir.Max:
             return context.minimum(a, b) if kind is ir.Min else context.maximum(a, b)
         floors = kind in (ir.FloorDiv, ir.FloorMod) or (context.proves(a) and context.proves(b))
-        if not floors or (a.is_data and not (b.value or 0) > 0) or b.is_data:
-            left, right = a.to_expr(x.dtype), b.to_expr(x.dtype)
-            folded = fold_binary(kind, left, right)
-            return kind(left, right) if folded is None else folded
-        return context.floordiv(a, b) if kind in (ir.FloorDiv, ir.Div) else context.floormod(a, b)
+        if floors and not b.is_data and (not a.is_data or (b.value or 0) > 0):
+            result = context.floordiv(a, b) if kind in (ir.FloorDiv, ir.Div) else context.floormod(a, b)
+            if context.divides_safely(result, x.dtype):
+                return result
+        left, right = a.to_expr(x.dtype), b.to_expr(x.dtype)
+        folded = fold_binary(kind, left, right)
+        return kind(left, right) if folded is None else folded
 
     visit_Min = visit_Max = visit_FloorDiv = visit_FloorMod = visit_Div = visit_Mod = _nonlinear
 
@@ -284,6 +302,7 @@ class _Reader(Walker):
         value = yield from self._operand(x.value)
         if x.dtype == "int32" and x.value.dtype == "int64":
             known = all(var.dtype == "int32" or self.context.is_confined(var) for var in value.variables)
+            known = known and not (value.is_data and self.context.may_wrap(value, "int32"))
             if not known or not all(atom.is_wide or atom.kind is Kind.LEAF for atom in value.terms):
                 return op.cast(x.dtype, value.to_expr("int64"))
         return value

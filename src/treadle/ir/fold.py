@@ -60,13 +60,20 @@ def fold_binary(cls: type[e.BinaryOp], a: Expr, b: Expr) -> Expr | None:
     return None
 
 
+def _rounded_to_odd(value: int) -> float:
+    """As a float64 whose last bit shows if any were lost, so that it rounds to a narrower float as `value` does."""
+    lost = max(value.bit_length() - 53, 0)
+    return float((value >> lost | (value % (1 << lost) != 0)) << lost)
+
+
 def fold_cast(dtype: str, constant: IntImm | FloatImm) -> Expr:
     """Integers wrap; floats saturate on the way to an integer, and NaN gives 0."""
     value = round_float(constant.value, constant.dtype) if type(constant) is FloatImm else constant.value
     if dtype == "bool":
         return e.TRUE if value != 0 else e.FALSE
     if info(dtype).is_float:
-        return FloatImm(dtype, round_float(value, dtype))
+        is_rounded_twice = isinstance(value, int) and dtype != "float64"
+        return FloatImm(dtype, round_float(_rounded_to_odd(int(value)) if is_rounded_twice else value, dtype))
     if isinstance(value, float):
         low, high = integer_limits(dtype)
         return IntImm(dtype, 0 if value != value else int(min(max(value, low), high)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -59,14 +60,22 @@ def _build(cls: type[e.BinaryOp], a: Expr, b: Expr) -> Expr:
     return cls(a, b) if folded is None else folded
 
 
+def _adds_nothing(given: Any, sign: int) -> bool:
+    """Whether this is an integer zero, as `sum` starts from, or the float zero of that sign: -0.0 + 0.0 is 0.0."""
+    x = as_expr(given)
+    return _equals(x, 0) and (type(x) is not FloatImm or math.copysign(1, x.value) == sign)
+
+
 def add(left: Any, right: Any) -> Expr:
     a, b = promote(left, right)
-    return a if _equals(b, 0) else b if _equals(a, 0) else _build(e.Add, a, b)
+    if type(a) is not FloatImm and _adds_nothing(right, -1):
+        return a
+    return b if type(b) is not FloatImm and _adds_nothing(left, -1) else _build(e.Add, a, b)
 
 
 def subtract(left: Any, right: Any) -> Expr:
     a, b = promote(left, right)
-    return a if _equals(b, 0) else _build(e.Sub, a, b)
+    return a if _adds_nothing(right, 1) else _build(e.Sub, a, b)
 
 
 def multiply(left: Any, right: Any) -> Expr:

@@ -6,7 +6,7 @@ tensors, so rewriting one stage never touches its readers.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -21,6 +21,7 @@ from treadle.te.intrin import TensorComputeOp
 from treadle.te.relations import Values, extents_down, leaves_below, overrun, values_down, values_up
 from treadle.te.stage import Stage
 from treadle.te.tensor import ComputeOp, Tensor
+from treadle.te.wide import counter_type
 
 
 def compute_op(stage: Stage, request: str) -> ComputeOp:
@@ -64,9 +65,9 @@ def _in_terms_of(
     return roots, op.conjunction(context.not_negative(extents[axis] - 1 - values[axis]) for axis in loose)
 
 
-def _axis_like(axis: IterVar, extent: Linear, name: str, iter_type: int) -> IterVar:
-    dtype = "int64" if extent.const >= 2**31 else axis.var.dtype
-    return IterVar(ir.Range(extent.to_expr(dtype)), ir.Var(name, dtype), iter_type)
+def _axis_like(axis: IterVar, extents: Mapping[IterVar, Linear], name: str, iter_type: int) -> IterVar:
+    dtype = counter_type(axis.var.dtype, extents.values())
+    return IterVar(ir.Range(extents[axis].to_expr(dtype)), ir.Var(name, dtype), iter_type)
 
 
 def _require_unmixed(stage: Stage, definition: ComputeOp, request: str) -> None:
@@ -82,7 +83,7 @@ def write_cache(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
     _require_unmixed(stage, old, "cache_write")
     context, extents = declared_extents(stage)
     spatial = [axis for axis in stage.leaf_iter_vars if axis.iter_type == IterVar.DataPar]
-    new = {axis: _axis_like(axis, extents[axis], f"{axis.var.name}.c", IterVar.DataPar) for axis in spatial}
+    new = {axis: _axis_like(axis, extents, f"{axis.var.name}.c", IterVar.DataPar) for axis in spatial}
     roots, in_range = _in_terms_of(stage, context, extents, new)
     if not ir.is_const(in_range, 1) and old.reduction is not None and type(old.body[0]) is not ir.Reduce:
         raise stage.refuse("cache_write must come before a split with a tail, once a reduction is inlined here")
@@ -130,7 +131,7 @@ def factored(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, 
         a for a in stage.leaf_iter_vars if a.iter_type == IterVar.CommReduce and not any(a is u for u in untouched)
     ]
     extents[axis] = context.maximum(extents[axis], constant(0))
-    new = {a: _axis_like(a, extents[a], a.var.name, IterVar.DataPar if a is axis else a.iter_type) for a in derived}
+    new = {a: _axis_like(a, extents, a.var.name, IterVar.DataPar if a is axis else a.iter_type) for a in derived}
     roots, in_range = _in_terms_of(stage, context, extents, new)
     spatial = [spatial_axis(a.range.extent, a.var.name) for a in old.axis]
     roots.update((a.var, fresh.var) for a, fresh in zip(old.axis, spatial))
@@ -147,7 +148,7 @@ def factored(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, 
     partials = ComputeOp(f"{old.name}.rf", old.tag, {}, spatial, [partial.replace(value_index=i) for i in range(count)])
 
     axes = [spatial_axis(a.range.extent, f"ax{at}") for at, a in enumerate(old.axis)]
-    over = _axis_like(axis, extents[axis], f"{axis.var.name}.v", IterVar.CommReduce)
+    over = _axis_like(axis, extents, f"{axis.var.name}.v", IterVar.CommReduce)
     source = [output(*axes[:place], over, *axes[place:]) for output in partials.outputs()]
     start = [substitute(part, {a.var: fresh.var for a, fresh in zip(old.axis, axes)}) for part in reduction.init]
     body = old.map_body(lambda _: ir.Reduce(reduction.combiner, source, [over], None, 0, start))

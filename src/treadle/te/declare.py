@@ -16,6 +16,7 @@ from treadle.ir.structural import structural_equal
 from treadle.ir.traverse import contains
 from treadle.te.intrin import IntrinCall, called
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from treadle.te.wide import with_wide_indices
 
 #: NumPy's own limit.
 MAX_RANK = 64
@@ -132,7 +133,8 @@ def compute(
     elif len(names) < len(axes):
         raise _wrong_count(name, len(axes), len(names))
     else:
-        op = op.replace(body=as_exprs(value if isinstance(value, tuple | list) else (value,)))
+        body = as_exprs(value if isinstance(value, tuple | list) else (value,))
+        op = op.replace(body=tuple(with_wide_indices(part, axes) for part in body))
     if not op.body:
         raise ArgumentError(f"the function of {name} returns no value")
     _check_reductions(name, op.body)

@@ -23,6 +23,7 @@ def _count(shape: Sequence[Any]) -> ir.Expr:
 def reshape(a: te.Tensor, newshape: Any) -> te.Tensor:
     """One extent may be -1, which takes what the others leave."""
     given, context = list(newshape) if isinstance(newshape, Sequence) else [newshape], Simplifier()
+    given = [context.linear(x).to_expr("int64") if type(x) is ir.Mul else x for x in given]  # which may not fit 32 bits
     is_open = [isinstance(extent, int | ir.IntImm) and extent == -1 for extent in given]
     known = _count([extent for extent, unknown in zip(given, is_open) if not unknown])
     if is_open.count(True) == 1 and not ir.is_const(known, 0):

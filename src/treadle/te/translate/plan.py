@@ -22,6 +22,7 @@ from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Pack, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp
 from treadle.te.translate.graph import Graph
+from treadle.te.wide import counter_type
 
 
 @dataclass(eq=False)
@@ -132,7 +133,7 @@ class Plan:
 
     def _loop(self, axis: IterVar) -> Loop:
         extent = self.extents[axis]
-        dtype = "int64" if extent.const >= 2**31 else axis.var.dtype
+        dtype = counter_type(axis.var.dtype, self.extents.values())
         attr = self.stage.attr(axis)
         tag = "" if attr.bind_thread is None else attr.bind_thread.thread_tag
         return Loop(axis, ir.Var(axis.var.name, dtype), extent, thread=tag, pipeline=attr.pipeline)

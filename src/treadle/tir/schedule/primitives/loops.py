@@ -103,17 +103,19 @@ def split(
     size = math.prod(abs(factor.value) for factor in given if isinstance(factor, ir.IntImm))
     if size >= 2**31 and dtype == "int32":
         raise Refusal(f"the factors for {{0}} multiply to {size}, which its int32 variable cannot hold", loop)
+    if isinstance(loop.extent, ir.IntImm) and loop.extent.value + size > 2**31:  # the tail's guard would overflow
+        dtype = "int64"
     product = math.prod((factor.astype(dtype) for factor in given), start=ir.const(1, dtype))
     if len(given) == len(factors) and not context.can_prove(product >= loop.extent):
         raise Refusal(f"the factors multiply to {product!r}, which is not known to reach the extent of {{0}}", loop)
     extents = [
         context.simplify((loop.extent + product - 1) // product) if f is None else f.astype(dtype) for f in factors
     ]
-    counters = [loop.loop_var.fresh(f"{loop.loop_var.name}_{at}") for at in range(len(factors))]
+    counters = [ir.Var(f"{loop.loop_var.name}_{at}", dtype) for at in range(len(factors))]
     value: ir.Expr = counters[0]
     for var, extent in zip(counters[1:], extents[1:]):
         value = value * extent + var
-    body = substitute(loop.body, {loop.loop_var: value})
+    body = substitute(loop.body, {loop.loop_var: value.astype(loop.loop_var.dtype)})
     with context.scope():
         for var, extent in zip(counters, extents):
             context.enter_loop(var, ir.ZERO, extent)
