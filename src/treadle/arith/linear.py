@@ -261,7 +261,7 @@ def _spell(atom: Atom, dtype: str) -> ir.Expr:
             result = _NODE_OF[atom.kind](result, other)
         for cls, divisor in ((ir.FloorMod, atom.upper), (ir.FloorDiv, atom.lower if atom.lower > 1 else None)):
             if divisor is not None:
-                wide = dtype if divisor < 2**31 else "int64"
+                wide = result.dtype if divisor < 2**31 else "int64"
                 result = cls(result.astype(wide), ir.IntImm(wide, min(divisor, 2**63 - 1)))
         atom.spelled[dtype] = result.astype(dtype)
     return atom.spelled[dtype]
