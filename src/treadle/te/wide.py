@@ -2,8 +2,8 @@
 
     A[i * 48000 // 44100]    ->    A[int64(i) * 48000 // 44100]    where i reaches 44740
 
-Only what is made of variables and constants changes, where it is an index, is compared or is cast to int64.
-Arithmetic on data, or on its way to an int32 result, wraps as its type says.
+Only what is made of variables and constants changes, where it is an index or guards that same index.
+Arithmetic on data, or on its way to a result, wraps as its type says.
 """
 
 from __future__ import annotations
@@ -57,12 +57,18 @@ def with_wide_indices(body: ir.Expr, spatial: Sequence[ir.IterVar]) -> ir.Expr:
         ):
             overflowing.add(id(x))
 
+    indices = (index for x in parts if type(x) is ir.ProducerLoad for index in x.indices)
+    shapes = {context.linear(x).shape for index in indices for x in post_order(index) if id(x) in overflowing}
+
+    def is_index(x: ir.Expr) -> bool:
+        return id(x) in overflowing and context.linear(x).shape in shapes
+
     def step(x: Any, original: Any) -> Any:
-        if type(x) is ir.Cast and x.dtype == "int64" and id(original.value) in overflowing:
+        if type(x) is ir.Cast and x.dtype == "int64" and is_index(original.value):
             return wide[id(original.value)]
-        if not isinstance(x, ir.ProducerLoad | ir.Compare) or overflowing.isdisjoint(map(id, original.children())):
+        if not isinstance(x, ir.ProducerLoad | ir.Compare) or not any(map(is_index, original.children())):
             return x
         pairs = zip(x.children(), original.children())
         return x.with_children([wide[id(old)] if id(old) in wide else new.astype("int64") for new, old in pairs])
 
-    return rewrite_pairs(body, step) if overflowing else body
+    return rewrite_pairs(body, step) if shapes else body
