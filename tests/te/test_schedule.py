@@ -184,6 +184,11 @@ def test_illegal_placements_are_refused_when_lowering():
     s[b].compute_at(s[c], c.op.axis[0])
     with pytest.raises(ScheduleError, match=r"D reads it outside that loop; call compute_root"):
         treadle.lower(s, [a, d])
+    s = te.create_schedule(d)
+    s[c].compute_at(s[d], d.op.axis[1])
+    s[d].pack(c, d.op.axis[0])
+    with pytest.raises(ScheduleError, match=r"D packs it outside that loop; attach it at i or further out"):
+        treadle.lower(s, [a, d])
     with pytest.raises(ValueError, match="input A is read but is not among the arguments"):
         treadle.lower(te.create_schedule(d), [d])
 

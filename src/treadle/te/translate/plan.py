@@ -295,7 +295,9 @@ def _attachment_path(graph: Graph, stage: Stage, plans: dict[Stage, Plan], reads
         if around[: len(path)] != path:
             shared = [a.var.name for a, b in zip(around, path) if a is b]
             advice = f"attach it at {shared[-1]} or further out" if shared else "call compute_root"
-            raise stage.refuse(f"{where}, but {read.reader.op.name} reads it outside that loop; {advice}")
+            packs = (panel for panel in read.reader.panels if panel.depth == read.depth)
+            verb = "packs" if any(graph.stage_of(panel.pack.tensor) is stage for panel in packs) else "reads"
+            raise stage.refuse(f"{where}, but {read.reader.op.name} {verb} it outside that loop; {advice}")
     return path
 
 
