@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,7 +17,7 @@ import treadle
 from fuzz import oracle
 from fuzz.case import Failure, gist
 from treadle.driver.build_module import functions_of, lowered_for
-from treadle.errors import TreadleError
+from treadle.errors import ArgumentError, TreadleError
 from treadle.lowering.options import Options
 from treadle.reference import interpret
 from treadle.runtime.gpu.nvrtc import compile_cuda
@@ -59,6 +61,33 @@ def _loosen(tensors: list[oracle.Tensor], slack: float) -> None:
         tensor.error = tensor.error + slack * np.abs(tensor.data[np.isfinite(tensor.data)]).max(initial=1)
 
 
+def _placed(tensor: oracle.Tensor, side: int) -> tuple[Any, np.ndarray]:
+    """An argument that touches a guard page."""
+    width = np.dtype(tensor.dtype).itemsize
+    place = cuda.Guarded(tensor.data.size * width, width, side)
+    array = place.bytes.view(tensor.dtype).reshape(tensor.data.shape)
+    if tensor.is_input:
+        array[...] = tensor.data
+    else:
+        place.bytes[:] = side if tensor.dtype == "bool" else POISON
+    return place, array
+
+
+def _check_in_place(kernel: Callable[..., Any], tensors: list[oracle.Tensor]) -> None:
+    """Pass an input's array as an output too. The call must be refused, or be right."""
+    for (source, given), (at, result) in itertools.product(enumerate(tensors), repeat=2):
+        if given.is_input > result.is_input and (given.dtype, given.data.shape) == (result.dtype, result.data.shape):
+            arrays = [tensor.data.astype(tensor.dtype, order="C") for tensor in tensors]
+            for array in (array for array, tensor in zip(arrays, tensors) if not tensor.is_input):
+                array[...] = 1
+            arrays[at] = arrays[source]
+            with contextlib.suppress(ArgumentError):
+                kernel(*arrays)
+                for tensor, array in zip(tensors, arrays):
+                    if not tensor.is_input and (difference := oracle.mismatch(tensor, array)):
+                        raise Failure("wrong result in place", f"with {given.name} as {result.name}, {difference}")
+
+
 def check(
     define: oracle.Define, names: Mapping[str, Any], backend: str, sizes: Mapping[str, int], seed: int
 ) -> tuple[int, int]:
@@ -67,15 +96,7 @@ def check(
     _loosen(tensors, names.get("slack", 0))
     sides = [cuda.FORWARD, cuda.REVERSE] if backend in ("llvm", "c") else [cuda.FORWARD]
     for side in sides:
-        places, arrays = [], []
-        for tensor in tensors:
-            width = np.dtype(tensor.dtype).itemsize
-            places.append(cuda.Guarded(tensor.data.size * width, width, side))
-            arrays.append(places[-1].bytes.view(tensor.dtype).reshape(tensor.data.shape))
-            if tensor.is_input:
-                arrays[-1][...] = tensor.data
-            else:
-                places[-1].bytes[:] = side if tensor.dtype == "bool" else POISON
+        places, arrays = zip(*(_placed(tensor, side) for tensor in tensors))
         try:
             kernel(*arrays)
         except TreadleError as error:
@@ -85,5 +106,7 @@ def check(
         for tensor, array in zip(tensors, arrays):
             if difference := oracle.mismatch(tensor, array):
                 raise Failure("an input was changed" if tensor.is_input else f"wrong result ({backend})", difference)
+    if backend in ("llvm", "c"):
+        _check_in_place(kernel, tensors)
     errors = [tensor.error for tensor in tensors if not tensor.is_input]
     return sum(error.size for error in errors), sum(int(np.isfinite(error).sum()) for error in errors)

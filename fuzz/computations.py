@@ -11,6 +11,8 @@ from fuzz.values import FLOATS
 
 EXTENTS = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 17, 24, 31, 32, 37, 64, 67)
 NARROW = ("int8", "uint8", "int16")
+#: The forms that Treadle has rewrites for, each with how it maps some of the dimensions that it reads.
+MOTIFS = {"product": ["reduce"], "pool": ["window", "window"], "convolution": ["reduce", "taps", "taps"]}
 
 
 def _reducer(combine: str, identity: str) -> str:
@@ -50,6 +52,8 @@ class _Drawer:
         self.sizes = {name: rng.choice([1, 2, 3, 4, 5, 7, 8, 9, 13, *[0] * 2 * empty]) for name in names}
         #: Whether stages are like those of a network: products, pools and elementwise work, with plain indices.
         self.is_regular = rng.random() < 0.35
+        #: For a regular stage that reduces: one of `MOTIFS`, or none.
+        self.motif = ""
         self.inputs: list[Definition] = []
         self.stages: list[Definition] = []
         self.axes: list[Axis] = []
@@ -76,7 +80,10 @@ class _Drawer:
 
     def reducing(self, extent: Extent) -> str:
         """An index from 0, though its axis may start elsewhere."""
-        name, start = f"k{len(self.stages)}{len(self.reduce_axes)}", self.rng.choice([0] * 8 + [2, -1])
+        name, start = (
+            f"k{len(self.stages)}{len(self.reduce_axes)}",
+            self.rng.choice([0] * 8 + [2, -1] * (not self.motif)),
+        )
         self.reduce_axes.append(Axis(name, extent, start))
         return self.index(self.reduce_axes[-1])
 
@@ -84,7 +91,7 @@ class _Drawer:
     def index(axis: Axis) -> str:
         return f"({axis.name} - {axis.start})" if axis.start else axis.name
 
-    def mapped(self, size: Extent, reduces: bool, guards: list[str]) -> str:
+    def mapped(self, size: Extent, reduces: bool, guards: list[str], given: str = "") -> str:
         """An index into a dimension, over new axes. Where it may be out of range, `guards` gains conditions."""
         rng, step, shift = self.rng, self.rng.choice([2, 2, 3, 4]), self.rng.randint(1, 3)
         way = rng.choice(["same"] * 9 + ["flip", "pad", "pad", "stride", "repeat", "roll", "tile", "shift", "edge"])
@@ -95,7 +102,9 @@ class _Drawer:
         elif reduces and rng.random() < 0.5:
             way = rng.choice(["reduce", "reduce", "reduce", "window", "padded window"])
         filled = isinstance(size, int) and size > 0
-        match way:
+        match given or way:
+            case "taps" if filled and self.value(size) >= 3:
+                return f"{self.spatial(self.value(size) - 2)} + {self.reducing(3)}"
             case "reduce":
                 return self.reducing(size)
             case "flip":
@@ -137,14 +146,18 @@ class _Drawer:
         self.axes, self.reduce_axes = [], []
         sizes, indices = [axis.extent for axis in source.axes], list[str]()
         guards: list[str] = []
+        fitting = [name for name, ways in MOTIFS.items() if len(ways) <= len(sizes)]
+        self.motif = self.rng.choice([*fitting, *fitting, ""]) if reduces and self.is_regular else ""
+        ways = [*MOTIFS[self.motif], *["same"] * 5][: len(sizes)] if self.motif else [""] * len(sizes)
+        self.rng.shuffle(ways)
         while sizes:
             if len(sizes) > 1 and sizes[1] != 0 and self.rng.random() < 0.08 and not self.is_regular:
                 flat = self.spatial(_extent(f"{sizes[0]} * {sizes[1]}"))
                 indices += [f"{flat} // {sizes[1]}", f"{flat} % {sizes[1]}"]
                 del sizes[:2]
             else:
-                indices.append(self.mapped(sizes.pop(0), reduces, guards))
-        if self.rng.random() < (0.5 if reduces else 0.1):
+                indices.append(self.mapped(sizes.pop(0), reduces, guards, ways.pop()))
+        if self.motif != "pool" and self.rng.random() < (0.9 if self.motif else 0.4 if reduces else 0.1):
             self.spatial(self.extent())
         if reduces and not self.reduce_axes:
             self.reducing(self.extent())
@@ -200,7 +213,9 @@ class _Drawer:
                 return self.other_read(rng.choice([source, *self.stages, *self.stages, self.inputs[0]]))
             return self.fresh_read(wanted) if choice < 0.85 else Term(self.position(), "int32")
 
-        if self.reduce_axes and dtype != "bool" and rng.random() < (0.65 if self.is_regular else 0.2):
+        if self.motif == "pool" and main.dtype == dtype:
+            return main
+        if self.reduce_axes and dtype != "bool" and (self.motif or rng.random() < 0.25):
             other = self.fresh_read(rng.choice(["int8", "uint8"]) if main.dtype.endswith("int8") else main.dtype)
             return Term("({} * {})", dtype, (cast(main, dtype), cast(other, dtype)))
         if self.is_regular:
@@ -212,6 +227,7 @@ class _Drawer:
         rng, source, name = self.rng, [self.inputs[0], *self.stages][-1], f"T{len(self.stages)}"
         if not source.axes or not isinstance(source.axes[0].extent, int) or source.axes[0].extent < 3:
             return
+        self.motif = ""
         self.axes, self.reduce_axes, dtype, lag = [], [], source.dtypes[0], rng.choice([1, 1, 2])
         main = _read(source.names[0], dtype, [self.spatial(axis.extent) for axis in source.axes])
         across = [rng.choice([i, i, f"{size} - 1 - {i}", f"({i} + 1) % {size or 1}"]) for i, size, _ in self.axes[1:]]
@@ -231,7 +247,7 @@ class _Drawer:
             return
         dtypes, reducer, where = [main.dtype if rng.random() < 0.75 else rng.choice(DTYPES)], "", None
         if self.is_regular:
-            dtypes = ["int32" if main.dtype in NARROW and self.reduce_axes else main.dtype]
+            dtypes = ["int32" if main.dtype in NARROW and self.reduce_axes and self.motif != "pool" else main.dtype]
         elif rng.random() < 0.16:
             dtypes = [rng.choice(INTEGERS), "int32" if dtypes == ["bool"] else dtypes[0]]
         if self.reduce_axes:
@@ -251,7 +267,9 @@ def draw_program(rng: Random, budget: int, symbolic: bool = True, empty: bool = 
     drawer = _Drawer(rng, budget, symbolic, empty)
     while not drawer.stages:
         axes = [Axis("", drawer.extent()) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 5]))]
-        while drawer.points(axes) > budget:
+        if drawer.is_regular:
+            axes += [Axis("", drawer.extent()) for _ in range(rng.choice([2, 2, 3]) - len(axes))]
+        while drawer.points(axes) > budget // (3 if drawer.is_regular else 1):
             axes[rng.randrange(len(axes))] = Axis("", rng.choice([1, 2, 2, 3, 4, 5]))
         drawer.inputs.clear()
         drawer.placeholder(axes, rng.choice([*NARROW, *["float32"] * 4, "float16"] if drawer.is_regular else DTYPES))

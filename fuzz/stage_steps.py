@@ -153,14 +153,18 @@ class Scheduler:
             self._add(t, f"change_layout({t})", legal=False)
 
     def rewrite(self, t: str) -> None:
-        tile, sides = self.rng.choices([1, 2, 4], k=3), self.rng.choices([0, 1], k=2)
-        calls = [f"hoist({t})"]
-        if self.stage(t).op.reduce_axis:
-            calls += [f"separate({t})", f"as_matrices({t}, {tile}, {sides}, {self.rng.random() < 0.5})"]
-            calls.append(f'tensorize_dot({t}, "{self.rng.choice(["i16", "u8i8", "i8"])}")')
-        self.rng.shuffle(calls)
-        for call in calls[:3]:
-            self._add(t, call, legal=False)
+        """One of the rewrites that may fit the stage's expression."""
+        rng, body = self.rng, self.stage(t).op.body[0]
+        term = body.source[0] if isinstance(body, tir.Reduce) and not self.wild else None
+        is_product, calls = isinstance(term, tir.Mul) or self.wild, []
+        if is_product:
+            tile, sides = rng.choices([1, 2, 4], k=3), rng.choices([0, 1], k=2)
+            calls.append(f"as_matrices({t}, {tile}, {sides}, {rng.random() < 0.5})")
+        if is_product and body.dtype == "int32":
+            calls += [f'tensorize_dot({t}, "{operator}")' for operator in ("i16", "u8i8", "i8")]
+        if self.wild or (isinstance(term, tir.ProducerLoad) and len(body.axis) > 1):
+            calls += [f"separate({t})"] * 3
+        self._add(t, rng.choice([*calls, f"hoist({t})"]), legal=False)
 
     def inline_reduction(self, t: str) -> None:
         if self.stage(t).op.reduce_axis and (readers := self._readers(t, through_inlined=False)):

@@ -32,7 +32,7 @@ ROUTES = (
 Move = Callable[[Scheduler, str], None]
 _S = Scheduler
 DATAFLOW: dict[Move, float] = {_S.cache_read: 3, _S.cache_write: 3, _S.rfactor: 5, _S.change_layout: 1.5}
-DATAFLOW |= {_S.rewrite: 4, _S.inline_reduction: 3, _S.tensorize: 0.5, _S.share: 2}
+DATAFLOW |= {_S.rewrite: 1, _S.inline_reduction: 3, _S.tensorize: 0.5, _S.share: 4}
 LOOPS: dict[Move, float] = {_S.split: 5, _S.fuse: 3, _S.reorder: 3, _S.tile: 1}
 TILING: dict[Move, float] = {_S.register_tile: 1}
 PLACES: dict[Move, float] = {_S.compute_at: 12, _S.compute_root: 1, _S.group: 0.5}
@@ -60,6 +60,8 @@ def _schedule(rng: Random, session: Session) -> None:
                 rng.choice([DATAFLOW, LOOPS, LOOPS, PLACES, MARKS, {_S.inline: 1}]), rng.choice([*scheduler.tensors]), 1
             )
         return
+    for t, reducer in list(scheduler.tensors.items()):
+        take({_S.rewrite: 1}, t, bool(reducer) and rng.random() < 0.3)
     for _ in range(rng.choice([0, 0, 1, 1, 2, 3]) * effort):
         take(DATAFLOW, rng.choice([*scheduler.tensors]), 1)
     s = session.names["s"]
