@@ -78,10 +78,10 @@ class _Loops:
                 inner.append((rest, rng.choice(["", "unroll", "vectorize" * (not inner), "vthread"])))
             middle.append((loop, threads.pop() if rng.random() < 0.85 else ""))
         steps = [(loop, "") for loop in reductions]
+        across = "threadIdx.z" if rng.random() < 0.25 else ""
         if reductions and rng.random() < 0.7:
-            across = "threadIdx.z" if rng.random() < 0.3 else ""
             steps[:1] = zip(self.split(reductions[0]), ("", threads.pop() if across and threads else across))
-        depth = rng.randint(0, len(steps))
+        depth = 0 if across else rng.randint(0, len(steps))
         order = [*outer, *middle, *steps[:depth], *inner, *steps[depth:]]
         self.do(f"{self.on}.reorder({', '.join(loop for loop, _ in order)})", legal=True)
         for loop, tag in order:
@@ -115,7 +115,7 @@ class _Scheduler:
 
     def attach(self, name: str, reducing: int, places: list[tuple[str, str]], scope: str) -> None:
         rng, loops = self.rng, _Loops(self.rng, self.session, name, self.in_blocks)
-        at = rng.randrange(len(places))
+        at = max(rng.randrange(len(places)) for _ in range(1 if scope == "shared" else 4))
         host, loop = places[at]
         if self.in_blocks:
             loops.do(f"sch.compute_at({name}, {loop}, preserve_unit_loops=True)")

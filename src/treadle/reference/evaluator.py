@@ -78,6 +78,12 @@ def _applied(function: Any, operands: Sequence[Estimate], dtype: str, ulps: floa
     return _rounded(value, error, dtype, ulps)
 
 
+def _points(flat: np.ndarray, shape: tuple[int, ...]) -> dict[ir.Var, Estimate]:
+    """A new variable for each dimension, with its values at these flat positions."""
+    positions = np.unravel_index(flat, shape) if shape and len(flat) else [flat] * len(shape)
+    return {ir.Var("at", "int64"): Estimate(at, 0.0) for at in positions}
+
+
 class _Evaluator(Walker):
     """Evaluates an expression at `count` points at once."""
 
@@ -93,6 +99,8 @@ class _Evaluator(Walker):
         self.count = 1
         #: For each computed tensor: its values and errors so far, and which of them are known.
         self.known: dict[Any, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+        #: For each result of a scan, and for its state: all the steps so far.
+        self.scanned: dict[Any, Estimate] = {}
 
     def at(self, bound: dict[ir.Var, Estimate], count: int, items: Sequence[Any]) -> Visit[list[Estimate]]:
         outer, self.bound, self.count = (self.bound, self.count), bound, count
@@ -149,12 +157,19 @@ class _Evaluator(Walker):
             else np.zeros((), int)
         )
         doubt = sum(index.error for index in indices)
+        if isinstance(tensor.op, te.ScanOp) and tensor.identity not in self.scanned:
+            yield from self._scan(tensor.op)
+        if tensor.identity in self.scanned:
+            values, errors = self.scanned[tensor.identity]
+            return Estimate(values[flat], errors[flat] + doubt)
         if isinstance(tensor.op, te.PlaceholderOp):
             if tensor.identity not in self.arrays:
                 raise ArgumentError(f"{tensor.name} needs a value; add it to the inputs")
             return Estimate(self.arrays[tensor.identity].reshape(-1)[flat].astype(_working(load.dtype)), doubt)
         if not isinstance(tensor.op, te.ComputeOp):
-            raise ArgumentError(f"{tensor.name} is no te.compute, so the evaluator cannot check it; compare with NumPy")
+            raise ArgumentError(
+                f"{tensor.name} is an extern operation, so the evaluator cannot check it; compare with NumPy"
+            )
         if tensor.identity not in self.known:
             self.known[tensor.identity] = tuple(
                 np.zeros(math.prod(shape), t) for t in (_working(load.dtype), "float64", "bool")
@@ -171,6 +186,20 @@ class _Evaluator(Walker):
             ((values[part], errors[part]),) = yield from self.at(bound, len(part), [tensor.op.body[tensor.value_index]])
             done[part] = True
         return Estimate(values[flat], errors[flat] + doubt)
+
+    def _scan(self, op: te.ScanOp) -> Visit[None]:
+        """Work out all of a scan, a step at a time."""
+        shapes = [self.shape(state) for state in op.state_placeholder]
+        for result, state, shape in zip(op.outputs(), op.state_placeholder, shapes):
+            whole = Estimate(*(np.zeros(math.prod(shape), dtype) for dtype in (_working(state.dtype), "float64")))
+            self.scanned[result.identity] = self.scanned[state.identity] = whole
+        given = self.shape(op.init[0])[0]
+        for step in range(shapes[0][0]):
+            for source, state, shape in zip(op.init if step < given else op.update, op.state_placeholder, shapes):
+                if size := math.prod(shape[1:]):
+                    part, (values, errors) = np.arange(step * size, (step + 1) * size), self.scanned[state.identity]
+                    bound = _points(part, shape)
+                    ((values[part], errors[part]),) = yield from self.at(bound, size, [source(*bound)])
 
     def _terms(self, x: ir.Reduce) -> Visit[tuple[np.ndarray, list[Estimate], np.ndarray]]:
         """All terms of all points, in order: which point each belongs to, their values, and each point's doubt."""
@@ -236,9 +265,7 @@ def evaluate(tensor: te.Tensor, inputs: Mapping[Any, Any], points: np.ndarray | 
     evaluator = _Evaluator(inputs)
     shape = evaluator.shape(tensor)
     flat = np.arange(math.prod(shape)) if points is None else points
-    indices = [ir.Var("at", "int64") for _ in shape]
-    positions = np.unravel_index(flat, shape) if shape and len(flat) else [flat] * len(shape)
-    evaluator.bound, evaluator.count = {var: Estimate(at, 0.0) for var, at in zip(indices, positions)}, len(flat)
+    evaluator.bound, evaluator.count = _points(flat, shape), len(flat)
     with np.errstate(all="ignore"):
-        parts = (np.broadcast_to(part, len(flat)) for part in evaluator(tensor(*indices)))
+        parts = (np.broadcast_to(part, len(flat)) for part in evaluator(tensor(*evaluator.bound)))
     return Estimate(*(part.reshape(shape) if points is None else part for part in parts))
