@@ -41,8 +41,8 @@ def test_the_interpreter_checks_bounds_and_initialisation():
         interpret(tir.PrimFunc([out], body), rand(2, 2))
 
 
-def test_the_evaluator_refuses_a_scan():
-    x, state = te.placeholder((3,), name="x"), te.placeholder((3,), name="state")
-    sums = te.scan(te.compute((1,), lambda _: x[0]), te.compute((3,), lambda t: state[t - 1] + x[t]), state)
+def test_the_evaluator_refuses_an_extern_operation():
+    x = te.placeholder((3,), name="x")
+    sums = te.extern((3,), [x], lambda ins, outs: tir.call_packed("sums", ins[0], outs[0]))
     with pytest.raises(ValueError, match="cannot check it"):
         check_kernel(print, [x, sums])
