@@ -19,6 +19,7 @@ import chart
 import limits
 import numpy as np
 import primitives
+import scaling
 import startup
 import stress
 import tuning
@@ -31,6 +32,7 @@ from treadle.cli.report import duration
 OTHERS = {
     "startup": startup.report,
     "primitives": primitives.report,
+    "scaling": scaling.report,
     "stress": stress.report,
     "tuning": tuning.report,
     "tuning-memory": tuning.report_memory,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from treadle import ir
 from treadle.arith.linear import Linear
@@ -48,7 +48,7 @@ def refuse_if_outside(
     index: ir.Expr,
     extent: ir.Expr,
     loops: Sequence[Loop],
-    conditions: Sequence[ir.Expr],
+    conditions: Iterable[ir.Expr],
 ) -> None:
     """Raise if, at some corner of the loops, the conditions hold and `index` is out of range.
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.analysis.conditions import Conditions
 from treadle.arith.interval import Interval, hull, relax
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
@@ -34,23 +35,35 @@ def interval_of(context: Simplifier, dom: ir.Range) -> Interval:
     return Interval(None if low.is_data else low, None if high.is_data else high)
 
 
-def guarded_loads(root: Any, into_reductions: bool = True) -> Iterator[tuple[Any, tuple[ir.Expr, ...]]]:
+def guarded_loads(root: Any, into_reductions: bool = True) -> Iterator[tuple[Any, Conditions]]:
     """The loads of an expression, left to right and each before those in its indices, with their conditions."""
-    seen: dict[Any, Any] = {}  # holds the conditions too, so that their ids stay theirs
-    todo: list[tuple[Any, tuple[ir.Expr, ...]]] = [(root, ())]
+    conditions = always = Conditions()
+    inner: dict[tuple[Conditions, int], Conditions] = {}
+    met: dict[Conditions, set[int]] = {conditions: set()}
+    #: What has been met under the present conditions or only the first few of them needs no second visit.
+    covered: set[int] = set()
+    hidden: list[set[int]] = []
+    todo: list[tuple[Any, ir.Expr | None]] = [(root, None)]
     while todo:
-        item, conditions = todo.pop()
-        path = tuple(map(id, conditions))
-        # What has been met under only the first few of these conditions needs no second visit.
-        if any((id(item), path[:length]) in seen for length in range(len(path) + 1)):
+        item, condition = todo.pop()
+        if item is None:  # the end of the innermost condition
+            covered -= met[conditions] - hidden.pop()
+            conditions = conditions.outer or always
             continue
-        seen[id(item), path] = conditions
+        if id(item) in covered:
+            continue
+        if condition is not None:
+            conditions = inner.setdefault((conditions, id(condition)), Conditions(conditions, condition))
+            hidden.append(met.setdefault(conditions, set()) & covered)
+            covered |= met[conditions]
+            todo += ((None, None), (item, None))
+            continue
+        covered.add(id(item))
+        met[conditions].add(id(item))
         if isinstance(item, LOADS):
             yield item, conditions
-        for child, condition in (
-            reversed(guarded_children(item)) if into_reductions or type(item) is not ir.Reduce else ()
-        ):
-            todo.append((child, conditions if condition is None else (*conditions, condition)))
+        if into_reductions or type(item) is not ir.Reduce:
+            todo += reversed(guarded_children(item))
 
 
 def sweep(context: Simplifier, index: Linear, ranges: Ranges, facts: Sequence[Linear] = ()) -> Interval:

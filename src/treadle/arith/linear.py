@@ -61,11 +61,20 @@ class Atom:
             self._describe_leaf(expr)
 
     def _describe_leaf(self, expr: ir.Expr) -> None:
-        parts = list(pre_order(expr))
+        known: list[Atom] = []
+
+        def is_new(part: ir.Node) -> bool:
+            if (atom := _large_leaves.get(id(part))) is not None:
+                known.append(atom)
+            return atom is None
+
+        parts = list(pre_order(expr, is_new))
         effects = [p for p in parts if isinstance(p, LOADS) or (type(p) is ir.Call and p.op.name not in PURE)]
-        self.variables = frozenset(p for p in parts if isinstance(p, ir.Var))
+        self.variables = frozenset(p for p in parts if isinstance(p, ir.Var)).union(*(a.variables for a in known))
         self.is_data = not isinstance(expr, ir.Var) or expr.dtype not in INDEX_TYPES
-        self.is_mutable = any(type(p) is not ir.ProducerLoad for p in effects)
+        self.is_mutable = any(type(p) is not ir.ProducerLoad for p in effects) or any(a.is_mutable for a in known)
+        if known or len(parts) > LARGE_LEAF:
+            _large_leaves[id(expr)] = self
         self.is_wide = expr.dtype in ("int64", "uint32", "uint64")
         if isinstance(expr, ir.SizeVar):
             self.limits = (0, math.inf)
@@ -87,6 +96,9 @@ def _limits_of(expr: ir.Expr) -> Bounds:
     return low, high
 
 
+#: Leaves of more nodes than this, by the id of their expression, so that a leaf around one need not look inside it.
+LARGE_LEAF = 32
+_large_leaves: weakref.WeakValueDictionary[int, Atom] = weakref.WeakValueDictionary()
 _atoms: ContextVar[MutableMapping[Hashable, Atom]] = ContextVar("atoms", default=weakref.WeakValueDictionary())  # noqa: B039
 
 

@@ -91,10 +91,13 @@ class Dataflow:
 
     def _note_reads(self, origin: te.Operation, op: te.ComputeOp, places: set[_Use]) -> None:
         own, routes = [axis.var for axis in op.axis], dict[Any, int]()
-        for load, _ in op.loads():
+        first: dict[Any, Any] = {}
+        for load, conditions in op.loads():
             key = (load.producer.identity, *(self.context.linear(index).key for index in load.indices))
             is_same = len(own) == len(load.indices) and all(a is b for a, b in zip(own, load.indices))
-            turn = () if is_same else (routes.setdefault(key, id(load)),)
+            turn: tuple[int, ...] = () if is_same else (routes.setdefault(key, id(load)),)
+            if (earlier := first.setdefault(key, conditions)) and earlier is not conditions:
+                turn = (id(load), len(conditions))  # what one arm of a choice works out, another cannot use
             self.uses.setdefault(load.producer.op, set()).update(_Use(use.host, use.route + turn) for use in places)
             self.readers.setdefault(load.producer.op, set()).add(origin)
 

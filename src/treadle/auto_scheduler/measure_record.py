@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from treadle.auto_scheduler.loop_state import StateObject
 from treadle.auto_scheduler.measure import MeasureInput, MeasureResult, PythonBasedMeasureCallback
@@ -18,6 +18,7 @@ from treadle.auto_scheduler.steps import Step
 from treadle.auto_scheduler.task import HardwareParams, Task
 from treadle.auto_scheduler.utils import calc_workload_dis_factor, decode_workload_key
 from treadle.errors import ArgumentError, TreadleError
+from treadle.ir.limits import MAX_LINE_LENGTH
 from treadle.target import Target
 
 __all__ = [
@@ -26,7 +27,6 @@ __all__ = [
 ]  # fmt: skip
 
 VERSION = "treadle-1"
-MAX_LINE_LENGTH = 1 << 22
 
 Record = tuple[MeasureInput, MeasureResult]
 
@@ -47,6 +47,8 @@ def dump_record_to_string(inp: MeasureInput, res: MeasureResult) -> str:
 
 
 def load_record_from_string(record: str) -> Record:
+    if len(record) > MAX_LINE_LENGTH:
+        raise ArgumentError(f"the record is longer than {MAX_LINE_LENGTH} characters, which is the limit")
     try:
         data = json.loads(record)
         if str(version := data.get("v", "")).startswith("treadle") and version != VERSION:
@@ -88,6 +90,14 @@ class RecordToFile(PythonBasedMeasureCallback):
         save_records(self.filename, inputs, results)
 
 
+def _lines(log: TextIO) -> Iterator[str]:
+    """Of a line that is too long, only enough to show that it is."""
+    while line := log.readline(MAX_LINE_LENGTH + 1):
+        yield line
+        while line and not line.endswith("\n"):
+            line = log.readline(MAX_LINE_LENGTH)
+
+
 def load_records(filename: Any) -> Iterator[Record]:
     """Each record of a log. A line that is none is skipped, with a warning that gives its number."""
     try:
@@ -98,12 +108,10 @@ def load_records(filename: Any) -> Iterator[Record]:
     except OSError as error:
         raise TreadleError(f"cannot read the log {filename}: {error.strerror}") from None
     with log:
-        for number, line in enumerate(log, 1):
+        for number, line in enumerate(_lines(log), 1):
             if not line.strip() or line.lstrip().startswith("#"):
                 continue
             try:
-                if len(line) > MAX_LINE_LENGTH:
-                    raise ArgumentError(f"longer than {MAX_LINE_LENGTH} characters")
                 record = load_record_from_string(line)
             except ArgumentError as error:
                 warnings.warn(f"{filename}: line {number} is skipped: {error}", stacklevel=2)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.errors import ArgumentError
+from treadle.ir.limits import MAX_VECTOR_LANES
 
 _BITS = {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64), "bfloat": (16,)}
 _FLOAT_FORMAT = {16: "e", 32: "f", 64: "d"}
@@ -46,9 +47,11 @@ class DType(NamedTuple):
 @functools.cache
 def info(dtype: str) -> DType:
     """Parse a type name."""
-    found = re.fullmatch(r"(bool|handle|uint|int|float|bfloat)(\d*)(?:x([1-9]\d*))?", dtype)
+    found = re.fullmatch(r"(bool|handle|uint|int|float|bfloat)([0-9]{0,3})(?:x([1-9][0-9]{0,19}))?", dtype)
     if found:
         kind, bits, lanes = found[1], found[2], int(found[3] or 1)
+        if lanes > MAX_VECTOR_LANES:
+            raise ArgumentError(f"the type {dtype} has {lanes} lanes, and the limit is {MAX_VECTOR_LANES}")
         if (kind, bits) in (("bool", ""), ("uint", "1")):
             return DType("bool", 1, lanes)
         if (kind, bits, lanes) == ("handle", "", 1):
@@ -65,7 +68,10 @@ def info(dtype: str) -> DType:
 @functools.cache
 def with_lanes(dtype: str, lanes: int) -> str:
     scalar = info(dtype).scalar
-    return scalar if lanes == 1 else f"{scalar}x{lanes}"
+    name = scalar if lanes == 1 else f"{scalar}x{lanes}"
+    if lanes > MAX_VECTOR_LANES:
+        info(name)  # which refuses it
+    return name
 
 
 def stored_type(dtype: str) -> str:

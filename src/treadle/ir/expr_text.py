@@ -6,9 +6,12 @@ import json
 import math
 from typing import Any
 
+from treadle.errors import TreadleError
 from treadle.ir import expr as e
 from treadle.ir.buffer import Buffer, BufferRegion
-from treadle.ir.traverse import Visit, Walker
+from treadle.ir.limits import MAX_PRINTED_NODES
+from treadle.ir.node import Node
+from treadle.ir.traverse import Visit, Walker, post_order
 
 # Each infix operator: its classic sign, its Python sign and its Python precedence.
 _INFIX: dict[type, tuple[str, str, int]] = {
@@ -34,6 +37,17 @@ _NOT, _COMPARE, _SUM, _ATOM = 3, 4, 5, 9
 def quoted(text: str) -> str:
     """A Python string literal."""
     return json.dumps(text) if text.isascii() else repr(text)
+
+
+def require_printable(x: Any) -> None:
+    sizes: dict[int, int] = {}
+    for part in post_order(x) if isinstance(x, Node) and x.children() else ():
+        size = sizes[id(part)] = 1 + sum(sizes[id(child)] for child in part.children())
+        if size > MAX_PRINTED_NODES:
+            raise TreadleError(
+                f"with its shared parts written out, an expression has more than {MAX_PRINTED_NODES} nodes, which is "
+                "the limit for printing; inline fewer stages, or use ir.save_json"
+            )
 
 
 class ClassicText(Walker):
@@ -126,6 +140,7 @@ class PythonText(Walker):
         return buffer.name
 
     def text(self, x: Any) -> str:
+        require_printable(x)
         with self.scope():
             return self(x)[0]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from treadle.errors import ArgumentError, TreadleError
@@ -256,6 +256,30 @@ def likely(cond: Any) -> Expr:
 def is_choice(x: object) -> bool:
     """Whether `x` has the three children condition, true value and false value."""
     return type(x) is e.Select or is_call(x, "tir.if_then_else")
+
+
+#: A back end writes a longer chain of choices flat: compilers limit how deep blocks nest, or slow down.
+MAX_NESTED_CHOICES = 16
+#: A test, the outcome of it that ends the chain, and the value then.
+Case = tuple[Expr, bool, Expr]
+
+
+def choice_chain(x: Any, known: Container[int]) -> tuple[list[Case], Expr]:
+    """The cases of choices on scalar tests that each lie in an arm of the one before, and the value if none applies.
+
+    The chain ends at a node whose id is `known`.
+    """
+
+    def continues(arm: Any) -> bool:
+        return is_choice(arm) and arm.children()[0].dtype == "bool" and id(arm) not in known
+
+    cases: list[Case] = []
+    while continues(x):
+        condition, a, b = x.children()
+        outcome = continues(b) or not continues(a)
+        cases.append((condition, outcome, a if outcome else b))
+        x = b if outcome else a
+    return cases, x
 
 
 def guarded_children(x: Any) -> list[tuple[Any, Expr | None]]:

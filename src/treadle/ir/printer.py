@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from treadle.ir import expr as e
 from treadle.ir import stmt as s
 from treadle.ir.buffer import DEFAULT_ALIGNMENT, Buffer, BufferRegion
-from treadle.ir.expr_text import ClassicText, PythonText, RangeEnd, quoted
+from treadle.ir.expr_text import ClassicText, PythonText, RangeEnd, quoted, require_printable
 from treadle.ir.function import IRModule, PrimFunc
 from treadle.ir.node import Node
 from treadle.ir.traverse import Visit, Walker, pre_order, statements, variables
@@ -431,6 +431,7 @@ def to_text(x: Node) -> str:
     if isinstance(x, s.Stmt | PrimFunc | IRModule):
         return to_script(x)
     if isinstance(x, e.Expr | e.IterVar | e.Range):
+        require_printable(x)
         return ClassicText()(x)
     if isinstance(x, BufferRegion):
         return PythonText().text(x)

@@ -183,10 +183,13 @@ class Walker:
     @contextlib.contextmanager
     def scope(self, inherit: bool = False) -> Iterator[None]:
         """Forget afterwards what is remembered inside; with `inherit`, start from what is known now."""
-        outer, self.memo = self.memo, dict(self.memo) if inherit else {}
+        outer, count = self.memo, len(self.memo)
+        self.memo = outer if inherit else {}
         try:
             yield
         finally:
+            while len(outer) > count:
+                outer.popitem()
             self.memo = outer
 
     def visit_Node(self, item: Any) -> Any:

@@ -11,12 +11,10 @@ from typing import Any, NamedTuple
 from treadle import ir
 from treadle.errors import ScheduleError
 from treadle.ir import ForKind
+from treadle.ir.limits import MAX_UNROLLED_STATEMENTS
 from treadle.ir.traverse import Visit, Walker, rebuilt, statements
 from treadle.lowering.options import Options
 from treadle.lowering.simplify import Simplify, simplifier
-
-#: The most statements that unrolling one nest may make.
-MAX_UNROLLED_STATEMENTS = 1 << 15
 
 #: Marks, until `unroll_loops`, a loop that is not to be written out.
 _KEPT = "treadle.kept_rolled"

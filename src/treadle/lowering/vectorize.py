@@ -18,6 +18,7 @@ from treadle.arith.linear import constant
 from treadle.ir import ForKind
 from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.dtype import info
+from treadle.ir.limits import MAX_VECTOR_LANES
 from treadle.ir.op import ceildiv
 from treadle.ir.traverse import Visit, find, rewrite, substitute
 from treadle.lowering.lanes import Lanes, Memory, NotVectorizable
@@ -54,7 +55,7 @@ class _Vectorizer(ScopedRewriter):
         return result
 
     def _vectorized(self, loop: ir.For) -> ir.Stmt:
-        if not isinstance(loop.extent, ir.IntImm) or loop.extent.value < 2:
+        if not isinstance(loop.extent, ir.IntImm) or not 2 <= loop.extent.value <= MAX_VECTOR_LANES:
             raise NotVectorizable
         if not ir.is_const(loop.min, 0):
             loop = loop.replace(min=0, body=substitute(loop.body, {loop.loop_var: loop.loop_var + loop.min}))

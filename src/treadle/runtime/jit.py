@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from treadle.errors import InternalError, TreadleError
+from treadle.runtime.long_blocks import LONG_BLOCK, cut_long_blocks
 from treadle.runtime.threads import llvm_lock
 from treadle.target import llvm_backend
 from treadle.target.cpus import describe
@@ -46,6 +47,8 @@ def _optimised(text: str, machine: Machine) -> Any:
     except RuntimeError as error:
         raise InternalError(f"LLVM rejected the generated code: {error}") from None
     llvm_backend.optimise(module, _pass_builder(machine, next(_runs) // _RUNS_PER_PASS_BUILDER))
+    if text.count("\n") > 2 * LONG_BLOCK and "%long.cut." in (cut := cut_long_blocks(str(module))):
+        return llvm_backend.parsed(cut, target)
     return module
 
 

@@ -11,6 +11,7 @@ from treadle.errors import ArgumentError
 from treadle.ir import intrinsics, op
 from treadle.ir.buffer import pointer_to
 from treadle.ir.dtype import canonical, info
+from treadle.ir.limits import MAX_RANK
 from treadle.ir.printer import ITER_TYPE_NAMES
 from treadle.ir.structural import expr_deep_equal
 
@@ -62,6 +63,8 @@ def buffer(
         raise ArgumentError(f"a buffer's data must be a pointer, got {data!r}")
     if not isinstance(scope, str) or not isinstance(dtype, str):
         raise ArgumentError("a buffer's dtype and scope must be strings")
+    if isinstance(shape, tuple | list) and len(shape) > MAX_RANK:
+        raise ArgumentError(f"the buffer has {len(shape)} dimensions; the limit is {MAX_RANK}")
     options = (data, strides, elem_offset, scope, int(align), int(offset_factor), buffer_type)
     return Unnamed(lambda name: ir.decl_buffer(shape, dtype, name, *options))
 

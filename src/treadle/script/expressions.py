@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from treadle import ir
 from treadle.errors import DiagnosticError, TreadleError
 from treadle.ir import op
+from treadle.ir.limits import MAX_SCRIPT_ITEMS
 from treadle.script import builders
 from treadle.script.builders import Function, Unnamed
-from treadle.script.source import Source
+from treadle.script.source import Source, too_deep
 
 #: What a prefix such as `T` stands for in text.
 PREFIX = object()
@@ -43,7 +44,7 @@ class Expressions:
         except DiagnosticError:
             raise
         except RecursionError:
-            self.source.fail(node, "this is nested too deeply; give some of its parts names")
+            self.source.fail(node, too_deep())
         except (TreadleError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             self.source.fail(node, str(error).split("<locals>.")[-1].replace("<lambda>() ", "the call "))
 
@@ -73,7 +74,7 @@ class Expressions:
     def arguments(self, call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         if any(keyword.arg is None for keyword in call.keywords):
             self.source.fail(call, "`**` is not supported in a call")
-        return list(self._items(call.args)), {str(keyword.arg): self.value(keyword.value) for keyword in call.keywords}
+        return self._items(call.args), {str(keyword.arg): self.value(keyword.value) for keyword in call.keywords}
 
     def apply(self, call: ast.Call, function: Callable[..., Any], *leading: Any) -> Any:
         args, keywords = self.arguments(call)
@@ -112,9 +113,13 @@ class Expressions:
         with self.blaming(node):
             return value if isinstance(value, int | float) else self.as_expr(value)
 
-    def _items(self, nodes: list[ast.expr]) -> Iterator[Any]:
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items: list[Any] = []
         for node in nodes:
-            yield from self.value(node.value) if isinstance(node, ast.Starred) else (self.value(node),)
+            items += self.value(node.value) if isinstance(node, ast.Starred) else (self.value(node),)
+            if len(items) > MAX_SCRIPT_ITEMS:
+                self.source.fail(node, f"this makes {len(items)} items, and the limit is {MAX_SCRIPT_ITEMS}")
+        return items
 
     def _value_Constant(self, node: ast.Constant, sign: int = 1) -> Any:
         value = node.value
@@ -221,7 +226,7 @@ class Expressions:
             if len(parts) != len(owner.shape):
                 raise TreadleError(f"{owner.name} has {len(owner.shape)} dimensions but got {len(parts)} indices")
             return ir.BufferRegion(owner, list(map(self._range, parts, owner.shape)))
-        indices = list(self._items(parts))
+        indices = self._items(parts)
         if isinstance(owner, ir.Buffer):
             return ir.BufferLoad(owner, list(map(self.as_expr, indices)))
         if len(indices) != 1:

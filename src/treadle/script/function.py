@@ -11,6 +11,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError
+from treadle.ir.limits import MAX_MACRO_CALLS, MAX_MACRO_DEPTH, MAX_SCRIPT_LOOPS
 from treadle.ir.printer import AXIS_NAMES, has_blocks, is_lone_block
 from treadle.ir.stmt import Prefetch
 from treadle.script import builders, forms
@@ -20,7 +21,6 @@ from treadle.script.expressions import Expressions, Macro
 from treadle.script.forms import Opened, Wrap
 from treadle.script.source import Source
 
-MAX_MACRO_DEPTH, MAX_MACRO_CALLS = 32, 10_000
 _AXIS_KINDS = {**{f"axis.{name}": kind for kind, name in AXIS_NAMES.items()}, "axis.S": 0, "axis.R": 2}
 
 #: What a statement of the text gives: IR; something to put around the rest of its suite; or nothing.
@@ -133,6 +133,8 @@ class _Parser(Expressions):
                 f"a loop runs over range(begin, end) or T.{', T.'.join(forms.LOOPS)}, and has no `else`"
             )
         heads = self.apply(call, forms.LOOPS[str(name)])
+        if len(self.loops) + len(heads) > MAX_SCRIPT_LOOPS:
+            raise ArgumentError(f"this nests {len(self.loops) + len(heads)} loops, and the limit is {MAX_SCRIPT_LOOPS}")
         targets = self._targets(node.target, len(heads))
         counters = [ir.Var(t.id, head.dom.extent.dtype, self.source.span(t)) for t, head in zip(targets, heads)]
         self.loops.update((var, head.dom) for var, head in zip(counters, heads))

@@ -5,12 +5,23 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from treadle.errors import ArgumentError
 from treadle.ir import Span
 from treadle.ir.diagnostics import report
+from treadle.ir.limits import MAX_SCRIPT_BRACKETS, MAX_SCRIPT_INDENTS
+
+_LIMITS = {"too many levels of indentation": MAX_SCRIPT_INDENTS, "too many nested parentheses": MAX_SCRIPT_BRACKETS}
+
+
+def too_deep() -> str:
+    return (
+        f"this is nested too deeply for Python's recursion limit of {sys.getrecursionlimit()}; "
+        "give some of its parts names"
+    )
 
 
 class Source:
@@ -25,13 +36,11 @@ class Source:
             tree: Any = ast.parse("\n".join(["if 1:"] * is_indented + self.lines))
         except SyntaxError as error:
             line, column = max((error.lineno or 1) + self.shift, first_line), error.offset or 1
-            report(Span(name, line, line, column, column + 1), error.msg, self._line(line))
-        except (RecursionError, MemoryError, ValueError):
-            report(
-                Span(name, first_line, first_line, 1, 2),
-                "the text is nested too deeply to parse, or is not text",
-                self.lines[0][:200],
-            )
+            message = f"{error.msg}; the limit is {_LIMITS[error.msg]}" if error.msg in _LIMITS else error.msg
+            report(Span(name, line, line, column, column + 1), message, self._line(line))
+        except (RecursionError, MemoryError, ValueError) as error:
+            message = f"this is not text: {error}" if isinstance(error, ValueError) else too_deep()
+            report(Span(name, first_line, first_line, 1, 2), message, self.lines[0][:200])
         self.body: list[ast.stmt] = [*tree.body[0].body, *tree.body[1:]] if is_indented else tree.body
 
     @staticmethod

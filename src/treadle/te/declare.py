@@ -12,14 +12,12 @@ from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.dtype import canonical
 from treadle.ir.expr import as_exprs, as_shape
+from treadle.ir.limits import MAX_RANK
 from treadle.ir.structural import structural_equal
 from treadle.ir.traverse import contains
 from treadle.te.intrin import IntrinCall, called
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from treadle.te.wide import with_wide_indices
-
-#: NumPy's own limit.
-MAX_RANK = 64
 
 _scope_tag: contextvars.ContextVar[str] = contextvars.ContextVar("tag", default="")
 

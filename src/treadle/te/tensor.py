@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.conditions import Conditions
 from treadle.analysis.region import guarded_loads
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.expr import Expr, IterVar, Operand
@@ -91,7 +92,7 @@ class ComputeOp(Operation):
     def num_outputs(self) -> int:
         return len(self.body)
 
-    def loads(self) -> list[tuple[Any, tuple[Expr, ...]]]:
+    def loads(self) -> list[tuple[Any, Conditions]]:
         """Every read, with the conditions under which it happens."""
         shared = type(self.body[0]) is ir.Reduce
         return [found for body in (self.body[:1] if shared else self.body) for found in guarded_loads(body)]

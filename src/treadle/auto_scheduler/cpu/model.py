@@ -8,6 +8,7 @@ from beyond the core's own caches, and the cost of sharing the tasks among threa
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -85,9 +86,11 @@ def _ramp(size: Any, capacity: float) -> Any:
 class _Access:
     """How a batch of candidates goes through one operand."""
 
-    def __init__(self, model: Model, operand: Operand, packed: Any) -> None:
+    def __init__(self, model: Model, operand: Operand, packed: Any, count: int = 1) -> None:
         problem, roles, d = model.problem, model.roles, model.d
         self.model, self.operand, self.packed = model, operand, np.asarray(packed, bool)
+        #: How many of the stage's reads are just like this one.
+        self.count = count
         #: Whether each call makes the copy.
         self.copied = self.packed & (not operand.is_constant)
         self.row, self.column, self.lane = (0 if axis is None else operand.strides[axis] for axis in roles[:3])
@@ -244,12 +247,11 @@ class Model:
                 problem.axes[at].extent, roles.lanes * d.partials if at == roles.vector else 1
             )
         by_column, by_row = packed_operands(problem, roles)
-        self.reads = [
-            _Access(self, operand, d.pack_columns if at in by_column else d.pack_rows if at in by_row else False)
-            for at, operand in enumerate(problem.operands)
-        ]
+        packs = {problem.operands[at]: d.pack_columns for at in by_column}
+        packs.update((problem.operands[at], d.pack_rows) for at in by_row)
+        self.reads = [_Access(self, x, packs.get(x, False), count) for x, count in Counter(problem.operands).items()]
         self.write = _Access(self, problem.output, False)
-        self.held_bytes = sum(access.in_task for access in self.reads if access.reduces and not access.row)
+        self.held_bytes = sum(x.in_task * x.count for x in self.reads if x.reduces and not x.row)
         footprint = sum(operand.total_bytes for operand in (*problem.operands, problem.output))
         self.resting_line = costs.l2_line * 0.5 * _ramp(footprint, self.caches.l1) + self.far_line(
             footprint / self.threads, footprint
@@ -264,7 +266,7 @@ class Model:
     def registers(self) -> Any:
         """The vector registers that a step needs."""
         d = self.d
-        kept = sum((d.columns * d.partials if access.column else 1) for access in self.reads if not access.row)
+        kept = sum((d.columns * d.partials if x.column else 1) * x.count for x in self.reads if not x.row)
         scalars = d.rows if self.unit.has_lane_operand else 1  # with no broadcast to wait for, all are loaded first
         shared = np.where(d.rows > 1, kept, 0) + scalars * any(
             access.row and not access.column for access in self.reads
@@ -280,12 +282,12 @@ class Model:
         work = rows * columns * d.partials * max(problem.work, 0.5) * (1 if unit.has_fma else 2)
         loads: Any = 0
         for access in self.reads:
-            count = access.loads(rows, columns)
+            count = access.loads(rows, columns) * access.count
             loads, work = (
                 loads + count,
                 work
                 + ~access.packed
-                * access.operand.work
+                * (access.operand.work * access.count)
                 * (rows if access.row else 1)
                 * (columns if access.column else 1),
             )
@@ -307,7 +309,7 @@ class Model:
 
     def estimate(self) -> Estimate:
         d, costs = self.d, self.costs
-        feed = sum(access.feed() for access in self.reads)
+        feed = sum(access.feed() * access.count for access in self.reads)
         vectors = ceil_div(self.width, self.column_lanes)
         arithmetic = stores = 0
         for rows, down in ((d.rows, self.height // d.rows), (self.height % d.rows, self.height % d.rows > 0)):
@@ -317,9 +319,10 @@ class Model:
                     rows, columns, feed * columns / d.columns
                 )
                 stores = stores + count * self.depth_blocks * self._store(rows, columns)
-        packing = sum(access.packing() for access in self.reads)
-        exposed = sum(access.traffic() * access.copied for access in self.reads)
-        hidden = sum(access.traffic() * ~access.copied for access in self.reads) + self.write.traffic(is_output=True)
+        packing = sum(access.packing() * access.count for access in self.reads)
+        traffic = [(access.traffic() * access.count, access.copied) for access in self.reads]
+        exposed = sum(cycles * copied for cycles, copied in traffic)
+        hidden = sum(cycles * ~copied for cycles, copied in traffic) + self.write.traffic(is_output=True)
         busy = arithmetic + stores
         memory = exposed + np.maximum(hidden * costs.exposed, hidden - busy * (1 - costs.exposed))
         tasks = self.batch * 1.0 * self.row_tasks * self.column_tasks

@@ -117,7 +117,7 @@ class Builder:
         self._regions.append(_Region())
         yield
         lines = self._regions.pop().lines
-        self.do(*lines)
+        self.lines.extend(lines)
 
     def finish(self, header: str) -> str:
         lines = (*self.allocas, *self._regions[0].lines)

@@ -11,6 +11,7 @@ from treadle.errors import TreadleError
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, with_lanes
+from treadle.ir.op import MAX_NESTED_CHOICES, Case, choice_chain
 from treadle.ir.traverse import Visit, Walker, is_pure
 from treadle.target.dots import instruction_for
 from treadle.target.machine import Machine
@@ -186,8 +187,31 @@ class Expressions(Walker):
         builder.do(f"{done}:")
         return builder.value(f"phi {type_of(a.dtype)} {', '.join(arms)}")
 
+    def _first_of(self, cases: Sequence[Case], last: ir.Expr) -> Visit[str]:
+        builder, done, arms = self.b, self.b.label("join"), []
+        with builder.region(), self.scope(inherit=True):
+            for condition, outcome, value in cases:
+                taken, later = builder.label("case"), builder.label("later")
+                ways = (taken, later) if outcome else (later, taken)
+                builder.do(f"br i1 {(yield condition)}, label %{ways[0]}, label %{ways[1]}", f"{taken}:")
+                with builder.region(), self.scope(inherit=True):
+                    arms.append(f"[{(yield value)}, %{taken}.end]")
+                builder.do(f"br label %{taken}.end", f"{taken}.end:", f"br label %{done}", f"{later}:")
+            arms.append(f"[{(yield last)}, %{done}.last]")
+            builder.do(f"br label %{done}.last", f"{done}.last:", f"br label %{done}", f"{done}:")
+        return builder.value(f"phi {type_of(last.dtype)} {', '.join(arms)}")
+
+    def _selected(self, cases: Sequence[Case], last: ir.Expr) -> Visit[str]:
+        rest = yield last
+        for condition, outcome, value in reversed(cases):
+            test, own = (yield condition), (yield value)
+            rest = self.select(test, "bool", last.dtype, *((own, rest) if outcome else (rest, own)))
+        return rest
+
     def visit_Select(self, x: Any) -> Visit[str]:
         condition, a, b = x.children()
+        if len((chain := choice_chain(x, self.memo))[0]) > MAX_NESTED_CHOICES:
+            return (yield from (self._selected if is_pure(x) else self._first_of)(*chain))
         if condition.dtype == "bool" and not (is_pure(a) and is_pure(b)):
             return (yield from self._branch(condition, a, b))
         return self.select((yield condition), condition.dtype, x.dtype, (yield a), (yield b))

@@ -18,6 +18,7 @@ from treadle.codegen.printer.names import Names, is_identifier, is_in_library, s
 from treadle.codegen.printer.text import (
     Text,
     binary,
+    block,
     call,
     choice,
     converted,
@@ -31,6 +32,7 @@ from treadle.errors import TreadleError
 from treadle.ir import libm
 from treadle.ir.dtype import info, integer_limits, with_lanes
 from treadle.ir.intrinsics import EXTERNS, PURE
+from treadle.ir.op import MAX_NESTED_CHOICES, Case, choice_chain
 from treadle.ir.traverse import Visit, Walker, is_pure, pre_order
 
 MAX_TEXT, MAX_REPEATED_TEXT = 200, 24
@@ -196,9 +198,22 @@ class Expressions(Walker):
     def spell_Not(self, x: ir.Not) -> Visit[Text]:
         return unary("!" if x.dtype == "bool" else "~", (yield x.a))
 
+    def _first_of(self, cases: Sequence[Case], last: ir.Expr) -> Visit[Text]:
+        name = self.names.new("chosen")
+        with self.block() as lines, self.scope(inherit=True):
+            for condition, outcome, value in cases:
+                test = yield condition
+                own, text = yield from self._lazily(value)
+                lines += block(f"if ({test if outcome else unary('!', test)})", [*own, f"{name} = {text};", "break;"])
+            lines.append(f"{name} = {(yield last)};")
+        self.lines += [f"{self.helpers.type(last.dtype)} {name};", "do {", *indented(lines), "} while (0);"]
+        return Text(name)
+
     def spell_Select(self, x: Any) -> Visit[Text]:
         condition, a, b = x.children()
         if condition.dtype == "bool":
+            if len((chain := choice_chain(x, self.memo))[0]) > MAX_NESTED_CHOICES:
+                return (yield from self._first_of(*chain))
             return (yield from self.branch(condition, a, b))
         return self.helpers.select(x.dtype, (yield condition), (yield a), (yield b))
 

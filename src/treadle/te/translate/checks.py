@@ -12,6 +12,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.bounds import Loop, checked, is_in_range, refuse_if_outside, size_check, stretched
+from treadle.analysis.conditions import Assumed, Conditions
 from treadle.analysis.region import guarded_loads
 from treadle.ir.op import conjunction, if_then_else
 from treadle.ir.printer import brief
@@ -21,7 +22,7 @@ from treadle.te.tensor import ComputeOp
 from treadle.te.translate.graph import Graph
 
 #: A read, the conditions and the number of loops that it is under, and the dimension in doubt.
-Doubt = tuple[Any, tuple[ir.Expr, ...], int, int]
+Doubt = tuple[Any, Conditions, int, int]
 #: By a tensor's identity, its axes that broadcast, each with its extent.
 Stretches = Mapping[Hashable, Mapping[int, ir.Expr]]
 
@@ -43,7 +44,7 @@ def axis_loops(graph: Graph, stage: Stage, op: ComputeOp) -> list[Loop]:
     return loops
 
 
-def conditional_reads(op: ComputeOp) -> Iterator[tuple[Any, tuple[ir.Expr, ...], int]]:
+def conditional_reads(op: ComputeOp) -> Iterator[tuple[Any, Conditions, int]]:
     """Each read with its conditions and the number of loops around it."""
     reduction, rank = op.reduction, len(op.axis)
     parts: list[tuple[Any, int]] = [(body, rank) for body in op.body]
@@ -70,13 +71,13 @@ def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop], stretches: Stret
         if any(context.proves(low - high - 1) for _, low, high in loops[:depth]):
             continue
         first = len(doubts)
-        with context.scope():
+        with context.scope(), Assumed(context) as assumed:
             for loop in loops[:depth]:
                 context.confine(*loop)
             for load, conditions in reads:
-                with context.given(conjunction(conditions)):
-                    pairs = enumerate(zip(load.indices, load.producer.shape))
-                    doubts += [(load, conditions, depth, at) for at, pair in pairs if not is_in_range(context, *pair)]
+                assumed.move_to(conditions)
+                pairs = enumerate(zip(load.indices, load.producer.shape))
+                doubts += [(load, conditions, depth, at) for at, pair in pairs if not is_in_range(context, *pair)]
         for load, conditions, _, at in doubts[first:]:
             what = _describe(op, load, at)
             refuse_if_outside(context, what, load.indices[at], _limit(load, at, stretches), loops[:depth], conditions)

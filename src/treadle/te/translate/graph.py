@@ -19,6 +19,7 @@ from treadle.te.matrices import PADDED
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from treadle.te.translate.copies import limit_copies
 
 if TYPE_CHECKING:
     from treadle.te.schedule import Schedule
@@ -75,6 +76,7 @@ class Graph:
             self._check_placement(stage)
             if self.is_input(stage.op) and stage.op.output(0).identity not in given:
                 raise ArgumentError(f"the input {stage.op.name} is read but is not among the arguments; add it")
+        limit_copies(stage for stage in self.stages if placement(stage, self.visible) == Attach.INLINE)
 
     def stage_of(self, tensor: Any) -> Stage:
         return self.schedule[tensor]

@@ -8,6 +8,7 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.access import declares_its_points, visible_buffers, with_inferred_regions
 from treadle.analysis.region import bounding_box
+from treadle.ir.limits import MAX_INLINED_COPIES
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import find, pre_order, rewrite, statements, substitute, variables
 from treadle.tir.schedule.edits import Edits, chain, removal
@@ -108,7 +109,12 @@ def compute_inline(state: ScheduleState, block: StmtSRef) -> None:
         values: Any = {var: index.astype(var.dtype) for var, index in zip(store.indices, item.indices)}
         return substitute(store.value.astype(buffer.dtype), values)
 
-    _finish(state, block, buffer, list(dict.fromkeys(state.get_block_scope(block.scope).consumers(block))), step)
+    readers = list(dict.fromkeys(state.get_block_scope(block.scope).consumers(block)))
+    if (each := len(find(store.value, ir.BufferLoad))) > 1:
+        count = each * sum(load.buffer is buffer for reader in readers for load in find(reader.stmt, ir.BufferLoad))
+        if count > MAX_INLINED_COPIES:
+            raise Refusal(f"inlining {{0}} would make {count} reads, and the limit is {MAX_INLINED_COPIES}", block.stmt)
+    _finish(state, block, buffer, readers, step)
 
 
 def _require_same_elements(state: ScheduleState, producer: StmtSRef, consumer: StmtSRef, buffer: ir.Buffer) -> None:

@@ -1,0 +1,102 @@
+"""Past a stated limit, the refusal names it."""
+
+import numpy as np
+import pytest
+
+import treadle
+from treadle import auto_scheduler, script, te, tir
+from treadle.ir import limits
+from treadle.tir.schedule.primitives import inline
+
+HEAD = "@T.prim_func\ndef f(A: T.Buffer((4,), 'float32')):\n"
+
+
+def refused(limit):
+    return pytest.raises(treadle.TreadleError, match=rf"(?s)limit.*\b{limit}\b|\b{limit}\b.*limit")
+
+
+def chain(count, body):
+    stages = [te.placeholder((1024,), name="A")]
+    for at in range(count):
+        stages.append(te.compute((1023 - at,), lambda i: body(stages[-1], i), f"b{at}"))
+    schedule = te.create_schedule(stages[-1].op)
+    for stage in stages[1:-1]:
+        schedule[stage].compute_inline()
+    return schedule, [stages[0], stages[-1]]
+
+
+def test_rank():
+    assert te.placeholder((1,) * limits.MAX_RANK).ndim == limits.MAX_RANK
+    with refused(limits.MAX_RANK):
+        te.placeholder((1,) * (limits.MAX_RANK + 1))
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+def test_unrolled_size(virtual):
+    b = te.compute((10**6, 2), lambda i, j: i + j)
+    stage = (schedule := te.create_schedule(b.op))[b]
+    if virtual:
+        stage.bind(b.op.axis[0], te.thread_axis("vthread"))
+        stage.bind(b.op.axis[1], te.thread_axis("threadIdx.x"))
+    else:
+        stage.unroll(b.op.axis[0])
+    with refused(limits.MAX_UNROLLED_STATEMENTS):
+        treadle.build(schedule, [b], "cuda -arch=sm_80" if virtual else "llvm")
+
+
+def test_a_vectorised_loop_of_any_length_can_be_lowered_and_then_built():
+    b = te.compute((10**5,), lambda i: i * 3)
+    (schedule := te.create_schedule(b.op))[b].vectorize(b.op.axis[0])
+    treadle.build(treadle.lower(schedule, [b]))(out := np.empty(10**5, "int32"))
+    np.testing.assert_array_equal(out, np.arange(10**5) * 3)
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x, i: x[i] + x[i + 1], lambda x, i: tir.Select(i % 2 == 0, x[i] * 2, x[i] * 3)]
+)
+def test_inlining_that_doubles_at_each_stage(body):
+    with refused(limits.MAX_INLINED_COPIES):
+        treadle.build(*chain(40, body))
+
+
+def test_inlining_a_block(monkeypatch):
+    monkeypatch.setattr(inline, "MAX_INLINED_COPIES", 4)
+    sch = tir.Schedule(te.create_prim_func(chain(3, lambda x, i: x[i] + x[i + 1])[1]))
+    sch.compute_inline("b0")
+    with refused(4):
+        sch.compute_inline("b1")
+
+
+def test_shared_parts_build_but_may_be_too_many_to_print():
+    schedule, tensors = chain(40, lambda x, i: x[i] * x[i])
+    treadle.build(schedule, tensors)(np.full(1024, -1, "float32"), out := np.empty(984, "float32"))
+    assert (out == 1).all()
+    with refused(limits.MAX_PRINTED_NODES):
+        str(treadle.lower(schedule, tensors))
+
+
+SCRIPTS = {
+    "indents": ("".join(" " * n + "for i in range(1):\n" for n in range(1, 120)), limits.MAX_SCRIPT_INDENTS),
+    "brackets": (" A[0] = " + "(" * 300 + "1" + ")" * 300, limits.MAX_SCRIPT_BRACKETS),
+    "loops": (f" for {'i,' * 300} in T.grid({'2,' * 300}):\n  A[0] = 1.0", limits.MAX_SCRIPT_LOOPS),
+    "items": (" a = (1, 1)\n" + " a = (*a, *a)\n" * 40, limits.MAX_SCRIPT_ITEMS),
+    "lanes": (" T.evaluate(T.ramp(0, 1, 10000000))", limits.MAX_VECTOR_LANES),
+    "rank": (f" B = T.alloc_buffer(({'1,' * 65}))", limits.MAX_RANK),
+    "signs": (" A[0] = " + "-" * 5000 + "A[1]", "recursion"),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_scripts(name):
+    body, limit = SCRIPTS[name]
+    with refused(limit):
+        script.from_source(HEAD + body)
+
+
+def test_a_long_log_line_is_skipped_and_the_next_keeps_its_number(tmp_path):
+    (log := tmp_path / "log.json").write_text("[" * (3 * limits.MAX_LINE_LENGTH) + "\nx\n")
+    with pytest.warns(UserWarning) as seen:
+        assert not list(auto_scheduler.load_records(log))
+    first, second = (str(warning.message) for warning in seen)
+    assert f"line 1 is skipped: the record is longer than {limits.MAX_LINE_LENGTH}" in first
+    assert "line 2 " in second
