@@ -27,6 +27,12 @@ def test_stage_schedules_agree_with_numpy(backend, count):
     assert sum(outcome.compared > 0 for outcome in outcomes) >= count / 2
 
 
+def test_the_parsers_bear_mutated_input():
+    for case in runner.plan(range(100), ["parsers"]):
+        outcome = session.run_new(case)
+        assert outcome.failure is None, f"{outcome.failure}\n{outcome.case.script()}"
+
+
 @pytest.mark.slow
 def test_a_run_of_every_kind_finds_nothing():
     report = runner.run(runner.plan(range(1000, 1080)))

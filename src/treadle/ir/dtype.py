@@ -68,10 +68,9 @@ def info(dtype: str) -> DType:
 @functools.cache
 def with_lanes(dtype: str, lanes: int) -> str:
     scalar = info(dtype).scalar
-    name = scalar if lanes == 1 else f"{scalar}x{lanes}"
-    if lanes > MAX_VECTOR_LANES:
-        info(name)  # which refuses it
-    return name
+    if not 1 <= lanes <= MAX_VECTOR_LANES:
+        raise ArgumentError(f"a vector cannot have {lanes} lanes: the least is 1, and the limit is {MAX_VECTOR_LANES}")
+    return scalar if lanes == 1 else f"{scalar}x{lanes}"
 
 
 def stored_type(dtype: str) -> str:

@@ -34,6 +34,7 @@ from treadle.ir.values import (
     convert,
     is_array,
     is_const,
+    require_lanes,
 )
 
 if TYPE_CHECKING:
@@ -58,6 +59,12 @@ def require_bool(what: str, *operands: Expr) -> None:
     for operand in operands:
         if info(operand.dtype).kind != "bool":
             raise TreadleError(f"{what} needs a bool, got {operand!r} of type {operand.dtype}; compare it first")
+
+
+def require_flat_index(index: Expr, dtype: str) -> None:
+    if not info(index.dtype).is_integer:
+        raise TreadleError(f"an index must be an integer, got {index.dtype}")
+    require_lanes("the index of an access", index, dtype)
 
 
 @node
@@ -136,6 +143,7 @@ class Select(Expr):
         require_bool("Select", self.condition)
         require_same_type("Select", self.true_value, self.false_value)
         self.dtype = self.true_value.dtype
+        require_lanes("the condition of a Select", self.condition, self.dtype)
 
 
 @node
@@ -164,6 +172,7 @@ class Load(Expr):
     def __post_init__(self) -> None:
         self.dtype, self.index = canonical(self.dtype), as_expr(self.index)
         self.predicate = as_predicate(self.predicate)
+        require_flat_index(self.index, self.dtype)
 
 
 @node
@@ -190,6 +199,7 @@ class Ramp(Expr):
         if isinstance(self.stride, IntImm) and self.stride.dtype != self.base.dtype:
             self.stride = const(self.stride, self.base.dtype)
         require_same_type("Ramp", self.base, self.stride)
+        require_lanes("the base of a Ramp", self.base, "int32")
         self.dtype = with_lanes(self.base.dtype, self.lanes)
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import hashlib
 import importlib
 import json
+from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
-from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.container import Array, Map
-from treadle.ir.expr import TRUE, Op
+from treadle.ir.dtype import info
+from treadle.ir.expr import TRUE, Expr, FloatImm, IntImm, IterVar, Op
 from treadle.ir.node import Node, dependencies
-from treadle.ir.stmt import For, ForKind
+from treadle.ir.stmt import For, ForKind, Stmt
 
 FORMAT_VERSION = 1
 
@@ -39,6 +44,37 @@ def save_json(root: Any) -> str:
     return json.dumps({"version": FORMAT_VERSION, "nodes": rows, "root": encode(root)}, separators=(",", ":"))
 
 
+_PLAIN: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": int, "None": NoneType, "ForKind": int}
+
+
+@functools.cache
+def _test_for(declared: str) -> Callable[[Any], bool]:
+    """Whether a value has the type that a field is declared with. A type that is not known here allows anything."""
+    outer, _, inner = declared.removesuffix("]").partition("[")
+    if outer in ("Sequence", "tuple") and declared.endswith("]") and "," not in inner.removesuffix(", ..."):
+        each = _test_for(inner.removesuffix(", ..."))
+        return lambda value: isinstance(value, tuple | list) and all(map(each, value))
+    if len(options := declared.split(" | ")) > 1 and all(part.count("[") == part.count("]") for part in options):
+        return lambda value: any(_test_for(option)(value) for option in options)
+    if outer in ("Mapping", "dict"):
+        key, item = map(_test_for, inner.split(", ", 1))
+        return lambda value: isinstance(value, dict) and all(map(key, value)) and all(map(item, value.values()))
+    kind: Any = _PLAIN.get(declared) or Node.classes.get(declared, object)
+    return lambda value: isinstance(value, kind)
+
+
+def _require_sound(made: Any) -> None:
+    """Refuse a node that its class's constructor would not have made."""
+    for field in dataclasses.fields(made):
+        if field.name != "span" and not _test_for(str(field.type))(getattr(made, field.name)):
+            raise ValueError(f"the field {field.name} of a {type(made).__name__} must be of type {field.type}")
+    if "dtype" in made.fields and made.dtype:
+        info(made.dtype)
+    if isinstance(made, IntImm | FloatImm) or (isinstance(made, Expr | Stmt | IterVar) and made.children()):
+        if getattr(made.replace(), "dtype", None) != getattr(made, "dtype", None):
+            raise ValueError(f"the type of a {type(made).__name__} does not follow from its operands")
+
+
 def load_json(text: str) -> Any:
     """Read what `save_json` wrote."""
     nodes: list[Any] = []
@@ -49,6 +85,8 @@ def load_json(text: str) -> Any:
         if not isinstance(value, dict):
             return value
         if "node" in value:
+            if value["node"] < 0:
+                raise ValueError(f"there is no node {value['node']}")
             return nodes[value["node"]]
         if "Array" in value:
             return Array(map(decode, value["Array"]))
@@ -67,13 +105,14 @@ def load_json(text: str) -> Any:
             made.span = None
             for name, value in zip(made.fields, values, strict=True):
                 setattr(made, name, decode(value))
+            _require_sound(made)
             if isinstance(made, For):
                 made.kind = ForKind(made.kind)
             if class_name == "IntImm" and made.dtype == "bool" and made.value:
                 made = TRUE
             nodes.append(Op.get(made.name) if isinstance(made, Op) else made)
         return decode(document["root"])
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (TreadleError, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ArgumentError(f"this is not IR that save_json wrote: {type(error).__name__}: {error}") from error
 
 

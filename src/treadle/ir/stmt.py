@@ -25,6 +25,7 @@ from treadle.ir.expr import (
     as_predicate,
     convert,
     is_const,
+    require_flat_index,
     require_same_type,
 )
 from treadle.ir.node import Node, Span, node
@@ -146,6 +147,7 @@ class Store(Stmt):
     def __post_init__(self) -> None:
         self.value, self.index = as_expr(self.value), as_expr(self.index)
         self.predicate = as_predicate(self.predicate)
+        require_flat_index(self.index, self.value.dtype)
 
 
 @node

@@ -192,6 +192,12 @@ def as_predicate(value: Any) -> Expr:
     return TRUE if is_const(mask.value if isinstance(mask, Broadcast) else mask, 1) else mask
 
 
+def require_lanes(what: str, operand: Expr, dtype: str) -> None:
+    """`operand` is a scalar, or has a lane for each of `dtype`'s."""
+    if (lanes := info(operand.dtype).lanes) != 1 and lanes != (wanted := info(dtype).lanes):
+        raise ArgumentError(f"{what} has {lanes} lanes; use a scalar{f' or {wanted} lanes' * (wanted > 1)}")
+
+
 def as_indices(source: Buffer | Producer, indices: Any) -> tuple[Expr, ...]:
     """One integer index for each dimension of `source`."""
     found = as_exprs(indices)
@@ -200,6 +206,7 @@ def as_indices(source: Buffer | Producer, indices: Any) -> tuple[Expr, ...]:
     for index in found:
         if not info(index.dtype).is_integer:
             raise ArgumentError(f"an index of {source.name} must be an integer, got {index.dtype} {index!r}")
+        require_lanes("an index before the last", index, found[-1].dtype)
     return found
 
 
@@ -222,6 +229,7 @@ class Broadcast(Expr):
 
     def __post_init__(self) -> None:
         self.value, self.lanes = as_expr(self.value), int(self.lanes)
+        require_lanes("the value of a Broadcast", self.value, "int32")
         self.dtype = with_lanes(self.value.dtype, self.lanes)
 
 

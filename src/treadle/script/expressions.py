@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from treadle import ir
 from treadle.errors import DiagnosticError, TreadleError
 from treadle.ir import op
+from treadle.ir.dtype import info, with_lanes
 from treadle.ir.limits import MAX_SCRIPT_ITEMS
 from treadle.script import builders
 from treadle.script.builders import Function, Unnamed
@@ -234,9 +235,7 @@ class Expressions:
         if isinstance(owner, tuple | list):
             return owner[operator.index(indices[0])]
         index = self.as_expr(indices[0])
-        if not index.dtype.startswith(("int", "uint")):
-            raise TreadleError(f"an index must be an integer, got {index.dtype}")
-        return ir.Load("float32", builders.pointer(owner), index)
+        return ir.Load(with_lanes("float32", info(index.dtype).lanes), builders.pointer(owner), index)
 
     def _value_Call(self, node: ast.Call) -> Any:
         name = self.called(node)

@@ -53,7 +53,9 @@ def _parse(text: str) -> dict[str, Any]:
 def _option(name: str, value: Any, kind: type) -> Any:
     if kind is list and isinstance(value, str | list | tuple):
         return [str(item) for item in (value.split(",") if isinstance(value, str) else value) if item]
-    if kind is int and (isinstance(value, int) or (isinstance(value, str) and value.isdecimal())):
+    if kind is int and isinstance(value, int | str):
+        if not (0 <= value < 10**18 if isinstance(value, int) else value.isdecimal() and len(value) <= 18):
+            raise ArgumentError(f"the target option -{name} takes a value of type int, from 0 to 10**18, got {value!r}")
         return int(value)
     if kind is str and isinstance(value, str):
         return value
@@ -121,7 +123,10 @@ class Target:
 
     def __repr__(self) -> str:
         options = {"keys": self.keys, **dict(sorted(self.attrs.items()))}
-        words = (f"-{key}={','.join(v) if isinstance(v, list) else v}" for key, v in options.items())
+        words = [f"-{key}={','.join(v) if isinstance(v, list) else v}" for key, v in options.items()]
+        items = [item for v in options.values() if isinstance(v, list) for item in v]
+        if any(word.split() != [word] for word in words) or any("," in item for item in items):
+            return json.dumps({"kind": self.kind.name, **options})  # the short form would read back differently
         return " ".join((self.kind.name, *words))
 
 

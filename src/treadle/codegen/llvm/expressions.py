@@ -224,9 +224,12 @@ class Expressions(Walker):
     def visit_Broadcast(self, x: ir.Broadcast) -> Visit[str]:
         if isinstance(x.value, ir.IntImm | ir.FloatImm):
             return literal(x.value.value, x.dtype)
-        return self.splat((yield x.value), x.dtype)
+        value = yield x.value
+        return value if x.lanes == 1 else self.splat(value, x.dtype)
 
     def visit_Ramp(self, x: ir.Ramp) -> Visit[str]:
+        if x.lanes == 1:
+            return (yield x.base)
         scalar, kind = info(x.dtype).scalar, type_of(x.dtype)
         numbers = ", ".join(f"{type_of(scalar)} {literal(lane, scalar)}" for lane in range(x.lanes))
         multiply, add = (_BINARY[key][_column(x.dtype)] for key in (ir.Mul, ir.Add))
