@@ -14,6 +14,7 @@ from fuzz.program import Program
 from fuzz.session import Session
 from fuzz.stage_steps import COMMUTING, FACTORING, FACTORS
 from treadle import ir, tir
+from treadle.analysis.blocks import blocks as all_blocks
 from treadle.errors import ArgumentError
 from treadle.script import from_source
 from treadle.tir.schedule.requirements import feeding
@@ -70,9 +71,11 @@ class Scheduler:
         self.is_tame = True
         #: The variables that hold blocks, each with the text of the reducer that it came from.
         self.reducers: dict[str, str] = {}
+        present = {block.name_hint for block in all_blocks(self.sch.mod)}
         for stage in session.program.stages:
-            for name in stage.names:
-                self._add(f'get_block("{session.names[name].name}")', stage.reducer, legal=True)
+            for name in (session.names[name].name for name in stage.names):
+                if name in present:
+                    self._add(f'get_block("{name}")', stage.reducer, legal=True)
 
     def _do(self, line: str, legal: bool = False) -> bool:
         legal = legal and self.is_tame
@@ -221,6 +224,7 @@ class Scheduler:
         if self._sref(b).stmt.init is not None and (places := self._places(b, spatial=False)):
             at, node = self.rng.choice(places), self._sref(b).node
             legal = self._is_alone(b) and self._feeds_only(b, at, spatial=False) and self._reducer_is(b, FACTORING[:4])
+            legal = legal and self._loops(b)[at].kind == ir.ForKind.SERIAL
             legal = legal and feeding(node, spatial=True).isdisjoint(feeding(node, spatial=False))
             self._add(f"rfactor({self._name(b, at)}, {self.rng.choice([0, -1])})", self.reducers[b], legal)
 
@@ -280,6 +284,8 @@ def draw(rng: Random, session: Session) -> None:
     for move in rng.choices(list(MOVES), list(MOVES.values()), k=rng.choice([3, 5, 8, 12, 18])):
         blocks = scheduler.blocks()
         move(scheduler, b := b if b in blocks and rng.random() < 0.5 else rng.choice(blocks))
+    if session.backend == "interpreter" and 0 in session.program.sizes.values():
+        session.do('func = treadle.lower(sch.mod)["main"]')  # only lowering runs the init of an empty reduction
     for check in ("check_replay(sch, original)", "check_script(sch)"):
         if rng.random() < 0.08:
             session.do(check, legal=True)

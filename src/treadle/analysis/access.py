@@ -66,7 +66,11 @@ class Access(NamedTuple):
     def touched(self, context: Simplifier, fixed: int = 0) -> list[Interval]:
         """The interval of each dimension, while all but the first `fixed` loops run."""
         facts = context.constraints(conjunction(self.place.conditions))
-        ranges, found = narrowed(context, self.ranges(context, fixed), facts), []
+        ranges = self.ranges(context, fixed)
+        # A loop of one step may have left an index and stayed in the condition that bounds it.
+        units = {var: low for var, (low, high) in ranges.items() if facts and low and high and low.key == high.key}
+        facts += [context.substitute(fact, units) for fact in facts if not fact.variables.isdisjoint(units)]
+        ranges, found = narrowed(context, ranges, facts), []
         for dom in self.region or ():
             first = context.linear(dom.min)
             low, high = sweep(context, first, ranges, facts)

@@ -35,6 +35,22 @@ def _symbolic_multiples(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     return quotient, x - quotient * divisor
 
 
+def _long_division(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
+    """As `_multiples`, for a divisor of several terms."""
+
+    def rank(atom: Atom) -> tuple[int, list[int]]:
+        """An order that multiplying keeps, so that each step leaves a lower leading term."""
+        return len(factors(atom)), sorted((a.serial for part in factors(atom) for a in part.terms), reverse=True)
+
+    def leading(y: Linear) -> Linear:
+        return Linear({(atom := max(y.terms, key=rank)): y.terms[atom]})
+
+    quotient = constant(0)
+    while x.terms and (step := _symbolic_multiples(leading(x), leading(divisor))[0]).value != 0:
+        quotient, x = quotient + step, x - step * divisor
+    return quotient, x
+
+
 def exact_quotient(x: Linear, divisor: Linear) -> Linear | None:
     """`x / divisor`, if the forms show that nothing remains."""
     if x.value == 0 or x.key == divisor.key:
@@ -42,7 +58,7 @@ def exact_quotient(x: Linear, divisor: Linear) -> Linear | None:
     if divisor.value is not None:
         quotient, rest = _multiples(x, divisor.value) if divisor.value > 0 else (x, x)
     else:
-        quotient, rest = _symbolic_multiples(x, divisor)
+        quotient, rest = _long_division(x, divisor)
     return quotient if rest.value == 0 else None
 
 

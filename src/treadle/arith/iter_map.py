@@ -127,15 +127,19 @@ class _Detector:
         if not terms:
             return {}, (self.context.floordiv if wants_quotient else self.context.floormod)(offset, divisor)
         whole, lower, extent = self.fused(terms)
+        if self.bounded and exact_quotient(extent, divisor) is None:  # the bound may be on the result instead
+            whole, lower, extent = self.fused(terms, is_bounded=False)
         carried, count = _quotient(offset, divisor), _quotient(extent, divisor)
+        if (divisor if wants_quotient else count).value == 1:  # nothing is cut off, and a bound may name the terms
+            return terms, carried if wants_quotient else constant(0)
         piece = Piece(whole, lower * divisor, count) if wants_quotient else Piece(whole, lower, divisor)
         return {} if piece.extent.value == 1 else {piece.key: (piece, ONE)}, carried if wants_quotient else constant(0)
 
-    def fused(self, terms: _Terms) -> Piece:
+    def fused(self, terms: _Terms, is_bounded: bool = True) -> Piece:
         """The one piece that a dense sum amounts to."""
         left, parts, stride = dict(terms), list[tuple[Piece, Linear]](), ONE
         while left:
-            groups = [(group, Piece(whole, ONE, whole.extent)) for group, whole in self.bounded]
+            groups = [(group, Piece(whole, ONE, whole.extent)) for group, whole in self.bounded if is_bounded]
             groups += [({key: (piece, ONE)}, piece) for key, (piece, _) in left.items()]
             for group, piece in groups:
                 if all(key in left and left[key][1].key == (own * stride).key for key, (_, own) in group.items()):
@@ -167,7 +171,11 @@ class _Detector:
                 piece = self.fused(terms)
                 # A limit that we cannot compare is still the extent: a tail is what splits leave.
                 is_loose = self.context.proves(limit - piece.extent)
-                self.bounded.insert(0, (terms, Whole([(piece, ONE)], piece.extent if is_loose else limit)))
+                whole = Whole([(piece, ONE)], piece.extent if is_loose else limit)
+                # The parts of a loop of one step are 0, and an index may leave them out.
+                zeros = {key for group, other in self.bounded if other.extent.value == 1 for key in group}
+                rest = {key: term for key, term in terms.items() if key not in zeros}
+                self.bounded[:0] = [(terms, whole), *[(rest, whole)] * (0 < len(rest) < len(terms))]
             elif not self.context.proves(limit - 1):
                 raise _NotAffine
         if waiting:

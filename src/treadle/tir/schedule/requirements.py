@@ -8,6 +8,7 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.empty import may_skip_init
 from treadle.arith.simplify import Simplifier
+from treadle.ir.op import conjuncts
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import find, statements, variables
 from treadle.tir.schedule.refusal import Refusal
@@ -21,6 +22,18 @@ def feeding(realize: ir.BlockRealize, spatial: bool) -> set[ir.Var]:
     """The variables in the bindings of a block's spatial iterators, or of all its others."""
     pairs = zip(realize.block.iter_vars, realize.iter_values)
     return variables(*(value for axis, value in pairs if (axis.iter_type == SPATIAL) == spatial))
+
+
+def single_steps(block: StmtSRef) -> set[ir.Var]:
+    """The loops in just one step of which the block runs: by their extent, or as parts of such a loop."""
+    loops = [at.stmt for at in block.loops]
+    found = {loop.loop_var for loop in loops if ir.is_const(loop.extent, 1)}
+    from_zero = {loop.loop_var for loop in loops if ir.is_const(loop.min, 0)}
+    for term in conjuncts(block.node.predicate):
+        if isinstance(term, ir.LT) and ir.is_const(term.b, 1) and not (form := Simplifier().linear(term.a)).const:
+            parts = form.variables
+            found |= parts if parts <= from_zero and all((form.coefficient(var) or 0) > 0 for var in parts) else set()
+    return found
 
 
 def require_pipeline(state: ScheduleState, scope: StmtSRef) -> None:
@@ -44,6 +57,11 @@ def reads_other_elements_of_output(block: ir.Block) -> bool:
 
 def _has_only(block: ir.Block, *kinds: int) -> bool:
     return all(axis.iter_type in kinds for axis in block.iter_vars)
+
+
+def is_reducing(block: ir.Block) -> bool:
+    """A block of partial results may have an init and no reduce iterator left."""
+    return block.init is not None or not _has_only(block, SPATIAL)
 
 
 def is_complete(state: ScheduleState, block: StmtSRef) -> bool:
@@ -100,7 +118,7 @@ def require_compact(state: ScheduleState, loop: StmtSRef) -> None:
     written: dict[ir.Buffer, list[Any]] = {}
     for block in loop.child_blocks():
         own = block.stmt
-        is_update = not _has_only(own, SPATIAL) and _updates_in_place(own) and not reads_other_elements_of_output(own)
+        is_update = is_reducing(own) and _updates_in_place(own) and not reads_other_elements_of_output(own)
         if not is_update and (not _has_only(own, SPATIAL) or _reads_own_output(own)):
             raise not_compact(block)
         for access in (access for access in state.accesses(block) if access.is_write):

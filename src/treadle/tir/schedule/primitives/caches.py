@@ -8,7 +8,7 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.access import Access
 from treadle.analysis.cover import surely_written
-from treadle.analysis.region import Extent
+from treadle.analysis.region import Extent, bounding_box, interval_of
 from treadle.ir.buffer import pointer_to
 from treadle.ir.traverse import statements, substitute
 from treadle.tir.schedule.edits import Edits, chain, elements, inserted, nested, positions
@@ -119,18 +119,26 @@ def _chosen(readers: Sequence[StmtSRef], consumers: Sequence[StmtSRef], buffer: 
     return list(dict.fromkeys(consumers))
 
 
+def _declared_region(state: ScheduleState, scope: StmtSRef, buffer: ir.Buffer) -> Sequence[ir.Range]:
+    """What the scope says that it reads, within the shape: the region of a guarded read may reach outside."""
+    declared = [region for region in scope.stmt.reads if region.buffer is buffer]
+    if len(declared) != 1:
+        return ir.BufferRegion.whole(buffer).region
+    context, region = state.context(scope, inside=True), []
+    for dom, extent in zip(declared[0].region, buffer.shape):
+        ((low, high),) = bounding_box(context, [extent], [[wanted := interval_of(context, dom)]], clip=True)
+        clipped = ir.Range.from_min_extent(low.to_expr(extent.dtype), (high - low + 1).to_expr(extent.dtype))
+        region.append(dom if [low.key, high.key] == [end and end.key for end in wanted] else clipped)
+    return region
+
+
 def cache_read(
     state: ScheduleState, block: StmtSRef, index: int, storage_scope: str, consumers: Sequence[StmtSRef] = ()
 ) -> StmtSRef:
     buffer = nth_buffer(block, index, written=False)
     plan = _Cache(state, block, buffer, storage_scope)
     _require_only_in_blocks(plan.scope, buffer)
-    declared = [region for region in plan.scope.stmt.reads if region.buffer is buffer]
-    region = (
-        plan.as_region(plan.box())
-        if plan.writer
-        else (declared[0] if len(declared) == 1 else ir.BufferRegion.whole(buffer)).region
-    )
+    region = plan.as_region(plan.box()) if plan.writer else _declared_region(state, plan.scope, buffer)
     readers = [
         at for at in plan.blocks.blocks if at is not plan.writer and any(r.buffer is buffer for r in at.stmt.reads)
     ]
