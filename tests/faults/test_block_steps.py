@@ -7,6 +7,7 @@ from support.exact import blocks_of, require_exact, whole
 from treadle import ir, te, tir
 from treadle.arith.algebra import exact_quotient
 from treadle.arith.iter_map import detect_affine
+from treadle.arith.linear import fresh_atoms
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ScheduleError
 from treadle.script import from_source
@@ -111,3 +112,18 @@ def test_a_loop_of_one_step_in_a_predicate_still_bounds_what_is_read():
     sch.split(sch.get_loops("B")[-1], [4, None])
     sch.cache_write("B", 0, "local")
     require_exact(sch, [a, c], [x], [x.ravel() + 1])
+
+
+def test_a_division_ends_even_if_its_terms_do_not_cancel():
+    n, m = (Simplifier().linear(te.size_var(name)) for name in "nm")
+    product = n * m
+    with fresh_atoms():
+        quotient = exact_quotient(product, m)
+    assert quotient is None or quotient.key == n.key
+
+
+def test_no_init_runs_for_an_empty_output_whose_loop_was_fused_with_the_reduction():
+    sch, case = row_sums(0, 14)
+    i, k = sch.get_loops("B")
+    sch.fuse(i, *sch.split(k, [None, 5]))
+    require_exact(sch, *case)

@@ -47,7 +47,10 @@ def _long_division(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
 
     quotient = constant(0)
     while x.terms and (step := _symbolic_multiples(leading(x), leading(divisor))[0]).value != 0:
+        highest = max(map(rank, x.terms))
         quotient, x = quotient + step, x - step * divisor
+        if any(rank(atom) >= highest for atom in x.terms):  # products made in different scopes do not cancel
+            break
     return quotient, x
 
 

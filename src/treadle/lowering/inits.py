@@ -116,6 +116,7 @@ class _InitLowerer(ScopedRewriter):
                 late.append(term)
         if bounds := [term for term in terms if any(term is bound for bound in bounds)]:
             terms, late = [term for term in terms if not any(term is bound for bound in bounds)], [*late, *bounds]
+        if forced or bounds:  # the loops may run for an output that has no elements
             is_first = op.logical_and(is_first, self.context.simplify(has_points(realize, reducing=False)))
         body = ir.sequence(
             [ir.guarded(is_first, (yield block.init)), ir.guarded(op.conjunction([*forced, *late]), body)]
