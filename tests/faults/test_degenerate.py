@@ -146,3 +146,15 @@ def test_two_blocks_that_share_their_loops(step, shown):
     for block in (first, *([] if shown else [second])) if step in ("at", "inline") else ():
         sch.compute_at(block, outer) if step == "at" else sch.compute_inline(block)
     require_exact(sch, None, [x], [values[at] for at in (*shown, 2)])
+
+
+@pytest.mark.parametrize("extent", [lambda m: (m + 2) // 3, lambda m: (m - 9) % 4 + 1], ids=["quotient", "remainder"])
+def test_scratch_whose_size_has_a_floor_in_c(extent):
+    m = te.size_var("m")
+    a, k = te.placeholder((m,), "int32", "A"), te.reduce_axis((0, extent(m)), "k")
+    steps = te.compute((extent(m),), lambda i: i + 1, "steps")
+    b = te.compute((m,), lambda i: te.sum(steps[k] * a[i], axis=k), "B")
+    kernel = treadle.build(te.create_schedule(b.op), [a, b], "c")
+    for size in (1, 8, 100):
+        kernel(data := np.arange(size, dtype="int32"), out := np.empty(size, "int32"))
+        np.testing.assert_array_equal(out, data * sum(range(extent(size) + 1)))

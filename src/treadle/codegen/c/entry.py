@@ -15,7 +15,7 @@ from treadle.codegen.printer.expressions import Expressions
 from treadle.codegen.printer.names import Names
 from treadle.codegen.printer.text import Text, binary, element_type, scalar_type
 from treadle.ir.printer import brief
-from treadle.ir.traverse import substitute
+from treadle.ir.traverse import Visit, substitute
 
 ALIGNMENT = 64
 Constants = Mapping[ir.Var, tuple[str, np.ndarray]]
@@ -52,6 +52,14 @@ class Entry(Expressions):
     def number(self, x: ir.Expr) -> Text:
         """An extent or a byte count. It is one expression, worked out in 64 bits."""
         return self(Simplifier(index_type="int64").index(substitute(x, self.fixed)))
+
+    def spell_FloorDiv(self, x: ir.BinaryOp) -> Visit[Text]:
+        """Simplifying a size brings back the floors that lowering had spelled out."""
+        a, b, is_off = (yield x.a), (yield x.b), "(a % b != 0 && (a < 0) != (b < 0))"
+        code = f"a / b - {is_off}" if type(x) is ir.FloorDiv else f"a % b + {is_off} * b"
+        return self.helpers.formula(f"size_{type(x).__name__.lower()}", x.dtype, [x.dtype] * 2, f"b ? {code} : 0", a, b)
+
+    spell_FloorMod = spell_FloorDiv
 
     def text(self, extent: ir.Expr) -> str:
         """An extent as a comment shows it."""
