@@ -282,7 +282,8 @@ def draw(rng: Random, session: Session) -> None:
     scheduler = Scheduler(rng, session)
     b = rng.choice(scheduler.blocks())
     for move in rng.choices(list(MOVES), list(MOVES.values()), k=rng.choice([3, 5, 8, 12, 18])):
-        blocks = scheduler.blocks()
+        if not (blocks := scheduler.blocks()):  # padding makes blocks that have no handle here
+            break
         move(scheduler, b := b if b in blocks and rng.random() < 0.5 else rng.choice(blocks))
     if session.backend == "interpreter" and 0 in session.program.sizes.values():
         session.do('func = treadle.lower(sch.mod)["main"]')  # only lowering runs the init of an empty reduction

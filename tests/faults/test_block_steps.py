@@ -127,3 +127,15 @@ def test_no_init_runs_for_an_empty_output_whose_loop_was_fused_with_the_reductio
     i, k = sch.get_loops("B")
     sch.fuse(i, *sch.split(k, [None, 5]))
     require_exact(sch, *case)
+
+
+def test_a_fused_loop_does_not_hide_that_it_repeats_a_reduction():
+    _, ([a, b], [x], [sums]) = row_sums(3, 4)
+    c = te.compute((2, 3), lambda r, i: b[i], "C")
+    sch = blocks_of(a, c)
+    sch.compute_at("B", sch.get_loops("C")[1])
+    fused, k = sch.fuse(*sch.get_loops("C")), sch.get_loops("B")[-1]
+    with pytest.raises(ScheduleError, match="repeats all"):
+        sch.decompose_reduction("B", fused)
+    sch.decompose_reduction("B", k)
+    require_exact(sch, [a, c], [x], [np.stack([sums, sums])])

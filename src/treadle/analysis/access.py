@@ -70,12 +70,12 @@ class Access(NamedTuple):
         # A loop of one step may have left an index and stayed in the condition that bounds it.
         units = {var: low for var, (low, high) in ranges.items() if facts and low and high and low.key == high.key}
         facts += [context.substitute(fact, units) for fact in facts if not fact.variables.isdisjoint(units)]
-        ranges, found = narrowed(context, ranges, facts), []
+        narrow, found = narrowed(context, ranges, facts), []
         for dom in self.region or ():
             first = context.linear(dom.min)
-            low, high = sweep(context, first, ranges, facts)
+            low, high = sweep(context, first, narrow, facts)
             if not ir.is_const(dom.extent, 1):
-                high = sweep(context, first + context.linear(dom.extent) - 1, ranges, facts).high
+                high = sweep(context, first + context.linear(dom.extent) - 1, narrow, facts).high
             found.append(Interval(low, high) if is_pure(dom) else OPEN)
         return found
 

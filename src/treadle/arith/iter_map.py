@@ -269,6 +269,20 @@ def detect_strided(
     return found
 
 
+def partly_used(
+    context: Simplifier, indices: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range], predicate: ir.Expr
+) -> set[ir.Var]:
+    """The loops of which affine indices use some digits and leave out others, so that their values come again."""
+    found = detect_affine(context, indices, loops, predicate) or ()
+    pieces = [index.piece for index in found if index.piece is not None]
+    wholes = [
+        whole
+        for whole, digits in _Detector(context, loops).require_independent(pieces, exact=False).items()
+        if whole.extent.value != 0 and math.prod((x.extent for x in digits), start=ONE).key != whole.extent.key
+    ]
+    return variables(*(Piece(whole, ONE, whole.extent).to_expr("int64") for whole in wholes)) & loops.keys()
+
+
 def reached(index: Affine, context: Simplifier) -> Linear:
     """How many values an index surely takes. A bound may exceed the loops that it bounds."""
     piece, count = index.piece, index.extent

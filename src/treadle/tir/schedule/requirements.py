@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.empty import may_skip_init
+from treadle.arith.iter_map import partly_used
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjuncts
 from treadle.ir.structural import expr_deep_equal
@@ -24,7 +25,7 @@ def feeding(realize: ir.BlockRealize, spatial: bool) -> set[ir.Var]:
     return variables(*(value for axis, value in pairs if (axis.iter_type == SPATIAL) == spatial))
 
 
-def single_steps(block: StmtSRef) -> set[ir.Var]:
+def _single_steps(block: StmtSRef) -> set[ir.Var]:
     """The loops in just one step of which the block runs: by their extent, or as parts of such a loop."""
     loops = [at.stmt for at in block.loops]
     found = {loop.loop_var for loop in loops if ir.is_const(loop.extent, 1)}
@@ -34,6 +35,13 @@ def single_steps(block: StmtSRef) -> set[ir.Var]:
             parts = form.variables
             found |= parts if parts <= from_zero and all((form.coefficient(var) or 0) > 0 for var in parts) else set()
     return found
+
+
+def repeating(state: ScheduleState, block: StmtSRef) -> set[ir.Var]:
+    """The loops that run the block again on the same point: no binding uses them, or one of the loops fused in them."""
+    loops, node = {at.stmt.loop_var: at.stmt.range for at in block.loops}, block.node
+    unused = loops.keys() - variables(*node.iter_values) - _single_steps(block)
+    return unused | partly_used(state.context((block.loops or [block])[0]), node.iter_values, loops, node.predicate)
 
 
 def require_pipeline(state: ScheduleState, scope: StmtSRef) -> None:

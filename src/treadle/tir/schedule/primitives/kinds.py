@@ -11,10 +11,10 @@ from treadle.tir.schedule.requirements import (
     REDUCE,
     SPATIAL,
     is_reducing,
+    repeating,
     require_affine,
     require_compact,
     require_pipeline,
-    single_steps,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -45,9 +45,8 @@ def _require_independent_steps(state: ScheduleState, sref: StmtSRef, thread: str
                     f"{{0}} feeds the iterator {axis.var.name} of {{1}}, which is not spatial", loop, block.stmt
                 )
     for block in sref.child_blocks():
-        is_repeated = loop.loop_var not in variables(*block.node.iter_values) | single_steps(block)
         is_shared = any(region.buffer not in sref.scope.stmt.alloc_buffers for region in block.stmt.writes)
-        if is_repeated and is_shared and is_reducing(block.stmt):
+        if is_shared and is_reducing(block.stmt) and loop.loop_var in repeating(state, block):
             raise Refusal("every step of {0} runs the reduction {1} on the same elements", loop, block.stmt)
 
 

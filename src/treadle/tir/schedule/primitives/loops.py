@@ -22,9 +22,9 @@ from treadle.tir.schedule.requirements import (
     combining_step,
     feeding,
     reads_other_elements_of_output,
+    repeating,
     require_affine,
     require_pipeline,
-    single_steps,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -205,9 +205,9 @@ def _require_free_order(state: ScheduleState, old: Sequence[StmtSRef], new: Sequ
                 "the reduction of {0} is not known to commute, so its reduce loops must keep their order", block.stmt
             )
         # A loop that no binding uses repeats the block. Inside its reduction, that would repeat single steps.
-        used = variables(*block.node.iter_values) | single_steps(block)
-        repeating = [at for at in old if at.stmt.loop_var not in used]
-        if any((old.index(a) < old.index(b)) != (new.index(a) < new.index(b)) for a in repeating for b in before):
+        again = repeating(state, block) if before else set()
+        idle = [at for at in old if at.stmt.loop_var in again]
+        if any((old.index(a) < old.index(b)) != (new.index(a) < new.index(b)) for a in idle for b in before):
             raise Refusal("a loop that only repeats {0} cannot change places with its reduce loops", block.stmt)
     if len(blocks) > 1 and any(
         edge.src in blocks for block in blocks for edge in state.get_block_scope(block.scope).get_deps_by_dst(block)

@@ -20,10 +20,10 @@ from treadle.tir.schedule.requirements import (
     SPATIAL,
     combining_step,
     feeding,
+    repeating,
     require_init_runs,
     require_pipeline,
     require_reduction,
-    single_steps,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -86,11 +86,12 @@ def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -
     if loop not in block.loops:
         raise Refusal("{0} is not one of the loops of {1}", loop.stmt, own)
     require_reduction(state, block)
-    spatial, reducing = feeding(realize, spatial=True), feeding(realize, spatial=False)
+    reducing = feeding(realize, spatial=False)
     if early := [at.stmt for at in loop.loops if at.stmt.loop_var in reducing]:
         raise Refusal("{0} feeds a reduce iterator of {1}, so the init must go outside it", early[0], own)
     inner = [at.stmt for at in block.loops[len(loop.loops) :]]
-    if idle := [x for x in inner if x.loop_var not in spatial | reducing | single_steps(block)]:
+    again = repeating(state, block)
+    if idle := [x for x in inner if x.loop_var in again]:
         raise Refusal("{0} repeats all of {1}, init included, so the init must stay inside it", idle[0], own)
     produced = {region.buffer for at in loop.child_blocks() for region in at.stmt.writes}
     if state.place(block).conditions or any(load.buffer in produced for load in find(own.init, ir.BufferLoad)):
@@ -147,7 +148,7 @@ def _factorable_block(state: ScheduleState, loop: StmtSRef) -> StmtSRef:
         var = at.stmt.loop_var
         if var in spatial and var in reducing:
             raise Refusal("{0} feeds both spatial and reduce iterators", at.stmt)
-        if in_reduction and var not in spatial | reducing | single_steps(block):
+        if (in_reduction or var in reducing) and var in repeating(state, block):
             raise Refusal("{0} lies inside a reduce loop and feeds no iterator", at.stmt)
         in_reduction |= var in reducing
         if at.child_blocks()[0] is not block or (in_reduction and len(at.child_blocks()) > 1):
