@@ -14,6 +14,7 @@ HEAD = '@T.prim_func\ndef f(A: T.Buffer((8,), "float32"), I: T.Buffer((8,), "int
     ("body", "message"),
     [
         ("A[0:4] = T.broadcast(A[0], -1)", "cannot have -1 lanes"),
+        ("T.evaluate(T.broadcast('f', 2))", "cannot be the lanes"),
         ("A[T.ramp(0, 1, 0)] = 1.0", "cannot have 0 lanes"),
         ("A[0:4] = T.broadcast(A[4:8], 4)", "Broadcast has 4 lanes"),
         ("I[0:4] = T.ramp(I[0:2], I[0:2], 4)", "Ramp has 2 lanes"),

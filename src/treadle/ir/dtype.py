@@ -70,6 +70,8 @@ def with_lanes(dtype: str, lanes: int) -> str:
     scalar = info(dtype).scalar
     if not 1 <= lanes <= MAX_VECTOR_LANES:
         raise ArgumentError(f"a vector cannot have {lanes} lanes: the least is 1, and the limit is {MAX_VECTOR_LANES}")
+    if lanes > 1 and scalar == "handle":
+        raise ArgumentError("pointers and strings cannot be the lanes of a vector; use numbers or bools")
     return scalar if lanes == 1 else f"{scalar}x{lanes}"
 
 
