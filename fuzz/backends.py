@@ -77,7 +77,8 @@ def _check_in_place(kernel: Callable[..., Any], tensors: list[oracle.Tensor]) ->
     """Pass an input's array as an output too. The call must be refused, or be right."""
     for (source, given), (at, result) in itertools.product(enumerate(tensors), repeat=2):
         if given.is_input > result.is_input and (given.dtype, given.data.shape) == (result.dtype, result.data.shape):
-            arrays = [tensor.data.astype(tensor.dtype, order="C") for tensor in tensors]
+            with np.errstate(over="ignore"):
+                arrays = [tensor.data.astype(tensor.dtype, order="C") for tensor in tensors]
             for array in (array for array, tensor in zip(arrays, tensors) if not tensor.is_input):
                 array[...] = 1
             arrays[at] = arrays[source]

@@ -100,3 +100,14 @@ def test_a_long_log_line_is_skipped_and_the_next_keeps_its_number(tmp_path):
     first, second = (str(warning.message) for warning in seen)
     assert f"line 1 is skipped: the record is longer than {limits.MAX_LINE_LENGTH}" in first
     assert "line 2 " in second
+
+
+def test_a_pragma_unrolls_little_under_a_symbolic_size():
+    def statements(size):
+        x = te.placeholder((size,), name="x")
+        y = te.compute(x.shape, lambda i: x[i] * 3, "y")
+        s = te.create_schedule(y.op)
+        s[y].pragma(s[y].split(y.op.axis[0], 64)[0], "auto_unroll_max_step", 64)
+        return treadle.build(s, [x, y]).get_source().count("fmul")
+
+    assert statements(te.var("n")) <= 2 < 64 <= statements(6400)

@@ -12,10 +12,12 @@ from treadle import ir
 from treadle.errors import ScheduleError
 from treadle.ir import ForKind
 from treadle.ir.limits import MAX_UNROLLED_STATEMENTS
-from treadle.ir.traverse import Visit, Walker, rebuilt, statements
+from treadle.ir.traverse import Visit, Walker, rebuilt, statements, variables
 from treadle.lowering.options import Options
 from treadle.lowering.simplify import Simplify, simplifier
 
+#: What is guarded by a symbolic size is later copied for each kind of tail, so less of it is unrolled unasked.
+MAX_GUARDED_STATEMENTS = 16
 #: Marks, until `unroll_loops`, a loop that is not to be written out.
 _KEPT = "treadle.kept_rolled"
 _PRAGMAS = {"pragma_auto_unroll_max_step": "auto_max_step", "pragma_unroll_explicit": "explicit_unroll"}
@@ -31,8 +33,9 @@ class _Sized(NamedTuple):
 class _Sizer(Walker):
     """Counts statements as unrolling would leave them, and marks the loops that a pragma or the context asks for."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, func: ir.PrimFunc, options: Options) -> None:
         super().__init__()
+        self.sizes = variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
         self.config, self.for_target = options.unroll, options.machine is not None
 
     def visit_Stmt(self, stmt: ir.Stmt) -> Visit[_Sized]:
@@ -58,6 +61,9 @@ class _Sizer(Walker):
         config, total = self.config, steps * body.size
         is_small = total <= config.auto_max_step or steps <= config.auto_max_extent
         if not is_small or body.depth > config.auto_max_depth or total > MAX_UNROLLED_STATEMENTS:
+            return False
+        guards = (s.condition for s in statements(body.stmt) if type(s) is ir.IfThenElse)
+        if self.for_target and total > MAX_GUARDED_STATEMENTS and not self.sizes.isdisjoint(variables(*guards)):
             return False
         return not any(
             type(s) is ir.For and s.kind not in (ForKind.UNROLLED, ForKind.VECTORIZED) for s in statements(body.stmt)
@@ -89,7 +95,7 @@ class _Sizer(Walker):
 
 def mark_unrolled(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     """Act on the settings for unrolling, and refuse loops that cannot be unrolled or vectorised."""
-    return func.with_body(_Sizer(options)(func.body).stmt)
+    return func.with_body(_Sizer(func, options)(func.body).stmt)
 
 
 class _Unroller(Simplify):

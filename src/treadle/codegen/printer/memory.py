@@ -94,7 +94,8 @@ class Memory(Expressions):
             if value:
                 return for_lanes(dtype, f"{test}p[{at}] = a[i];")
             if test:
-                return helpers.each_lane(dtype, f"mask[i] ? p[{at}] : 0")
+                # GCC 12 would vectorise a plain read for AVX-512, and under a constant mask load every lane.
+                return helpers.each_lane(dtype, f"mask[i] ? ((const volatile {element_type(dtype)} *)p)[{at}] : 0")
             return [f"return {helpers.vector(dtype, [f'p[{at}]'.replace('i', str(n), 1) for n in range(lanes)])};"]
 
         pointer = yield from self.address(access.buffer_var, dtype, base)

@@ -174,10 +174,11 @@ class _Copier(ScopedRewriter):
 
 
 def _one_store_each(stmt: Any) -> ir.Stmt:
-    """Only the innermost of nested vectorised loops stays one."""
+    """Only the innermost of nested vectorised loops stays one, and none whose steps reuse shared memory."""
     if not _is_vectorized(stmt):
         return forms.map_statements(stmt, _one_store_each)
-    if any(map(_is_vectorized, statements(stmt.body))):
+    reused = forms.stored(stmt.body) & forms.loaded(stmt.body)
+    if any(map(_is_vectorized, statements(stmt.body))) or any(map(forms.is_shared, reused)):
         return stmt.replace(kind=ForKind.UNROLLED, body=_one_store_each(stmt.body))
     return sunk(stmt)
 

@@ -161,7 +161,8 @@ def add_panel(nest: Nest, panel: Panel) -> None:
     dims = [part for parts, _, _ in split.values() for part in parts]
     position = [value.to_expr(loop.var.dtype) for loop, (_, values, _) in split.items() for value in values]
     rejoined = {loop.var: value.to_expr(loop.var.dtype) for loop, (parts, _, value) in split.items() if parts != [loop]}
-    lane = dims[-1] if dims and nest.kind(dims[-1]) == ForKind.VECTORIZED else None
+    around = [*(loop for loop in plan.loops[: panel.depth] if loop.axis in needed), *dims]
+    lane = next((loop for loop in reversed(around) if nest.kind(loop) == ForKind.VECTORIZED), None)
     whole, masks = nest.by_first_lane((guard for guard in plan.guards if guard.leaves <= needed), lane)
     value = nest.resolved(load)
     outer = _outer_loops(nest, panel, [value, nest.condition([*whole, *masks])])
