@@ -139,3 +139,12 @@ def test_a_fused_loop_does_not_hide_that_it_repeats_a_reduction():
         sch.decompose_reduction("B", fused)
     sch.decompose_reduction("B", k)
     require_exact(sch, [a, c], [x], [np.stack([sums, sums])])
+
+
+def test_a_binding_may_keep_only_some_parts_of_a_loop_of_one_step():
+    sch, case = row_sums(2, 3)
+    outer, unit, _ = sch.split(sch.get_loops("B")[0], [2, None, 4], True)
+    sch.split(sch.split(unit, [None, 3])[0], [None, 2])
+    sch.split(outer, [None, 3])
+    sch.reorder(*sch.get_loops("B")[::-1])
+    require_exact(sch, *case)

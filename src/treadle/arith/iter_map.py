@@ -93,6 +93,8 @@ class _Detector:
         self.wholes: dict[Hashable, Whole] = {}
         #: Sums that the predicate bounds, the longest first, each with the whole that stands for it.
         self.bounded: list[tuple[_Terms, Whole]] = []
+        #: For each of those, the parts of loops of one step. They are 0, and an index may leave them out.
+        self.zeros: dict[Whole, set[Hashable]] = {}
 
     def _invariant(self, x: ir.Expr) -> Linear:
         if type(x) is ir.IntImm:
@@ -142,7 +144,8 @@ class _Detector:
             groups = [(group, Piece(whole, ONE, whole.extent)) for group, whole in self.bounded if is_bounded]
             groups += [({key: (piece, ONE)}, piece) for key, (piece, _) in left.items()]
             for group, piece in groups:
-                if all(key in left and left[key][1].key == (own * stride).key for key, (_, own) in group.items()):
+                needed = [key for key in group if key in left or key not in self.zeros.get(piece.whole, ())]
+                if needed and all(key in left and left[key][1].key == (group[key][1] * stride).key for key in needed):
                     left = {key: term for key, term in left.items() if key not in group}
                     parts.insert(0, (piece, stride))
                     stride = stride * piece.extent
@@ -172,10 +175,8 @@ class _Detector:
                 # A limit that we cannot compare is still the extent: a tail is what splits leave.
                 is_loose = self.context.proves(limit - piece.extent)
                 whole = Whole([(piece, ONE)], piece.extent if is_loose else limit)
-                # The parts of a loop of one step are 0, and an index may leave them out.
-                zeros = {key for group, other in self.bounded if other.extent.value == 1 for key in group}
-                rest = {key: term for key, term in terms.items() if key not in zeros}
-                self.bounded[:0] = [(terms, whole), *[(rest, whole)] * (0 < len(rest) < len(terms))]
+                self.zeros[whole] = {key for group, other in self.bounded if other.extent.value == 1 for key in group}
+                self.bounded.insert(0, (terms, whole))
             elif not self.context.proves(limit - 1):
                 raise _NotAffine
         if waiting:
