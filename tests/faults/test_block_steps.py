@@ -148,3 +148,9 @@ def test_a_binding_may_keep_only_some_parts_of_a_loop_of_one_step():
     sch.split(outer, [None, 3])
     sch.reorder(*sch.get_loops("B")[::-1])
     require_exact(sch, *case)
+
+
+def test_a_block_with_no_element_has_no_tiles():
+    sch, _ = row_sums(0, 2)
+    with pytest.raises(ScheduleError, match="computes no element"):
+        sch.blockize(sch.fuse(*sch.get_loops(sch.get_block("B"))))

@@ -192,3 +192,15 @@ def test_a_guarded_read_does_not_stretch_its_producer(kind, symbolic, guard, at)
         s = blocks_of(a, c)
         s.compute_at("B", s.split(s.get_loops("C")[0], [None, 4])[at])
     require_exact(s, [a, c], [x], [expected])
+
+
+def test_a_producer_cannot_be_computed_between_two_panels_of_it():
+    a, k = te.placeholder((4, 4), name="A"), te.reduce_axis((0, 4), "k")
+    b = te.compute((4, 4), lambda i, j: a[i, j] + 1, "B")
+    c = te.compute((4, 4), lambda i, j: te.sum(b[k, i], axis=k), "C")
+    s = te.create_schedule(c.op)
+    s[c].pack(b, c.op.axis[0])
+    s[b].compute_at(s[c], c.op.axis[1])
+    s[c].pack(b, c.op.axis[1])
+    with pytest.raises(ScheduleError, match="packs it outside that loop"):
+        treadle.build(s, [a, c])

@@ -46,3 +46,25 @@ def test_the_evaluator_refuses_an_extern_operation():
     sums = te.extern((3,), [x], lambda ins, outs: tir.call_packed("sums", ins[0], outs[0]))
     with pytest.raises(ValueError, match="cannot check it"):
         check_kernel(print, [x, sums])
+
+
+def test_an_unwritten_element_may_be_copied_but_not_used():
+    out, first, second = (tir.decl_buffer((2,), "int32", name) for name in ("out", "first", "second"))
+
+    def run(use):
+        body = tir.SeqStmt([tir.BufferStore(second, tir.BufferLoad(first, [1]) + 1, [0]), use])
+        for scratch in (first, second):
+            body = tir.Allocate(scratch.data, "int32", [2], True, body)
+        interpret(tir.PrimFunc([out], body), result := np.zeros(2, "int32"))
+        return result.tolist()
+
+    copy = tir.BufferLoad(second, [0])
+    assert run(tir.BufferStore(out, 7, [1])) == [0, 7]
+    for use in (
+        tir.BufferStore(out, copy, [0]),
+        tir.BufferStore(first, tir.BufferLoad(out, [copy % 2]), [0]),
+        tir.IfThenElse(copy > 0, tir.BufferStore(out, 1, [0]), None),
+        tir.LetStmt(name := tir.Var("name", "int32"), copy, tir.BufferStore(out, name, [0])),
+    ):
+        with pytest.raises(treadle.TreadleError, match="element 1 of first is read before it is written"):
+            run(use)

@@ -1,14 +1,15 @@
 """Runs a function at any stage of lowering, one statement at a time.
 
-Every access is checked against its buffer. Reading a scalar that was never written is an error. A vector
-may hold such lanes, since unwanted lanes are allowed to, but they read as NaN or as a loud integer.
+Every access is checked against its buffer. A scalar that was never written may pass through arithmetic into
+scratch memory, as it does when a tile is computed in full. It is an error once it reaches an argument, an index or
+a statement's condition. A vector may hold such lanes too, and they read as NaN or as a loud integer.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ class _Memory:
     name: str
     data: np.ndarray
     written: np.ndarray
+    is_argument: bool = False
+    #: For elements that were computed from unwritten ones: the read that they go back to.
+    spoiled: dict[int, str] = field(default_factory=dict)
 
     @staticmethod
     def blank(name: str, dtype: str, count: int) -> _Memory:
@@ -45,6 +49,20 @@ class _Interpreter(Walker):
         self.values: dict[ir.Var, Any] = {}
         #: For a buffer that is a window on another: that one, and where the window starts in it.
         self.windows: dict[ir.Buffer, tuple[ir.Buffer, list[int]]] = {}
+        #: The unwritten reads of the value being computed, or None where they are errors.
+        self.unwritten: list[str] | None = None
+        self.spoiled: dict[ir.Var, list[str]] = {}
+
+    def tracking(self, visit: Visit[Any], reads: list[str] | None) -> Visit[Any]:
+        outer, self.unwritten = self.unwritten, reads
+        result = yield from visit
+        self.unwritten = outer
+        return result
+
+    def _note_unwritten(self, read: str) -> None:
+        if self.unwritten is None:
+            raise TreadleError(read)
+        self.unwritten.append(read)
 
     def fresh(self, x: ir.Expr) -> Visit[Any]:
         with self.scope():
@@ -57,6 +75,8 @@ class _Interpreter(Walker):
     def visit_Var(self, var: ir.Var) -> Any:
         if var not in self.values:
             raise TreadleError(f"{var.name} is used where it has no value")
+        for read in self.spoiled.get(var, ())[:1]:
+            self._note_unwritten(read)
         return self.values[var]
 
     def visit_IntImm(self, x: ir.IntImm | ir.FloatImm) -> Any:
@@ -124,26 +144,33 @@ class _Interpreter(Walker):
             result[mask] = memory.data[memory.checked(index[mask])]
             return result
         if mask and not memory.written[memory.checked(index)]:
-            raise TreadleError(f"element {index} of {memory.name} is read before it is written")
+            read = f"element {index} of {memory.name} is read before it is written"
+            self._note_unwritten(memory.spoiled.get(int(index), read))
         return memory.data[index].astype(scalar) if mask else np.zeros((), scalar)
 
-    def _write(self, memory: _Memory, index: Any, value: Any, mask: Any = True) -> None:
+    def _write(self, memory: _Memory, index: Any, value: Any, unwritten: list[str], mask: Any = True) -> None:
         index, value, mask = np.broadcast_arrays(*map(np.atleast_1d, (index, value, np.asarray(mask, bool))))
         memory.data[memory.checked(index[mask])] = value[mask]
-        memory.written[index[mask]] = True
+        memory.written[index[mask]] = not unwritten
+        if unwritten and mask.any():
+            if memory.is_argument:
+                raise TreadleError(unwritten[0])
+            memory.spoiled.update(dict.fromkeys(index[mask].tolist(), unwritten[0]))
 
     def _flat(self, index: Any, dtype: str) -> Any:
         lanes = info(dtype).lanes
         return index + np.arange(lanes) if lanes > 1 and not np.ndim(index) else index
 
     def visit_Load(self, x: ir.Load) -> Visit[Any]:
-        index = self._flat((yield x.index), x.dtype)
-        return self._read(self.visit_Var(x.buffer_var), index, x.dtype, np.asarray((yield x.predicate), bool))
+        index, mask = yield from self.tracking(self.each([x.index, x.predicate]), None)
+        return self._read(self.visit_Var(x.buffer_var), self._flat(index, x.dtype), x.dtype, np.asarray(mask, bool))
 
     def visit_Store(self, x: ir.Store) -> Visit[None]:
+        unwritten: list[str] = []
         with self.scope():
-            value, index, mask = yield from self.each(x.children())
-        self._write(self.visit_Var(x.buffer_var), self._flat(index, x.value.dtype), value, mask)
+            index, mask = yield from self.each([x.index, x.predicate])
+            (value,) = yield from self.tracking(self.each([x.value]), unwritten)
+        self._write(self.visit_Var(x.buffer_var), self._flat(index, x.value.dtype), value, unwritten, mask)
 
     def _locate(self, buffer: ir.Buffer, indices: list[Any]) -> Visit[tuple[_Memory, Any]]:
         while True:
@@ -162,14 +189,15 @@ class _Interpreter(Walker):
         return self.visit_Var(buffer.data), self._flat(offset * info(buffer.dtype).lanes, buffer.dtype)
 
     def visit_BufferLoad(self, x: ir.BufferLoad) -> Visit[Any]:
-        memory, index = yield from self._locate(x.buffer, (yield from self.each(x.indices)))
+        memory, index = yield from self._locate(x.buffer, (yield from self.tracking(self.each(x.indices), None)))
         return self._read(memory, index, x.dtype)
 
     def visit_BufferStore(self, x: ir.BufferStore) -> Visit[None]:
+        unwritten: list[str] = []
         with self.scope():
-            value, *indices = yield from self.each(x.children())
-            memory, index = yield from self._locate(x.buffer, indices)
-        self._write(memory, index, cast(value, info(x.buffer.dtype).scalar))
+            memory, index = yield from self._locate(x.buffer, (yield from self.each(x.indices)))
+            (value,) = yield from self.tracking(self.each([x.value]), unwritten)
+        self._write(memory, index, cast(value, info(x.buffer.dtype).scalar), unwritten)
 
     def visit_Evaluate(self, x: ir.Evaluate) -> Visit[Any]:
         return self.fresh(x.value)
@@ -187,7 +215,8 @@ class _Interpreter(Walker):
                 x.var.name, dtype, int((yield from self.fresh(x.value.args[2]))) // info(dtype).bytes
             )
         else:
-            self.values[x.var] = yield from self.fresh(x.value)
+            self.spoiled[x.var] = []
+            self.values[x.var] = yield from self.tracking(self.fresh(x.value), self.spoiled[x.var])
         yield x.body
 
     def visit_AssertStmt(self, x: ir.AssertStmt) -> Visit[None]:
@@ -269,7 +298,7 @@ def interpret(func: ir.PrimFunc, *args: Any) -> None:
             continue
         if not isinstance(arg, np.ndarray) or not arg.flags.c_contiguous or arg.dtype != buffer.dtype:
             raise ArgumentError(f"{buffer.name} must be a contiguous NumPy array of {buffer.dtype}")
-        machine.values[buffer.data] = _Memory(buffer.name, arg.reshape(-1), np.ones(arg.size, bool))
+        machine.values[buffer.data] = _Memory(buffer.name, arg.reshape(-1), np.ones(arg.size, bool), is_argument=True)
         compact = [math.prod(arg.shape[axis + 1 :]) for axis in range(len(buffer.strides))]
         bind_sizes(machine.values, (buffer.elem_offset, *buffer.shape, *buffer.strides), (0, *arg.shape, *compact))
     with np.errstate(all="ignore"):

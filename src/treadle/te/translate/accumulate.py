@@ -48,8 +48,8 @@ class _Accumulator:
         inner = [loop for loop in plan.loops[self.depth :] if not loop.is_unit]
         self.outer = [loop for loop in plan.loops[: self.depth] if loop.reduces and not loop.is_unit]
         self.spatial = [loop for loop in inner if not loop.reduces]
-        self.partial = [loop for loop in inner if loop.reduces and loop.axis in partial]
-        self.dims = [loop for loop in inner if not loop.reduces or loop.axis in partial]
+        self.partial = [loop for loop in inner if loop.reduces and loop.axis in partial and loop.extent.value != 0]
+        self.dims = [loop for loop in inner if not loop.reduces or loop in self.partial]
         self._check(inner)
         shape = [loop.extent.to_expr(loop.var.dtype) for loop in self.dims]
         names = [f"{nest.name}.acc" + f".v{at}" * (len(reduction.source) > 1) for at in range(len(reduction.source))]
@@ -72,6 +72,7 @@ class _Accumulator:
                 loop.reduces
                 and self.nest.kind(loop) == ForKind.VECTORIZED
                 and not loop.is_unit
+                and loop.extent.value != 0
                 and loop not in self.partial
             ):
                 raise stage.refuse(

@@ -245,7 +245,7 @@ class Plan:
             parts += [(part, inner) for part in (*reduction.source, reduction.condition)]
         packed = {
             id(inside): panel.depth
-            for panel in self.panels
+            for panel in sorted(self.panels, key=lambda panel: -panel.depth)  # of two panels, the outer one counts
             for load in panel.loads
             for inside, _ in guarded_loads(load)
         }

@@ -154,6 +154,8 @@ def tiled(state: ScheduleState, target: StmtSRef, preserve_unit_iters: bool, kee
     """The block that would replace `target`. With `keep_init`, a reduction that ends within a tile keeps its init."""
     block = _only_block(target)
     own, context = block.stmt, state.context(block.scope, inside=True)
+    if any(ir.is_const(axis.range.extent, 0) for axis in own.iter_vars if axis.iter_type != REDUCE):
+        raise Refusal("{0} computes no element, so it has no tiles", own)
     loops = [at.stmt for at in block.loops[len(target.loops) :]]
     axes, picking, within = _divided_bindings(state, block, {loop.loop_var: loop.range for loop in loops})
     outer: list[tuple[ir.IterVar, ir.Expr]] = []
