@@ -65,7 +65,7 @@ def _test_for(declared: str) -> Callable[[Any], bool]:
 
 def _require_sound(made: Any) -> None:
     """Refuse a node that its class's constructor would not have made."""
-    for field in dataclasses.fields(made):
+    for field in dataclasses.fields(made) if dataclasses.is_dataclass(made) else ():
         if field.name != "span" and not _test_for(str(field.type))(getattr(made, field.name)):
             raise ValueError(f"the field {field.name} of a {type(made).__name__} must be of type {field.type}")
     if "dtype" in made.fields and made.dtype:
