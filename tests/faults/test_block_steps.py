@@ -154,3 +154,10 @@ def test_a_block_with_no_element_has_no_tiles():
     sch, _ = row_sums(0, 2)
     with pytest.raises(ScheduleError, match="computes no element"):
         sch.blockize(sch.fuse(*sch.get_loops(sch.get_block("B"))))
+
+
+def test_the_parts_of_a_mixed_loop_keep_their_order():
+    sch, _ = row_sums(2, 9)
+    outer, inner = sch.split(sch.fuse(*sch.get_loops(sch.get_block("B"))), [None, 16])
+    with pytest.raises(ScheduleError, match="its init would no longer come first"):
+        sch.reorder(inner, outer)

@@ -35,6 +35,13 @@ def _symbolic_multiples(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     return quotient, x - quotient * divisor
 
 
+def multiplied_out(x: Linear) -> Linear:
+    """The same form, with no sum left as a factor of a product."""
+    if all(part.atom is not None for atom in x.terms for part in factors(atom)):
+        return x
+    return Linear.total((math.prod(factors(atom), start=constant(1)), c) for atom, c in x.terms.items()) + x.const
+
+
 def _long_division(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     """As `_multiples`, for a divisor of several terms."""
 
@@ -61,7 +68,7 @@ def exact_quotient(x: Linear, divisor: Linear) -> Linear | None:
     if divisor.value is not None:
         quotient, rest = _multiples(x, divisor.value) if divisor.value > 0 else (x, x)
     else:
-        quotient, rest = _long_division(x, divisor)
+        quotient, rest = _long_division(multiplied_out(x), multiplied_out(divisor))
     return quotient if rest.value == 0 else None
 
 

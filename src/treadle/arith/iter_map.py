@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle import ir
-from treadle.arith.algebra import exact_quotient
+from treadle.arith.algebra import exact_quotient, multiplied_out
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjuncts
@@ -101,7 +101,7 @@ class _Detector:
             return constant(x.value)
         if not variables(x).isdisjoint(self.loops) or not is_pure(x):
             raise _NotAffine
-        return self.context.linear(x)
+        return multiplied_out(self.context.linear(x))
 
     def read(self, x: Any) -> tuple[_Terms, Linear]:
         if isinstance(x, ir.Var) and x in self.loops:

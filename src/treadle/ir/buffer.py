@@ -125,6 +125,8 @@ def scope_of(pointer: Var) -> str:
 
 
 def pointer_to(name: str, dtype: str, scope: str = "") -> Var:
+    if not isinstance(scope, str):
+        raise ArgumentError(f'the scope of {name} is a name such as "global", got {scope!r}')
     return Var(name, PointerType(PrimType(canonical(dtype)), scope))
 
 

@@ -178,6 +178,11 @@ class Stage:
         return None if found is None else found.combiner
 
     @property
+    def can_reorder(self) -> bool:
+        reducer = self._reducer()
+        return reducer is None or allows_reordering(reducer)
+
+    @property
     def can_factor(self) -> bool:
         reducer = self._reducer()
         return reducer is None or allows_factoring(reducer)
@@ -248,8 +253,7 @@ class Stage:
         for at, axis in zip(sorted(places), axes):
             order[at] = axis
         old, new = ([a for a in loops if a.iter_type == IterVar.CommReduce] for loops in (self.leaf_iter_vars, order))
-        moved, reducer = [a.var.name for a, b in zip(old, new) if a is not b], self._reducer()
-        if moved and reducer is not None and not allows_reordering(reducer):
+        if (moved := [a.var.name for a, b in zip(old, new) if a is not b]) and not self.can_reorder:
             raise self.refuse(
                 f"reordering {', '.join(moved)} could change the result: its reducer is not known to commute"
             )

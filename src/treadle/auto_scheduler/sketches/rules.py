@@ -38,7 +38,9 @@ class Turn:
     def can_inline(self) -> bool:
         facts, s = self.facts, self.s
         is_plain = facts.is_compute(s) and bool(facts.readers[s]) and not facts.reduces(s)
-        return is_plain and (self.on_gpu or facts.is_strictly_inlineable(s))
+        if self.on_gpu:  # an output is stored in any case, and its loops must then be bound
+            return is_plain and all(tensor.op is not self.state[s].origin for tensor in self.state.compute_dag.tensors)
+        return is_plain and facts.is_strictly_inlineable(s)
 
 
 Rule = Callable[[Turn], Outcome | None]
@@ -110,8 +112,13 @@ def _tiled(turn: Turn) -> tuple[State, list[int]]:
     whole = turn.facts.listed(s, NO_SPLIT)
     for it in (it for it in state[s].iters if it.name in whole):
         levels[it.iter_kind][-1].append(it)
+    reducing = [it for it in state[s].iters if it.iter_kind == REDUCE]
+    ordered = [] if state.replay.schedule.stages[s].can_reorder else reducing[:-1]
     for it in (it for it in state[s].iters if it.name not in whole):
         own = levels[it.iter_kind]
+        if it in ordered:  # all but the last stay whole and outermost, which keeps the order of the terms
+            own[0].append(it)
+            continue
         spatial_splits += [len(state.transform_steps)] * (it.iter_kind == SPATIAL)
         for level, part in zip(own, state.split(s, it, [None] * (len(own) - 1))):
             level.append(part)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.empty import has_points
+from treadle.analysis.empty import bindings, has_points
 from treadle.arith.iter_map import detect_affine
 from treadle.arith.simplify import Simplifier
 from treadle.ir import op
@@ -204,6 +204,14 @@ def _require_free_order(state: ScheduleState, old: Sequence[StmtSRef], new: Sequ
             raise Refusal(
                 "the reduction of {0} is not known to commute, so its reduce loops must keep their order", block.stmt
             )
+        for _, value in bindings(block.node, reducing=True) if block.stmt.init is not None else ():
+            mixed = variables(value) & feeding(block.node, spatial=True)
+            if [at for at in old if at.stmt.loop_var in mixed] != [at for at in new if at.stmt.loop_var in mixed]:
+                raise Refusal(
+                    "these loops are parts of a spatial and a reduce loop of {0} that were fused, so its init would "
+                    "no longer come first; reorder before fusing, or call decompose_reduction",
+                    block.stmt,
+                )
         # A loop that no binding uses repeats the block. Inside its reduction, that would repeat single steps.
         again = repeating(state, block) if before else set()
         idle = [at for at in old if at.stmt.loop_var in again]
