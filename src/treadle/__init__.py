@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from treadle.ir import IRModule, transform
     from treadle.kernel.compiler import compile
     from treadle.kernel.contraction import einsum
-    from treadle.kernel.kernel import Kernel, load
+    from treadle.kernel.kernel import Kernel
     from treadle.kernel.tuner import tune
+    from treadle.model.loading import load
     from treadle.runtime import cpu, cuda, device, get_num_threads, set_num_threads
     from treadle.runtime.registry import get_global_func, register_func
 
@@ -32,7 +33,7 @@ _HOMES = {
     **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     **dict.fromkeys(("get_global_func", "register_func"), "runtime.registry"),
-    **{"IRModule": "ir", "transform": "ir", "load": "kernel.kernel"},
+    **{"IRModule": "ir", "transform": "ir", "load": "model.loading"},
 }
 _PACKAGES = (
     "auto_scheduler",
@@ -46,6 +47,7 @@ _PACKAGES = (
     "errors",
     "ir",
     "nd",
+    "onnx",
     "reference",
     "runtime",
     "target",

@@ -23,3 +23,5 @@ class Setting:
     strict: bool = True
     #: The GPU that runs the loops, if the CPU does not.
     gpu: Gpu | None = None
+    #: In a model, the bytes of all its constants, which push this kernel's own out of the caches between calls.
+    cycled_bytes: int = 0

@@ -16,6 +16,7 @@ from treadle.runtime import cache
 from treadle.runtime.staged import Staged, prepared
 
 T = TypeVar("T")
+Entry = tuple[dict[str, Any], bytes]
 
 
 def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[te.Schedule], T]) -> tuple[T, str]:
@@ -35,19 +36,25 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
                 f"the tuned schedule is damaged and is ignored; tune again to replace it: {error}", stacklevel=4
             )
     setting = Setting(
-        request.machine, request.threads, request.hints, len(request.constants), request.strict, request.gpu
+        request.machine,
+        request.threads,
+        request.hints,
+        request.fixed,
+        request.strict,
+        request.gpu,
+        request.cycled_bytes,
     )
     search = search_for(dag, setting)
     return use(search.state(search.start).replay.schedule), search.explained(search.start)
 
 
-def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> tuple[dict[str, Any], bytes]:
+def build_entry(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Entry:
     """The kernel's entry in the cache."""
     from treadle.driver.build_module import build
     from treadle.driver.staging import staged_function
 
-    def entry(schedule: te.Schedule) -> tuple[dict[str, Any], bytes]:
-        prepare, kept, func = staged_function(schedule, request.arguments, len(request.constants), check_bounds)
+    def entry(schedule: te.Schedule) -> Entry:
+        prepare, kept, func = staged_function(schedule, request.arguments, request.fixed, check_bounds)
         run = build(ir.IRModule({"kernel": func}), target=request.target, check_bounds=check_bounds)
         data, code = Staged(prepare, kept, run).to_record()
         return {**data, "function": ir.save_json(func)}, code
@@ -56,20 +63,24 @@ def _build(request: Request, check_bounds: bool, winner: dict[str, Any] | None) 
     return {**data, "explanation": explanation}, code
 
 
-def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
-    """The kernel with a tuned schedule or else the model's, from the disk cache if it is there."""
-    key = cache.key_of(
+def entry_key(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> str:
+    return cache.key_of(
         tuned.workload_key(request),
         request.machine,
         request.gpu,
         request.threads,
-        len(request.constants),
+        request.fixed,
+        request.cycled_bytes,
         request.strict,
         check_bounds,
         winner,
     )
-    if (entry := cache.load(key)) is None:
-        cache.store(key, *(entry := _build(request, check_bounds, winner)))
+
+
+def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
+    """The kernel with a tuned schedule or else the model's, from the disk cache if it is there."""
+    if (entry := cache.load(key := entry_key(request, check_bounds, winner))) is None:
+        cache.store(key, *(entry := build_entry(request, check_bounds, winner)))
     data, code = entry
     staged = Staged.from_record(request.machine, data, code)
     constants = prepared(staged.prepare, staged.kept, request.constants)

@@ -102,16 +102,21 @@ def _cheapest_order(inputs: Sequence[Labels], output: Labels, sizes: Mapping[str
 
 
 def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) -> list[te.Tensor]:
-    """The placeholders and the result of an einsum. float16 is multiplied and summed as float32."""
-    inputs, output, sizes = contraction
-    working = "float32" if dtype == "float16" else dtype
+    """The placeholders and the result of an einsum."""
     placeholders = [te.placeholder(operand.shape, operand.dtype, f"operand{at}") for at, operand in enumerate(operands)]
-    numbers = itertools.count()
+    stored = [tuple(labels[axis] for axis in operand.order) for labels, operand in zip(contraction.inputs, operands)]
+    return [*placeholders, contracted(contraction._replace(inputs=tuple(stored)), placeholders, dtype)]
+
+
+def contracted(contraction: Contraction, tensors: Sequence[te.Tensor], dtype: str) -> te.Tensor:
+    """float16 is multiplied and summed as float32."""
+    inputs, output, sizes = contraction
+    working, numbers = "float32" if dtype == "float16" else dtype, itertools.count()
 
     def evaluate(tree: Any, needed: set[str], labels: Labels | None = None) -> _Term:
         """The contraction of a subtree, keeping the labels that are `needed` outside it."""
         if isinstance(tree, int):
-            term = _Term(placeholders[tree], tuple(inputs[tree][axis] for axis in operands[tree].order))
+            term = _Term(tensors[tree], inputs[tree])
             terms = [_cast(term, working, f"wide{tree}")]
             if labels is None and needed.issuperset(term.labels):
                 return terms[0]
@@ -126,7 +131,7 @@ def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) ->
         return set(inputs[tree]) if isinstance(tree, int) else labels_in(tree[0]) | labels_in(tree[1])
 
     result = evaluate(_cheapest_order(inputs, output, sizes), set(output), output)
-    return [*placeholders, _cast(result, dtype, "result").tensor]
+    return _cast(result, dtype, "result").tensor
 
 
 @functools.lru_cache(maxsize=256)

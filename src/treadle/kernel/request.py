@@ -86,6 +86,8 @@ class Request:
             if not isinstance(tensor, Tensor) or not _is_input(tensor):
                 raise ArgumentError(f"only a placeholder can be a constant, got {tensor!r}")
         self.constants = [_snapshot(tensor, value) for tensor, value in fixed.items()]
+        #: How many of the first arguments are constants, and the bytes that other kernels go through between calls.
+        self.fixed, self.cycled_bytes = len(fixed), 0
         self.arguments = [*fixed, *(item for item in listed if not any(item.same_as(tensor) for tensor in fixed))]
         self.tensors: list[Tensor] = [item for item in self.arguments if isinstance(item, Tensor)]
         self.hints = _checked_hints(hints or {}, self.arguments)

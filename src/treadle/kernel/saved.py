@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.errors import FileError
+from treadle.ir.dtype import info
 from treadle.kernel.recipe import Recipe
 from treadle.runtime.files import read_file, sealed, unsealed, write_file
 from treadle.runtime.manifest import has_manifest
@@ -32,7 +33,7 @@ class Contents(NamedTuple):
     recipe: Recipe | None
 
 
-def _bytes_of(array: np.ndarray) -> np.ndarray:
+def bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
@@ -48,22 +49,17 @@ def write_kernel(path: Path, contents: Contents) -> None:
         "explanation": explanation,
         "recipe": recipe and recipe._asdict(),
     }
-    write_file(path, sealed(MAGIC, module.format_version, description, [code, *map(_bytes_of, constants)]))
+    write_file(path, sealed(MAGIC, module.format_version, description, [code, *map(bytes_of, constants)]))
 
 
-def _constant(dtype: str, shape: Sequence[int], data: Any) -> np.ndarray:
-    array = aligned_empty(tuple(shape), dtype)
-    _bytes_of(array)[:] = np.frombuffer(data, np.uint8)
+def restored_constant(dtype: str, shape: Sequence[int], data: Any) -> np.ndarray:
+    array = aligned_empty(tuple(shape), info(dtype).scalar)
+    bytes_of(array)[:] = np.frombuffer(data, np.uint8)
     return array
 
 
-def read_kernel(path: Path, rebuild: bool) -> Contents:
-    data = read_file(path)
-    if not MAGIC.startswith(data[: len(MAGIC)]):
-        advice = "load it with treadle.runtime.load_module" if has_manifest(data) else "it may be damaged"
-        raise FileError(f"{path} does not start as a file from Kernel.save does; {advice}")
-    description, (code, *blobs) = unsealed(path, data, len(MAGIC), FORMAT_VERSION)
-    needs, explanation = description["needs"], description["explanation"]
+def restored_module(path: Path, description: dict[str, Any], code: Any, rebuild: bool) -> tuple[Module, Recipe | None]:
+    needs = description["needs"]
     recipe = description["recipe"] and Recipe(**description["recipe"])
     if rebuild or needs["convention"] != CONVENTION:
         if recipe is None:
@@ -74,5 +70,15 @@ def read_kernel(path: Path, rebuild: bool) -> Contents:
         raise FileError(f"{path} {reason}; load(path, rebuild=True) compiles its loops for this computer")
     else:
         module = Module.from_record(machine_of(needs), description["module"], bytes(code))
-    constants = [_constant(dtype, shape, blob) for (dtype, shape), blob in zip(description["constants"], blobs)]
-    return Contents(module, constants, explanation, recipe)
+    return module, recipe
+
+
+def read_kernel(path: Path, rebuild: bool) -> Contents:
+    data = read_file(path)
+    if not MAGIC.startswith(data[: len(MAGIC)]):
+        advice = "load it with treadle.runtime.load_module" if has_manifest(data) else "it may be damaged"
+        raise FileError(f"{path} does not start as a file from Kernel.save does; {advice}")
+    description, (code, *blobs) = unsealed(path, data, len(MAGIC), FORMAT_VERSION)
+    module, recipe = restored_module(path, description, code, rebuild)
+    constants = [restored_constant(dtype, shape, blob) for (dtype, shape), blob in zip(description["constants"], blobs)]
+    return Contents(module, constants, description["explanation"], recipe)

@@ -40,7 +40,7 @@ def load_winner(request: Request) -> dict[str, Any] | None:
     if not isinstance(winner, dict) or winner.get("version") != FORMAT_VERSION:
         return None
     is_allowed = winner.get("is_strict", True) or not request.strict
-    return winner if is_allowed and winner.get("constants") in (None, len(request.constants)) else None
+    return winner if is_allowed and winner.get("constants") in (None, request.fixed) else None
 
 
 def store_winner(request: Request, winner: dict[str, Any]) -> None:

@@ -34,7 +34,7 @@ def _task(request: Request, check_bounds: bool) -> Task:
         raise ArgumentError(f"cannot tune for {request.target}: this computer lacks {', '.join(missing)}")
     task = Task(ComputeDAG(request.tensors, check_names=False), tuned.workload_key(request), request.target)
     task.arguments, task.hints, task.check_bounds = request.arguments, request.hints, check_bounds
-    task.constants, task.strict = len(request.constants), request.strict
+    task.constants, task.strict = request.fixed, request.strict
     task.require_device()
     return task
 
@@ -99,7 +99,7 @@ def tune(
         steps = [step.to_record() for step in search.state(winner).transform_steps]
         record = {
             "steps": steps,
-            "constants": len(request.constants),
+            "constants": request.fixed,
             "is_strict": not any(step.changes_rounding for step in search.state(winner).transform_steps),
             "explanation": f"{summary}\n{search.explained(winner)}",
         }

@@ -142,8 +142,9 @@ class Lanes(Walker):
             return (yield from self.visit_Select(x))
         if name == "tir.checked_index":
             index = yield from self._index(x.args[0])
-            if info(index.dtype).lanes == 1 and self.mask is ir.TRUE:
-                return x.with_children([index, *x.args[1:]])
+            if info(index.dtype).lanes == 1:  # it is checked if any lane wants it, and stays a scalar
+                wanted = x.args[3] if self.mask is ir.TRUE else ir.Call("bool", "tir.any_lane", [self.mask])
+                return x.with_children([index, *x.args[1:3], wanted])
             return ir.Call(
                 with_lanes(x.dtype, self.lanes), x.op, [self.wide(index), *x.args[1:3], self.wide(self.mask)]
             )

@@ -28,9 +28,10 @@ def as_path(path: Any) -> Path:
     return Path(os.fsdecode(path))
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, size: int = -1) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(size)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
 

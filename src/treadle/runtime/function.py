@@ -31,8 +31,10 @@ class Function:
     """Writes its outputs in place. Plain NumPy arrays that fit go straight to native code."""
 
     def __init__(self, signature: Signature, library: Any, faults: Sequence[Sequence[str]]) -> None:
-        self.signature, self._library, self._faults = signature, library, faults
-        self._entry = native.entry_for(signature.table(*(library[name] for name in exports_of(signature.name))))
+        self.signature, self._library, self.faults = signature, library, faults
+        #: Of the packed function, and of the one that gives the size of its workspace.
+        self.addresses = [library[name] for name in exports_of(signature.name)]
+        self._entry = native.entry_for(signature.table(*self.addresses))
         #: Gives None once the kernel has run; `finish` deals with anything else.
         self.attempt: Callable[..., Any] = self._entry if signature.is_checked_natively else lambda *args: False
 
@@ -60,6 +62,6 @@ class Function:
         """What a kernel that stopped early returns or raises."""
         if call in callback.failures:
             raise callback.failures.pop(call)
-        if number > 0 and self._faults[number - 1][0] == "return":
-            return callback.scalar_in(index, self._faults[number - 1][1])
-        raise fault_error(self.signature.name, self._faults, number, index, extent)
+        if number > 0 and self.faults[number - 1][0] == "return":
+            return callback.scalar_in(index, self.faults[number - 1][1])
+        raise fault_error(self.signature.name, self.faults, number, index, extent)

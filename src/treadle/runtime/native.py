@@ -8,7 +8,7 @@ import operator
 import os
 import string
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,15 @@ class _MethodDef(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
 
 
+def host_library(source: str, exports: Iterable[str]) -> jit.Library:
+    """LLVM IR of the runtime's own, compiled for this computer or taken from the cache."""
+    machine = describe("", "", ())
+    key = cache.key_of(source, machine)
+    if (entry := cache.load(key)) is None:
+        cache.store(key, *(entry := (None, jit.compile_object(source, machine))))
+    return jit.Library(entry[1], exports)
+
+
 def runtime_source(machine: Machine) -> str:
     text = "\n".join((Path(__file__).parent / name).read_text() for name in ("pool.ll", "entry.ll"))
     return f'target triple = "{machine.triple}"\n' + string.Template(text).substitute(
@@ -39,12 +48,8 @@ def runtime_source(machine: Machine) -> str:
 
 class _Runtime:
     def __init__(self) -> None:
-        machine = describe("", "", ())
-        source = runtime_source(machine)
-        key = cache.key_of(source, machine)
-        if (entry := cache.load(key)) is None:
-            cache.store(key, *(entry := (None, jit.compile_object(source, machine))))
-        self.library = jit.Library(entry[1], ["treadle_call", "treadle_pool", "treadle_callback"])
+        source = runtime_source(describe("", "", ()))
+        self.library = host_library(source, ["treadle_call", "treadle_pool", "treadle_callback"])
         ctypes.c_void_p.from_address(self.library["treadle_callback"]).value = callback.ADDRESS
         self.method = _MethodDef(b"kernel", self.library["treadle_call"], _METH_FASTCALL, None)
         self.pools: dict[int, int] = {}

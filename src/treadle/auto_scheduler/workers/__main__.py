@@ -1,6 +1,7 @@
 """A worker's life: answer each job on its connection until the other end closes."""
 
 import faulthandler
+import pkgutil
 import signal
 import sys
 import traceback
@@ -15,7 +16,8 @@ def serve(connection: Connection) -> None:
         name, args, limit = connection.recv()
         signal.alarm(int(limit) + 5)  # ends a hung candidate even if the tuner has been killed meanwhile
         try:
-            answer = getattr(jobs, name)(*args), "", ""
+            job = pkgutil.resolve_name(name) if ":" in name else getattr(jobs, name)
+            answer = job(*args), "", ""
         except Exception as error:
             answer = None, type(error).__name__, traceback.format_exc()
         signal.alarm(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from treadle.errors import TreadleError
@@ -71,7 +72,7 @@ class _Worker:
 class Pool:
     def __init__(self) -> None:
         self.workers: list[_Worker] = []
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
 
     def start(self, count: int) -> None:
         """Have `count` live workers on their way, without waiting for them."""
@@ -95,8 +96,16 @@ class Pool:
     def map(
         self, name: str, jobs: Sequence[tuple[Any, ...]], width: int, timeout: float, deadline: float | None = None
     ) -> list[Answer | None]:
-        """Run `jobs.<name>(*job)` for each job, `width` at a time. None is one that `deadline` cut off."""
-        answers: list[Answer | None] = [None] * len(jobs)
+        """The answers of `each`, in order. None is one that `deadline` cut off."""
+        return list(map(dict(self.each(name, jobs, width, timeout, deadline)).get, range(len(jobs))))
+
+    def each(
+        self, name: str, jobs: Sequence[tuple[Any, ...]], width: int, timeout: float, deadline: float | None = None
+    ) -> Iterator[tuple[int, Answer]]:
+        """Run the jobs, `width` at a time, and give each one's number and answer as it ends.
+
+        `name` is a function of `jobs`, or "module:function".
+        """
         waiting, busy = list(reversed(range(len(jobs)))), dict[_Worker, tuple[int, float]]()
         with self.lock:
             self.start(min(width, len(jobs)))
@@ -113,12 +122,22 @@ class Pool:
                     )
                     for worker, (at, start) in list(busy.items()):
                         if (answer := self._collect(worker, time.perf_counter() - start, timeout)) is not None:
-                            answers[at] = answer
                             del busy[worker]
+                            yield at, answer
             finally:
                 for worker in (worker for worker in busy if worker in self.workers):
                     self._retire(worker)
-        return answers
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Workers that start meanwhile end afterwards, and so give back their memory."""
+        before = list(self.workers)
+        try:
+            yield
+        finally:
+            with self.lock:
+                for worker in [worker for worker in self.workers if worker not in before]:
+                    self._retire(worker)
 
     def _send(self, worker: _Worker, job: Any) -> None:
         worker.jobs += 1

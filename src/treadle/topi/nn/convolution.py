@@ -1,4 +1,4 @@
-"""Convolution. A layout names the axes: N batch, C channel, O and I a filter's out and in, H and W space."""
+"""Convolution. A layout names the axes: N batch, C channel, O and I a filter's out and in, D, H, W space."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from treadle.te.winograd import winograd_stages
 from treadle.topi.nn.padding import parse_window
 from treadle.topi.reduction import as_type, working_type
 
-_AXIS_NAMES = {"N": "nn", "C": "ff", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
-_STEP_NAMES = {"I": "rc", "H": "ry", "W": "rx", "i": "rb"}
+_AXIS_NAMES = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
+_STEP_NAMES = {"I": "rc", "D": "rz", "H": "ry", "W": "rx", "i": "rb"}
 _FILTER_LAYOUTS = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO", "NCW": "OIW", "NWC": "WIO"}
 
 
-def _convolve(
+def convolve_in(
     data: te.Tensor,
     weight: te.Tensor,
     layout: str,
@@ -29,7 +29,7 @@ def _convolve(
     out_dtype: str | None,
 ) -> te.Tensor:
     """`options` are the strides, the padding and the dilation. The layouts may have the blocks c, i and o."""
-    kind, dtype = f"conv{sum(a in 'HW' for a in layout)}d_{layout.lower()}", out_dtype or data.dtype
+    kind, dtype = f"conv{sum(a in 'DHW' for a in layout)}d_{layout.lower()}", out_dtype or data.dtype
     own, sizes = dict(zip(layout, data.shape)), dict(zip(weight_layout, weight.shape))
     if (data.ndim, weight.ndim) != (len(layout), len(weight_layout)) or groups < 1:
         raise ArgumentError(f"{kind} needs {layout} data and a {weight_layout} filter, got {data!r} and {weight!r}")
@@ -40,7 +40,7 @@ def _convolve(
     ]
     if not all(Simplifier().equal(*pair) for pair in needed):
         raise ArgumentError(f"in {kind}, the channels of {data!r} and {weight!r} do not agree for {groups} group(s)")
-    window = parse_window(layout, [sizes[a] for a in layout if a in "HW"], *options)
+    window = parse_window(layout, [sizes[a] for a in layout if a in "DHW"], *options)
     source, working = window.padded(data, 0.0, "pad_temp"), working_type(dtype)
     steps = {a: te.reduce_axis((0, sizes[a]), name) for a, name in _STEP_NAMES.items() if a in sizes}
     # Groups get an axis of their own, along which each operand moves evenly. A last stage joins it to C.
@@ -81,7 +81,7 @@ def conv2d(
     """The filter is OIHW for NCHW data, and HWIO for NHWC or HWCN."""
     if len(layout) != 4 or layout not in _FILTER_LAYOUTS:
         raise ArgumentError(f"the layout of conv2d is NCHW, NHWC or HWCN, got {layout!r}")
-    return _convolve(input, filter, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+    return convolve_in(input, filter, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
 
 
 def conv1d(
@@ -97,7 +97,7 @@ def conv1d(
     """The filter is OIW for NCW data, and WIO for NWC."""
     if layout not in ("NCW", "NWC"):
         raise ArgumentError(f"the layout of conv1d is NCW or NWC, got {layout!r}")
-    return _convolve(data, kernel, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+    return convolve_in(data, kernel, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
 
 
 def _in_layout(layout: str) -> Any:
@@ -132,7 +132,7 @@ def conv2d_NCHWc(
     data: te.Tensor, kernel: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
 ) -> te.Tensor:
     """On blocked channels: the data is NCHWc and the filter OIHWio, as `layout_transform` makes them."""
-    return _convolve(data, kernel, "NCHWc", "OIHWio", (stride, padding, dilation), 1, out_dtype)
+    return convolve_in(data, kernel, "NCHWc", "OIHWio", (stride, padding, dilation), 1, out_dtype)
 
 
 def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any, tile_size: int = 4) -> te.Tensor:

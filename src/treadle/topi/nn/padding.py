@@ -75,7 +75,7 @@ def get_pad_tuple(padding: Any, kernel: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class Window(NamedTuple):
-    """A window that slides along the axes H and W of `layout`. The other fields have a number for each of those."""
+    """A window that slides along the axes D, H and W of `layout`. The other fields have a number for each of those."""
 
     layout: str
     sizes: Sequence[Any]
@@ -86,7 +86,7 @@ class Window(NamedTuple):
 
     @property
     def axes(self) -> list[str]:
-        return [letter for letter in self.layout if letter in "HW"]
+        return [letter for letter in self.layout if letter in "DHW"]
 
     def padded(self, data: te.Tensor, value: Any, name: str, tag: str = "injective,pad") -> te.Tensor:
         before, after = (

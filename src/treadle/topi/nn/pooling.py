@@ -12,7 +12,7 @@ from treadle.ir import op
 from treadle.ir.intrinsics import extreme
 from treadle.te.broadcast import from_axes
 from treadle.topi import reduction
-from treadle.topi.nn.padding import pair, parse_window
+from treadle.topi.nn.padding import Window, pair, parse_window
 from treadle.topi.transform import parse_layout
 
 
@@ -35,13 +35,19 @@ def pool2d(
     count_include_pad: bool = True,
 ) -> te.Tensor:
     """The maximum or the mean of each window. Padding never wins a maximum. `ceil_mode` keeps a last partial window."""
-    letters = _letters(data, layout, pool_type)
-    given = parse_window(letters, pair(kernel), stride, padding, dilation)
-    window = given._replace(after=[n + (s - 1) * ceil_mode for n, s in zip(given.after, given.strides)])
-    source, is_max = data, pool_type == "max"
+    window = parse_window(_letters(data, layout, pool_type), pair(kernel), stride, padding, dilation)
+    return pool(
+        data, window, pool_type == "max", [n - 1 if ceil_mode else 0 for n in window.strides], count_include_pad
+    )
+
+
+def pool(data: te.Tensor, given: Window, is_max: bool, overhang: Sequence[Any], count_include_pad: bool) -> te.Tensor:
+    """Along any number of axes. The last window may reach `overhang` past the padding, which never counts."""
+    letters, window = given.layout, given._replace(after=[n + more for n, more in zip(given.after, overhang)])
+    source = data
     if any(not ir.is_const(ir.as_expr(amount), 0) for amount in (*window.before, *window.after)):
         source = window.padded(data, extreme(data.dtype, -1) if is_max else 0, "pad_temp", "elemwise")
-    steps = {a: te.reduce_axis((0, size), f"rv{at}") for at, (a, size) in enumerate(zip("HW", window.sizes))}
+    steps = {a: te.reduce_axis((0, size), f"rv{at}") for at, (a, size) in enumerate(zip(window.axes, window.sizes))}
     working = data.dtype if is_max else reduction.working_type(data.dtype)
 
     def element(indices: Sequence[Any]) -> Any:
@@ -53,15 +59,16 @@ def pool2d(
 
     def count(indices: Sequence[Any], at: int) -> ir.Expr:
         """How many steps of a window, along one axis, fall on what counts."""
-        axis, size, gap, before = letters.index("HW"[at]), given.sizes[at], given.dilations[at], given.before[at]
-        if count_include_pad and not ceil_mode:
+        axis, size, gap, before = letters.index(given.axes[at]), given.sizes[at], given.dilations[at], given.before[at]
+        if count_include_pad and ir.is_const(ir.as_expr(overhang[at]), 0):
             return ir.as_expr(size)
         start = indices[axis] * given.strides[at] - before
         low, high = (-before, data.shape[axis] + given.after[at]) if count_include_pad else (0, data.shape[axis])
         return te.max(te.min(op.ceildiv(high - start, gap), size) - te.max(op.ceildiv(low - start, gap), 0), 1)
 
     def mean(i: Sequence[Any]) -> ir.Expr:
-        return op.div(total(*i), (count(i, 0) * count(i, 1)).astype(working)).astype(data.dtype)
+        terms = math.prod((count(i, at) for at in range(len(given.sizes))), start=ir.ONE)
+        return op.div(total(*i), terms.astype(working)).astype(data.dtype)
 
     return total if is_max else from_axes("T_pool_avg", "elemwise", total.shape, mean)
 

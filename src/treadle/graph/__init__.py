@@ -1,0 +1,1 @@
+"""Whole networks of tensor expressions: rewrites across operators, and the cut into kernels."""

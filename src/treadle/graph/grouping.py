@@ -1,0 +1,77 @@
+"""Cuts a network into groups of stages, each of which stores one result and becomes one kernel.
+
+It goes from the outputs back. A stage joins the group that holds all its readers, with two exceptions: a group
+has one sum of products, and only padding and views may come before that sum, since it reads each element many
+times. So a group is a product with its epilogue and any reductions over its rows, as in softmax or layer norm.
+
+Then a group joins its only reader if the result between them is much larger than all else that they touch, as
+the scores of attention are. How a group's stages share their loops is the auto-scheduler's choice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from treadle import ir, te
+from treadle.graph.network import bytes_of, is_view
+from treadle.ir.op import is_choice
+from treadle.te.reducer import summed_factors
+
+MAX_STAGES = 32
+#: A result is not stored if it has this many times the bytes of any other array, and at least so many bytes.
+BULGE, MIN_BULGE_BYTES = 1.5, 1 << 17
+
+Group = list[te.ComputeOp]
+
+
+def is_product(op: te.ComputeOp) -> bool:
+    return summed_factors(op) is not None
+
+
+def _only_moves(op: te.ComputeOp) -> bool:
+    if not is_choice(op.body[0]):
+        return is_view(op)
+    _, read, fill = op.body[0].children()
+    return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
+
+
+def _bulges(group: Group, reader: Group) -> bool:
+    inside = {*group, *reader}
+    around = {reader[0], *(tensor.op for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
+    size = bytes_of(group[0])
+    return size >= max(MIN_BULGE_BYTES, BULGE * max(map(bytes_of, around))) and len(inside) <= MAX_STAGES
+
+
+def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation]) -> list[Group]:
+    """The groups in an order to run them in, each with its producers first. All of `stored` end a group."""
+    readers: dict[Any, list[te.ComputeOp]] = {op: [] for op in stages}
+    for op in stages:
+        for tensor in op.input_tensors:
+            readers.get(tensor.op, []).append(op)
+    home: dict[te.ComputeOp, Group] = {}
+    groups: list[Group] = []
+    leads_to_product: set[te.ComputeOp] = set()
+
+    def only_reader(op: te.ComputeOp) -> Group | None:
+        found = {id(home[reader]): home[reader] for reader in readers[op]}
+        return found.popitem()[1] if len(found) == 1 and op not in stored else None
+
+    for op in reversed(stages):
+        group, is_operand = only_reader(op), not leads_to_product.isdisjoint(readers[op])
+        if group is None or len(group) == MAX_STAGES:
+            joins = False
+        else:
+            joins = _only_moves(op) if is_operand else not (is_product(op) and any(map(is_product, group)))
+        if group is None or not joins:
+            groups.append(group := [])
+        group.append(op)
+        home[op] = group
+        leads_to_product.update([op] * (is_product(op) or (joins and is_operand)))
+    for group in groups:
+        if (reader := only_reader(group[0])) is not None and _bulges(group, reader):
+            reader += group
+            home.update(dict.fromkeys(group, reader))
+            group.clear()
+    position = {op: at for at, op in enumerate(stages)}
+    return [sorted(group, key=position.__getitem__) for group in reversed(groups) if group]

@@ -1,0 +1,62 @@
+"""Chooses the order in which each stage stores its axes.
+
+    Y[k, y, x] = sum of X[c, y + r, x + s] * W[k, c, r, s]    ->    Y[y, x, k] = sum of X[y + r, x + s, c] * ...
+
+A sum of products with constant weights stores last the axes that the weights vary with, since those are its
+lanes. Any other stage follows what it reads. So channels stay innermost from the first convolution to the last,
+and only an output is put back in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle import ir, te
+from treadle.graph.network import Network, with_reads
+from treadle.ir.traverse import variables
+
+#: Fewer lanes than this are not worth a change of layout.
+MIN_LANES = 4
+
+
+def _innermost(network: Network, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
+    if (weights := network.weights_of(op)) is not None:
+        lanes = [axis for axis in op.axis if axis.var in variables(weights)]
+        if any(int(axis.range.extent) >= MIN_LANES for axis in lanes):  # type: ignore[call-overload]
+            return lanes
+    for load, _ in op.loads():
+        if load.producer.op in moved:
+            if len(lanes := [axis for axis in op.axis if axis.var in variables(load.indices[-1])]) == 1:
+                return lanes
+    return ()
+
+
+def _in_memory_order(op: te.ComputeOp, moved: set[te.Operation]) -> te.ComputeOp:
+    """A reduction walks its axes in the order in which a reordered operand stores them."""
+    body: Any = op.body[0]
+    load = next((load for load, _ in op.loads() if load.producer.op in moved), None)
+    if type(body) is not ir.Reduce or load is None:
+        return op
+    depth = {var: at for at, index in enumerate(load.indices) for var in variables(index)}
+    return op.replace(body=[body.replace(axis=sorted(body.axis, key=lambda axis: depth.get(axis.var, -1)))])
+
+
+def choose_layouts(network: Network) -> None:
+    new: dict[te.Operation, te.Tensor] = {}
+    orders: dict[te.Operation, list[int]] = {}
+    moved: set[te.Operation] = set()
+    final = {tensor.op for tensor in network.outputs.values()}
+
+    def read(load: Any) -> ir.Expr:
+        source = load.producer.op
+        return new[source](*(load.indices[at] for at in orders[source])) if source in new else load
+
+    for old in network.stages():
+        op = _in_memory_order(with_reads(old, read), moved)
+        last = set(() if old in final else _innermost(network, op, moved))
+        orders[old] = sorted(range(len(op.axis)), key=lambda at: op.axis[at] in last)
+        new[old] = op.replace(axis=[op.axis[at] for at in orders[old]]).output(0)
+        if orders[old] != sorted(orders[old]):
+            moved.add(new[old].op)
+    network.redirect(new)

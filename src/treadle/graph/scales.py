@@ -1,0 +1,107 @@
+"""Folds constant scales into the weights before them, which is all that is left of a batch norm.
+
+    Y[k] = (sum of X[c] * W[k, c] + b[k]) * s[k] + t[k]    ->    Y[k] = sum of X[c] * W'[k, c] + t'[k]
+
+It applies to any chain of sums and products with constants that vary only as the weights do. The new constants
+are worked out in float64 and rounded once, and nothing is folded that would not stay finite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle import ir, te
+from treadle.graph.network import Network, with_reads
+from treadle.ir.traverse import replace_nodes
+
+
+class _Chain(NamedTuple):
+    """A stage as `product * scale + shift`. The arrays have the stage's rank, and broadcast."""
+
+    product: te.ComputeOp
+    scale: np.ndarray
+    shift: np.ndarray
+
+
+def _places(indices: Sequence[Any], variables: Sequence[Any]) -> list[int | None]:
+    return [next((at for at, index in enumerate(indices) if index is var), None) for var in variables]
+
+
+def _aligned(array: np.ndarray, places: Sequence[int | None]) -> np.ndarray:
+    """The array with its axis `places[n]` as axis n, which has one step for None. Unnamed axes have one step."""
+    named = [at for at in places if at is not None]
+    moved = array.transpose([*named, *(at for at in range(array.ndim) if at not in named)])
+    return moved.reshape([1 if at is None else array.shape[at] for at in places])
+
+
+def _coefficient(network: Network, op: te.ComputeOp, x: Any, product: te.ComputeOp) -> np.ndarray | None:
+    if isinstance(x, ir.FloatImm):
+        return np.full([1] * len(op.axis), np.dtype(x.dtype).type(x.value), "float64")
+    if type(x) is not ir.ProducerLoad or x.producer.op not in network.constants:  # type: ignore[attr-defined]
+        return None
+    places = _places(x.indices, [axis.var for axis in op.axis])
+    moving = _places(network.weights_of(product).indices, [axis.var for axis in product.axis])
+    if sum(at is not None and own is not None for at, own in zip(places, moving)) != len(x.indices):
+        return None
+    array = _aligned(network.constants[x.producer.op].astype("float64"), places)  # type: ignore[attr-defined]
+    return array if all(n in (1, int(e)) for n, e in zip(array.shape, op.output_shape(0))) else None  # type: ignore[call-overload]
+
+
+def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Chain]) -> _Chain | None:
+    """The chain that ends in this stage, if it adds a step to one of `chains`, which it then replaces."""
+    body: Any = op.body[0]
+    if type(body) not in (ir.Add, ir.Sub, ir.Mul, ir.Div):
+        return None
+    for load, other in ((body.a, body.b), (body.b, body.a))[: 1 + (type(body) in (ir.Add, ir.Mul))]:
+        if type(load) is not ir.ProducerLoad or (source := load.producer.op) not in chains:  # type: ignore[attr-defined]
+            continue
+        product, scale, shift = chains[source]
+        is_same = _places(load.indices, [axis.var for axis in op.axis]) == list(range(len(load.indices)))
+        is_whole = is_same and all(map(ir.structural_equal, op.output_shape(0), source.output_shape(0)))
+        if is_whole and (value := _coefficient(network, op, other, product)) is not None:
+            del chains[source]
+            if type(body) in (ir.Add, ir.Sub):
+                return _Chain(product, scale, shift + value if type(body) is ir.Add else shift - value)
+            factor = value if type(body) is ir.Mul else 1 / value
+            return _Chain(product, scale * factor, shift * factor)
+    return None
+
+
+def _folded(network: Network, chain: _Chain, product: Any, name: str) -> te.Tensor | None:
+    """The chain's end, given its product with the reads brought up to date."""
+    load, axes = network.weights_of(product), [axis.var for axis in product.axis]
+    scale = _aligned(chain.scale, _places(axes, load.indices))
+    weights = network.constants[load.producer.op]
+    weights = np.multiply(weights, scale, out=np.empty_like(weights), casting="same_kind")
+    shift = chain.shift.astype(load.dtype)
+    if not (np.isfinite(weights).all() and np.isfinite(shift).all()):
+        return None
+    scaled = replace_nodes(product.body[0], {id(load): network.constant(weights)(*load.indices)})
+    total, bias = product.replace(body=[scaled]).output(0), network.constant(shift.squeeze())
+    return te.compute(total.shape, lambda *i: total(*i) + bias(*(x for x, n in zip(i, shift.shape) if n != 1)), name)
+
+
+def fold_scales(network: Network) -> None:
+    readers, stages = network.readers(), network.stages()
+    chains: dict[te.Operation, _Chain] = {}
+    ended: dict[te.Operation, _Chain] = {}
+    new: dict[te.Operation, te.Tensor] = {}
+    with np.errstate(all="ignore"):
+        for op in stages:
+            if network.weights_of(op) is not None and op.body[0].dtype in ("float32", "float64"):
+                chain: _Chain | None = _Chain(op, np.ones([1] * len(op.axis)), np.zeros([1] * len(op.axis)))
+            else:
+                chain = _extended(network, op, chains)
+            if chain is not None:
+                (chains if len(readers[op]) == 1 else ended)[op] = chain
+        ended |= chains
+        for op in stages:
+            folded = None
+            if (chain := ended.get(op)) is not None and (chain.scale != 1).any():
+                folded = _folded(network, chain, new[chain.product].op, op.name)
+            plain = with_reads(op, lambda load: new.get(load.producer.op, load.producer)(*load.indices))
+            new[op] = plain.output(0) if folded is None else folded
+    network.redirect(new)

@@ -1,0 +1,1 @@
+"""A network as one callable: its kernels compiled, tuned, saved and exported together."""

@@ -1,0 +1,35 @@
+"""A compiled network. It needs neither the compiler nor the network's definition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from treadle.kernel.recipe import Recipe
+from treadle.runtime.chain import Call, Chain, Port
+from treadle.runtime.module import Module
+from treadle.runtime.threads import shared_property
+
+
+class Part(NamedTuple):
+    """One distinct kernel."""
+
+    module: Module
+    recipe: Recipe
+    explanation: str
+
+
+@dataclass
+class Executable:
+    parts: Sequence[Part]
+    calls: Sequence[Call]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    #: The bytes of each array that the calls name.
+    sizes: Sequence[int]
+
+    @shared_property
+    def chain(self) -> Chain:
+        """Linked at the first call, so that a model for another CPU can still be saved and exported."""
+        return Chain([part.module for part in self.parts], self.calls, self.inputs, self.outputs, self.sizes)

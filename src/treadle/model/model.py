@@ -1,0 +1,172 @@
+"""What `treadle.onnx.load` returns."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.model.executable import Executable
+from treadle.model.profile import Profile, profile_of
+from treadle.model.saved import write_model
+from treadle.runtime.chain import Port
+from treadle.runtime.files import AnyPath, as_path
+from treadle.runtime.ndarray import aligned_empty, as_numpy
+
+if TYPE_CHECKING:
+    from treadle.codegen.c import CExport
+    from treadle.graph.network import Network
+    from treadle.model.building import Builder
+
+#: How many sets of values of the inputs that carry shapes stay compiled.
+MAX_VARIANTS = 8
+
+Values = Mapping[str, np.ndarray]
+
+
+class Description(NamedTuple):
+    inputs: list[Port]
+    outputs: list[str]
+    #: None until the inputs in `needs` have values.
+    network: Network | None
+    needs: list[str]
+
+
+def _checked(port: Port, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value) if isinstance(value, np.generic) else as_numpy(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise ArgumentTypeError(f"the input {port.name!r} must be a NumPy array or a DLPack tensor: {error}") from None
+    if array.dtype != port.dtype:
+        raise ArgumentTypeError(f"the input {port.name!r} must be {port.dtype}, got {array.dtype}; use .astype")
+    if array.shape != port.shape:
+        raise ArgumentError(
+            f"the input {port.name!r} must have the shape {port.shape}, got {array.shape}; "
+            "for another shape, load the model again with shapes="
+        )
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+class Model:
+    """A compiled network, which `run` calls as ONNX Runtime's sessions do. Several threads may run it at once."""
+
+    def __init__(
+        self, describe: Callable[[Values], Description] | Executable, target: Any, strict: bool, verbose: bool
+    ) -> None:
+        """`describe` defines the network, given the values of some inputs. It is called again to tune."""
+        self._describe, self._target, self._strict, self._verbose = describe, target, strict, verbose
+        #: The inputs that carry shapes, the code for each set of their values, and the set that was last run.
+        self._special: list[str] = []
+        self._variants: dict[tuple[bytes, ...], Executable] = {}
+        self._last: Values = {}
+        self._lock = threading.Lock()
+        if isinstance(describe, Executable):
+            self._inputs, self._outputs = list(describe.inputs), [port.name for port in describe.outputs]
+            self._variants[()] = describe
+        else:
+            self._compile({}, None)
+
+    def _builder(self, values: Values, threads: int = 0, target: Any = None) -> Builder | list[str]:
+        """The network for these values, or the names of further inputs whose values it needs."""
+        from treadle.model.building import Builder
+
+        if isinstance(self._describe, Executable):
+            raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
+        self._inputs, self._outputs, network, needs = self._describe(values)
+        return needs if network is None else Builder(network, target or self._target, self._strict, threads)
+
+    def _compile(self, values: Values, feeds: Values | None) -> None:
+        from treadle.model.progress import compiling
+
+        while isinstance(builder := self._builder(values), list):
+            self._special = [*values, *builder]
+            if feeds is None:
+                return
+            values = {name: feeds[name].copy() for name in self._special}
+        with compiling(self._verbose) as progress:
+            self._keep(values, builder.executable(builder.entries(None, progress)))
+
+    def _keep(self, values: Values, executable: Executable) -> None:
+        newest = list(self._variants.items())[1 - MAX_VARIANTS :]
+        self._variants = {**dict(newest), tuple(value.tobytes() for value in values.values()): executable}
+        self._last = values
+
+    def _executable(self, feeds: Values) -> Executable:
+        if not self._special:
+            return self._variants[()]
+        with self._lock:
+            if not all(name in feeds for name in self._special):
+                raise ArgumentError(f"the model's shapes depend on the values of {self._special}; run it once first")
+            self._last = {name: feeds[name].copy() for name in self._special}
+            if tuple(value.tobytes() for value in self._last.values()) not in self._variants:
+                self._compile(self._last, feeds)
+            return self._variants[tuple(value.tobytes() for value in self._last.values())]
+
+    def _feeds(self, given: Any) -> dict[str, np.ndarray]:
+        if not isinstance(given, Mapping):
+            raise ArgumentTypeError(f"the feeds are a dictionary of arrays by name, got {type(given).__name__}")
+        if given.keys() != {port.name for port in self._inputs}:
+            raise ArgumentError(f"the model's inputs are {[port.name for port in self._inputs]}, got {list(given)}")
+        return {port.name: _checked(port, given[port.name]) for port in self._inputs}
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
+        """The named outputs, or with None all of them, as new NumPy arrays."""
+        if isinstance(output_names, str) or not set(names := output_names or self._outputs) <= set(self._outputs):
+            raise ArgumentError(f"give None or a list of the outputs {self._outputs}, got {output_names!r}")
+        feeds = self._feeds(input_feed)
+        executable = self._executable(feeds)
+        results = {port.name: aligned_empty(port.shape, port.dtype) for port in executable.outputs}
+        executable.chain(*(feeds[port.name] for port in executable.inputs), *results.values())
+        return [results[name] for name in names]
+
+    def get_inputs(self) -> list[Port]:
+        """The name, dtype and shape of each."""
+        return list(self._inputs)
+
+    def get_outputs(self) -> list[Port]:
+        return list(self._executable(self._last).outputs)
+
+    def profile(self, input_feed: Mapping[str, Any] | None = None, seconds: float = 0.5) -> Profile:
+        """The time of each kernel inside whole runs, on these inputs or else on random floats and zero integers."""
+        feeds = None if input_feed is None else self._feeds(input_feed)
+        return profile_of(self._executable(feeds or self._last), feeds, seconds)
+
+    def tune(
+        self, seconds: float = 60.0, *, seed: int | None = None, verbose: bool = True, cluster: Any = None
+    ) -> Model:
+        """Search for faster kernels, giving most time to those that take most. Later loads use the winners too.
+
+        Ctrl-C ends the search and keeps the best so far. Returns the model.
+        """
+        from treadle.model.tuning import tuned_executable
+
+        self._executable(values := self._last)
+        self._keep(
+            values, tuned_executable(lambda *machine: self._builder(values, *machine), seconds, seed, verbose, cluster)
+        )
+        return self
+
+    def _whole(self) -> Executable:
+        if self._special:
+            raise ArgumentError(
+                f"the model's shapes depend on the values of {self._special}, so it has no one form to write; "
+                "make those inputs constants of the model"
+            )
+        return self._variants[()]
+
+    def save(self, path: AnyPath) -> None:
+        """Write the code and the packed weights to one file, which `treadle.load` reads without compiling."""
+        write_model(as_path(path), self._whole())
+
+    def export_c(self, folder: AnyPath, name: str = "model", *, prefix: str = "", scalar: bool = False) -> CExport:
+        """Write `name.c`, `name.h` and `name.weights` into `folder`. The options are those of `treadle.export_c`."""
+        from treadle.model.export import export_model
+
+        return export_model(self._whole(), as_path(folder), name, prefix, scalar)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{port.name}: {port.dtype}{list(port.shape)}" for port in self._inputs)
+        return f"<Model ({inputs}) -> ({', '.join(self._outputs)})>"

@@ -1,0 +1,68 @@
+"""The time of each kernel, measured inside whole runs, so that the caches hold what they would."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from treadle.ir.dtype import info
+from treadle.model.executable import Executable
+from treadle.runtime.chain import Port
+from treadle.runtime.ndarray import aligned_empty
+
+MIN_RUNS = 3
+
+
+class Row(NamedTuple):
+    """One call. Calls with the same `kernel` number share their code."""
+
+    label: str
+    kernel: int
+    seconds: float
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The median time of each call, in the order of running."""
+
+    rows: Sequence[Row]
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    def __repr__(self) -> str:
+        lines, total = [f"{'ms':>9} {'share':>6} {'kernel':>6}  operators"], self.seconds or 1
+        lines += [f"{r.seconds * 1e3:9.3f} {r.seconds / total:6.1%} {r.kernel:6}  {r.label}" for r in self.rows]
+        kernels = len({row.kernel for row in self.rows})
+        return "\n".join([*lines, f"{self.seconds * 1e3:9.3f} in {len(self.rows)} calls of {kernels} kernels"])
+
+
+def sample_feeds(ports: Sequence[Port]) -> dict[str, np.ndarray]:
+    """Random floats, and zeros for the rest, which any table can be indexed with."""
+    random = np.random.default_rng(0).standard_normal
+    return {name: np.asarray(random(shape) * info(dtype).is_float).astype(dtype) for name, dtype, shape in ports}
+
+
+def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
+    """The seconds of each call of each executable, in each round. They take turns, after one run to warm up."""
+    first = executables[0]
+    feeds = feeds or sample_feeds(first.inputs)
+    arrays = [*(feeds[port.name] for port in first.inputs), *(aligned_empty(p.shape, p.dtype) for p in first.outputs)]
+    rounds: list[list[np.ndarray]] = []
+    deadline = time.perf_counter() + seconds
+    while len(rounds) <= MIN_RUNS or time.perf_counter() < deadline:
+        rounds.append([executable.chain.timed(*arrays) for executable in executables])
+    return np.array(rounds[1:])
+
+
+def profile_of(executable: Executable, feeds: Mapping[str, np.ndarray] | None, seconds: float) -> Profile:
+    times = zip(executable.calls, np.median(call_times([executable], feeds, seconds)[:, 0], axis=0).tolist())
+    return Profile(
+        [Row(call.label, call.kernel, own, executable.parts[call.kernel].explanation) for call, own in times]
+    )

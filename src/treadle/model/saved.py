@@ -1,0 +1,45 @@
+"""The file of a saved model: sealed data whose blobs are each kernel's object code and then each constant."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from treadle.kernel.recipe import Recipe
+from treadle.kernel.saved import bytes_of, restored_constant, restored_module
+from treadle.model.executable import Executable, Part
+from treadle.runtime.chain import Call, Port
+from treadle.runtime.files import read_file, sealed, unsealed, write_file
+
+FORMAT_VERSION = 1
+MAGIC = b"\x89Treadle model\r\n\x1a\n"
+
+
+def write_model(path: Path, executable: Executable) -> None:
+    constants = list({id(array): array for call in executable.calls for array in call.constants}.values())
+    numbers = {id(array): at for at, array in enumerate(constants)}
+    records = [part.module.to_record() for part in executable.parts]
+    description = {
+        "parts": [
+            {"needs": module.needs(), "module": record, "recipe": recipe._asdict(), "explanation": explanation}
+            for (module, recipe, explanation), (record, _) in zip(executable.parts, records)
+        ],
+        "calls": [call._replace(constants=[numbers[id(x)] for x in call.constants]) for call in executable.calls],  # type: ignore[misc]
+        "constants": [(array.dtype.name, array.shape) for array in constants],
+        **{name: getattr(executable, name) for name in ("inputs", "outputs", "sizes")},
+    }
+    blobs = [*(code for _, code in records), *map(bytes_of, constants)]
+    write_file(path, sealed(MAGIC, FORMAT_VERSION, description, blobs))
+
+
+def read_model(path: Path, rebuild: bool) -> Executable:
+    description, blobs = unsealed(path, read_file(path), len(MAGIC), FORMAT_VERSION)
+    parts = []
+    for part, code in zip(description["parts"], blobs):
+        module, recipe = restored_module(path, part, code, rebuild)
+        parts.append(Part(module, recipe or Recipe(**part["recipe"]), part["explanation"]))
+    constants = [restored_constant(*kind, blob) for kind, blob in zip(description["constants"], blobs[len(parts) :])]
+    calls = [Call(kernel, [constants[at] for at in own], *rest) for kernel, own, *rest in description["calls"]]
+    inputs, outputs = (
+        [Port(n, dtype, tuple(s)) for n, dtype, s in description[side]] for side in ("inputs", "outputs")
+    )
+    return Executable(parts, calls, inputs, outputs, description["sizes"])
