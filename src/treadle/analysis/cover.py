@@ -123,6 +123,8 @@ def is_covered(context: Simplifier, read: Access, writes: Sequence[Access]) -> b
             if not ir.is_const(dom.extent, 1) or not is_pure(dom):
                 context.enter_loop(at := ir.Var("at", "int64"), *(dom if is_pure(dom) else ir.Range(extent)).children())
             point.append(position := context.linear(at))
+            if context.proves(-position - 1) or context.proves(position - context.linear(extent)):
+                return True  # its guard never holds
             context.assume(position)
             context.assume(context.linear(extent) - 1 - position)
         return any(

@@ -17,7 +17,7 @@ from treadle import ir
 from treadle.analysis.region import guarded_loads
 from treadle.arith.simplify import Simplifier
 from treadle.ir.intrinsics import EXTERNS
-from treadle.ir.traverse import is_pure, pre_order, replace_nodes, rewrite
+from treadle.ir.traverse import contains, is_pure, pre_order, replace_nodes, rewrite
 
 #: A statement, after the names that it is the first to need.
 Step = tuple[list[tuple[ir.Var, ir.Expr]], ir.Store]
@@ -34,6 +34,8 @@ def _named(run: Sequence[ir.Store], changing: Collection[ir.Var]) -> list[Step]:
         [*(x for x, conditions in guarded_loads(store) if not conditions), store] for store in run
     ]
     forms = {id(x): context.linear(start) for x in itertools.chain(*accesses) if (start := _start(x)) is not None}
+    # Where the form has made a floor of a division, C could not spell it.
+    forms = {key: form for key, form in forms.items() if not contains(form.to_expr("int64"), ir.FloorDiv, ir.FloorMod)}
     known = [[x for x in own if id(x) in forms] for own in accesses]
 
     def element(x: Any) -> Any:

@@ -103,6 +103,8 @@ class Unit:
         #: The kind and the message of each way to fail; fault 1 is the first.
         self.faults: list[tuple[str, str]] = []
         self.has_local_arrays = False
+        #: The text of each function's loops.
+        self.loops: list[str] = []
 
     def symbol(self, name: str, *endings: str) -> str:
         """A name for the linker, along with those that add `endings` to it."""
