@@ -52,7 +52,7 @@ def check_replay(sch: tir.Schedule, original: ir.PrimFunc) -> None:
 
 
 def check_script(sch: tir.Schedule) -> None:
-    ir.assert_structural_equal(from_source(sch.mod.script()), sch.mod)
+    ir.assert_structural_equal(from_source(sch.mod.script()), sch.mod, map_free_vars=True)  # for a first shape of m + 3
 
 
 def program(rng: Random, budget: int) -> Program:
@@ -164,7 +164,9 @@ class Scheduler:
         if len(places := self._places(b)) > 1:
             order = self.rng.sample(places, self.rng.randint(2, len(places)))
             commutes = not self.reducers[b] or self._reducer_is(b, COMMUTING)
-            self._do(f"sch.reorder({self._name(b, *order)})", self._is_alone(b) and commutes)
+            node = self._sref(b).node
+            mixed = feeding(node, spatial=True) & feeding(node, spatial=False)  # swapped, they may delay the init
+            self._do(f"sch.reorder({self._name(b, *order)})", self._is_alone(b) and commutes and len(mixed) < 2)
 
     def mark(self, b: str) -> None:
         how = self.rng.choice(["parallel"] * 8 + ["vectorize"] * 12 + ["unroll"] * 4)

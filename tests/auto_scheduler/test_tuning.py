@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import treadle
 from treadle import auto_scheduler, te
 from treadle.auto_scheduler.session import Session
 from treadle.auto_scheduler.workers.pool import POOL
+from treadle.auto_scheduler.workers.queue import Job
 from treadle.errors import TreadleError
 from treadle.reference import check_kernel
 
@@ -48,15 +50,17 @@ def test_a_faulty_candidate_is_recorded_and_the_search_goes_on(fault, tmp_path, 
     race, other = Session._race, task_of(48, 2)
     wrong = auto_scheduler.LocalBuilder().build([auto_scheduler.MeasureInput(other, other.compute_dag.init_state)])
 
-    def faulty(session, kernels, seconds, **settings):
-        if len(session.trials) != 1:
-            return race(session, kernels, seconds, **settings)
+    calls = itertools.count()
+
+    def faulty(session, kernels, seconds, then, is_final):
+        if next(calls) != 1:
+            return race(session, kernels, seconds, then, is_final)
         if fault == "wrong":
-            return race(session, [kernels[0], *wrong], seconds, **settings)
+            return race(session, [kernels[0], *wrong], seconds, then, is_final)
         if fault == "killed":
             threading.Timer(0.2, POOL.workers[0].process.kill).start()
         endless = (session.workload, [built.code for built in kernels], 1e6, True)
-        return POOL.map("race", [endless], 1, 0.3 if fault == "hung" else 60)[0]
+        return session.queue.submit(Job("race", endless, 0.3 if fault == "hung" else 60, then))
 
     monkeypatch.setattr(Session, "_race", faulty)
     with warnings.catch_warnings(record=True) as said:
@@ -136,14 +140,14 @@ def test_a_seed_fixes_the_candidates():
 
 
 def test_an_interrupt_returns_the_best_so_far(tmp_path, monkeypatch):
-    measure = Session._measure
+    measure = Session._timed
 
     def interrupted(session, *args):
         if len(session.trials) == 2:
             raise KeyboardInterrupt
         return measure(session, *args)
 
-    monkeypatch.setattr(Session, "_measure", interrupted)
+    monkeypatch.setattr(Session, "_timed", interrupted)
     kernel = treadle.tune(tensors := product(20), trials=50, log=tmp_path / "log", verbose=False)
     assert "Tuned in 2 trials" in kernel.explain()
     check_kernel(kernel, tensors)

@@ -158,3 +158,11 @@ def test_scratch_whose_size_has_a_floor_in_c(extent):
     for size in (1, 8, 100):
         kernel(data := np.arange(size, dtype="int32"), out := np.empty(size, "int32"))
         np.testing.assert_array_equal(out, data * sum(range(extent(size) + 1)))
+
+
+def test_a_gather_from_a_broadcast_is_checked():
+    x, at = te.placeholder((4,), name="x"), te.placeholder((2,), "int32", "at")
+    rows = te.compute((3, 4), lambda i, j: x[j], "rows")
+    kernel = treadle.compile([x, at, te.compute((2, 4), lambda i, j: rows[at[i], j], "picked")])
+    with pytest.raises(IndexError, match="the index is 3, and the extent is 3"):
+        kernel(np.ones(4, "float32"), np.array([0, 3], "int32"))

@@ -7,6 +7,7 @@ from typing import Any
 
 # Names are imported on first use: `compile` needs this package, but none of its measuring.
 _HOMES = {
+    "cluster": ("Cluster",),
     "compute_dag": ("ComputeDAG", "LayoutRewriteOption"),
     "cost_model": ("LearnedModel", "RandomModel"),
     "measure": ("LocalBuilder", "LocalRPCMeasureContext", "LocalRunner", "MeasureInput", "MeasureResult"),

@@ -54,6 +54,8 @@ class Dataflow:
         self.constant = {tensor.op for tensor in dag.tensors[: setting.constants]}
         self.uses: dict[te.Operation, set[_Use]] = {}
         self.readers: dict[te.Operation, set[te.Operation]] = {}
+        #: The axes of each stage that are indexed by data.
+        self.gathered: dict[te.Operation, set[int]] = {}
         self.points: dict[te.Operation, int] = {}
         self.shares: dict[te.Operation, Share] = {}
         self.find_constants()
@@ -77,6 +79,8 @@ class Dataflow:
         uses = self.uses.get(origin, ())
         if origin in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
             return False
+        if any(op.axis[at].var not in variables(*op.body) for at in self.gathered.get(origin, ())):
+            return False  # the index would vanish, and its check with it
         repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
         work = work_of(*op.body) + len(op.loads()) - 1
         if origin in self.constant and work > 0 and any(use.host not in self.constant for use in uses):
@@ -99,6 +103,8 @@ class Dataflow:
             if (earlier := first.setdefault(key, conditions)) and earlier is not conditions:
                 turn = (id(load), len(conditions))  # what one arm of a choice works out, another cannot use
             self.uses.setdefault(load.producer.op, set()).update(_Use(use.host, use.route + turn) for use in places)
+            by_data = (at for at, index in enumerate(load.indices) if not is_pure(index))
+            self.gathered.setdefault(load.producer.op, set()).update(by_data)
             self.readers.setdefault(load.producer.op, set()).add(origin)
 
     def inline(self) -> None:

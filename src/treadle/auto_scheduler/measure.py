@@ -6,7 +6,7 @@ import enum
 import statistics
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from treadle import ir
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.workers.jobs import Code
-from treadle.auto_scheduler.workers.pool import POOL, Answer
+from treadle.auto_scheduler.workers.pool import Answer
+from treadle.auto_scheduler.workers.queue import Queue
 from treadle.errors import ArgumentError
 from treadle.target.machine import usable_cpus
 
@@ -111,27 +112,36 @@ def result_of(answer: Answer, costs: Sequence[float], built: BuildResult) -> Mea
     )
 
 
+def built_from(inp: MeasureInput, answer: Answer) -> BuildResult:
+    codes = {"": 0, "ReplayFailed": MeasureErrorNo.INSTANTIATION_ERROR, "timeout": MeasureErrorNo.BUILD_TIMEOUT}
+    code = codes.get(answer.failure, MeasureErrorNo.COMPILE_HOST)
+    return BuildResult("", inp.task.compute_dag.tensors, code, answer.message, answer.seconds, answer.value)
+
+
+#: Where the jobs for some inputs run.
+QueueFor = Callable[[Sequence[MeasureInput]], Queue]
+
+
+def _timing_here(inputs: Sequence[MeasureInput]) -> Queue:
+    for inp in inputs:
+        inp.task.require_device()
+    return Queue()
+
+
 class LocalBuilder:
     def __init__(self, timeout: float = 15, n_parallel: int | None = None, build_func: str = "default") -> None:
         if build_func != "default":
             raise ArgumentError(f'kernels are built in process, so build_func must be "default", got {build_func!r}')
         self.timeout, self.n_parallel = timeout, n_parallel or usable_cpus()
+        self.queue_for: QueueFor = lambda _: Queue(self.n_parallel)
 
     def build(
         self, measure_inputs: Sequence[MeasureInput], verbose: int = 1, deadline: float | None = None
     ) -> list[BuildResult]:
         """One result for each input, or only for the first few if the `deadline` comes."""
-        jobs = [(inp.task.workload(), inp.state.transform_steps) for inp in measure_inputs]
-        codes = {"": 0, "ReplayFailed": MeasureErrorNo.INSTANTIATION_ERROR, "timeout": MeasureErrorNo.BUILD_TIMEOUT}
-        results = []
-        for inp, answer in zip(measure_inputs, POOL.map("build", jobs, self.n_parallel, self.timeout, deadline)):
-            if answer is None:
-                break
-            code = codes.get(answer.failure, MeasureErrorNo.COMPILE_HOST)
-            results.append(
-                BuildResult("", inp.task.compute_dag.tensors, code, answer.message, answer.seconds, answer.value)
-            )
-        return results
+        queue = self.queue_for(measure_inputs)
+        jobs = [(queue.portable(inp.task.workload()), inp.state.transform_steps) for inp in measure_inputs]
+        return list(map(built_from, measure_inputs, queue.map("build", jobs, self.timeout, deadline)))
 
 
 @dataclass
@@ -146,26 +156,23 @@ class LocalRunner:
     enable_cpu_cache_flush: bool = False
 
     def __post_init__(self) -> None:
+        self.queue_for: QueueFor = _timing_here
+        self.is_local = True
         if self.enable_cpu_cache_flush:
             self.number, self.min_repeat_ms = 1, 0
 
     def run(
         self, measure_inputs: Sequence[MeasureInput], build_results: Sequence[BuildResult], verbose: int = 1
     ) -> list[MeasureResult]:
-        results = []
-        for inp, built in zip(measure_inputs, build_results):
-            if built.error_no:
-                results.append(built.as_failure())
-                continue
-            inp.task.require_device()
-            timing = self.number, self.repeat, self.min_repeat_ms, self.enable_cpu_cache_flush
-            (answer,) = POOL.map(
-                "run", [(inp.task.workload(), built.code, inp.task.given_inputs(), *timing)], 1, self.timeout
-            )
-            assert answer is not None
-            results.append(result_of(answer, answer.value, built))
-            time.sleep(self.cooldown_interval)
-        return results
+        sound = [(inp, built) for inp, built in zip(measure_inputs, build_results) if not built.error_no]
+        queue = self.queue_for([inp for inp, _ in sound])
+        timing = self.number, self.repeat, self.min_repeat_ms, self.enable_cpu_cache_flush, self.cooldown_interval
+        jobs = [(queue.portable(inp.task.workload()), b.code, inp.task.given_inputs(), *timing) for inp, b in sound]
+        answers = iter(queue.map("run", jobs, self.timeout + self.cooldown_interval))
+        return [
+            built.as_failure() if built.error_no else result_of(answer := next(answers), answer.value, built)
+            for built in build_results
+        ]
 
 
 class LocalRPCMeasureContext:

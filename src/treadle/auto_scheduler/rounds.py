@@ -39,7 +39,7 @@ class TuningOptions:
 class Rounds:
     """The rounds of one task, and their tally."""
 
-    #: A round is measured in batches of this size, so that the search learns early and a kill loses little.
+    #: On this computer, a round is measured in batches of this size, so that the search learns early and a kill loses little.
     BATCH = 8
 
     def __init__(self, policy: SearchPolicy, options: TuningOptions) -> None:
@@ -52,9 +52,8 @@ class Rounds:
     def run(self, count: int, progress: float) -> int:
         """Measure up to `count` states, and say how many there were."""
         options, before = self.options, self.trials
-        while (left := before + count - self.trials) and (
-            inputs := self.policy.propose(min(left, self.BATCH), progress)
-        ):
+        batch = self.BATCH if getattr(options.runner, "is_local", True) else count
+        while (left := before + count - self.trials) and (inputs := self.policy.propose(min(left, batch), progress)):
             results = options.runner.run(inputs, options.builder.build(inputs, options.verbose), options.verbose)
             for callback in options.measure_callbacks:
                 callback.callback(self.policy, inputs, results)

@@ -8,6 +8,7 @@ a clear margin.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import time
@@ -15,18 +16,23 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from treadle.auto_scheduler.measure import BuildResult, LocalBuilder, MeasureInput, MeasureResult, result_of
+from treadle.auto_scheduler.measure import BuildResult, MeasureInput, MeasureResult, built_from, result_of
 from treadle.auto_scheduler.measure_record import load_records, save_records
 from treadle.auto_scheduler.search import Candidate
 from treadle.auto_scheduler.search_policy import SketchPolicy
 from treadle.auto_scheduler.task import Task
-from treadle.auto_scheduler.workers.pool import POOL, Answer
+from treadle.auto_scheduler.workers.pool import Answer
+from treadle.auto_scheduler.workers.queue import Job, Queue
 from treadle.errors import TreadleError
 
 FINALISTS = 4
 #: Timing one candidate, the share of the budget for the final race, and the win that counts there.
 SECONDS_A_TRIAL, FINAL_SHARE, MARGIN = 0.015, 0.08, 0.01
-MIN_RUN_TIMEOUT = 10.0
+BUILD_TIMEOUT, MIN_RUN_TIMEOUT = 30.0, 10.0
+
+
+class NoYardstick(TreadleError):
+    """The untuned kernel could not be timed."""
 
 
 class Trial(NamedTuple):
@@ -38,21 +44,22 @@ class Trial(NamedTuple):
 
 class Session:
     def __init__(
-        self, task: Task, machine: str, log: Any, seed: int | None, on_trial: Callable[[Session], object]
+        self, task: Task, queue: Queue, machine: str, log: Any, seed: int | None, on_trial: Callable[[Session], object]
     ) -> None:
-        self.began, self.builder = time.perf_counter(), LocalBuilder()
-        POOL.start(self.builder.n_parallel)
-        self.task, self.workload, self.machine, self.log, self.on_trial = task, task.workload(), machine, log, on_trial
+        self.began, self.queue, self.workload = time.perf_counter(), queue, queue.portable(task.workload())
+        self.task, self.machine, self.log, self.on_trial = task, machine + queue.hardware, log, on_trial
         #: Whether a log that cannot be written is an error.
         self.needs_log = True
         self.policy = SketchPolicy(task, seed=seed)
         self.search = self.policy.search
         self.trials: list[Trial] = []
-        self.resumed = 0
+        self.resumed = self.launched = 0
+        #: Candidates that were built before the yardstick was timed.
+        self.early: list[tuple[MeasureInput, BuildResult]] = []
         #: The yardstick's time, and the built kernels of it and the leaders.
         self.scale: float | None = None
         self.built: dict[Candidate, BuildResult] = {}
-        #: The longest that one build has taken, and that one run of the yardstick has.
+        #: What a build has taken lately, and the longest that one run of the yardstick has.
         self.build_seconds = self.run_seconds = 0.0
 
     @property
@@ -91,26 +98,39 @@ class Session:
         self.policy.observe([inp], [result])
 
     def _race(
-        self, kernels: list[BuildResult], seconds: float, is_final: bool = False, deadline: float | None = None
-    ) -> Answer | None:
-        codes = [built.code for built in kernels]
-        timeout = (
-            MIN_RUN_TIMEOUT + seconds + 50 * len(codes) * self.run_seconds if self.run_seconds else 30 * MIN_RUN_TIMEOUT
-        )
-        return POOL.map("race", [(self.workload, codes, seconds, is_final)], 1, timeout, deadline)[0]
+        self, kernels: list[BuildResult], seconds: float, then: Callable[[Answer], object], is_final: bool
+    ) -> None:
+        patience = MIN_RUN_TIMEOUT + seconds + 50 * len(kernels) * self.run_seconds
+        args = self.workload, [built.code for built in kernels], seconds, is_final
+        self.queue.submit(Job("race", args, patience if self.run_seconds else 30 * MIN_RUN_TIMEOUT, then))
 
-    def _measure(self, inp: MeasureInput, built: BuildResult, deadline: float | None) -> bool:
-        """Time and record a candidate. False if the deadline came first."""
+    def _build(self, inp: MeasureInput, then: Callable[[BuildResult], object]) -> None:
+        if (built := self.built.get(inp.notes["candidate"])) is not None:
+            then(built)
+        else:
+            args = self.workload, inp.state.transform_steps
+            self.queue.submit(Job("build", args, BUILD_TIMEOUT, lambda answer: then(built_from(inp, answer))))
+
+    def _time(self, inp: MeasureInput, built: BuildResult) -> None:
+        """Race a candidate that has been built, as soon as the yardstick has been timed."""
+        start, is_yardstick = self.search.start, inp.notes["candidate"] == self.search.start
+        self.build_seconds += (built.time_cost - self.build_seconds) * (0.25 if self.build_seconds else 1)
+        if not (is_yardstick or self.trials):
+            self.early.append((inp, built))
+        elif built.error_no:
+            self._conclude(inp, built, built.as_failure())
+        else:
+            kernels = [built] if is_yardstick else [self.built[start], built]
+            self._race(kernels, SECONDS_A_TRIAL, functools.partial(self._timed, inp, built), False)
+
+    def _timed(self, inp: MeasureInput, built: BuildResult, answer: Answer) -> None:
+        yardstick, ratios = answer.value or (math.nan, [math.nan])
+        if answer.value:
+            self.scale, self.run_seconds = self.scale or yardstick, max(self.run_seconds, yardstick)
+        self._conclude(inp, built, result_of(answer, [ratios[-1] * (self.scale or math.nan)], built))
+
+    def _conclude(self, inp: MeasureInput, built: BuildResult, result: MeasureResult) -> None:
         candidate = inp.notes["candidate"]
-        result = built.as_failure()
-        if not built.error_no:
-            kernels = [built] if candidate == self.search.start else [self.built[self.search.start], built]
-            if (answer := self._race(kernels, SECONDS_A_TRIAL, deadline=deadline)) is None:
-                return False
-            yardstick, ratios = answer.value or (math.nan, [math.nan])
-            if answer.value:
-                self.scale, self.run_seconds = self.scale or yardstick, max(self.run_seconds, yardstick)
-            result = result_of(answer, [ratios[-1] * (self.scale or math.nan)], built)
         self._record(inp, result)
         self.built[candidate] = built
         wanted = {self.search.start, *(leader for _, leader in self.search.leaders)}
@@ -118,45 +138,55 @@ class Session:
         self.trials.append(Trial(time.perf_counter() - self.began, result.seconds))
         self.on_trial(self)
         if candidate == self.search.start and result.error_no:
-            raise TreadleError(
+            raise NoYardstick(
                 f"the untuned kernel failed on random inputs, so nothing can be compared:\n{result.error_msg}"
             )
-        return True
+        while self.early:
+            self._time(*self.early.pop(0))
+
+    def launch(self, count: int, progress: float) -> int:
+        """Start up to `count` trials, and say how many. The yardstick comes first, even if the log has it."""
+        self.search.seen.add(self.search.start)
+        inputs = [] if self.launched else [self._input(self.search.start)]
+        inputs += self.policy.propose(count - len(inputs), progress) if count > len(inputs) else []
+        self.launched += len(inputs)
+        for inp in inputs:
+            self._build(inp, functools.partial(self._time, inp))
+        return len(inputs)
 
     def explore(self, seconds: float | None, trials: int | None) -> None:
         """Measure candidates, leaving time for the final race and for building the winner."""
-        self.search.seen.add(self.search.start)  # the yardstick comes first, even if the log has it
-        inputs, width = [self._input(self.search.start)], self.builder.n_parallel
-        budget, limit = seconds or math.inf, trials or math.inf
+        queue, budget, limit, is_spent = self.queue, seconds or math.inf, trials or math.inf, False
         while True:
             reserve = FINAL_SHARE * budget + 2 * self.build_seconds if seconds else 0
             left = budget - reserve - (time.perf_counter() - self.began)
-            progress = max(len(self.trials) / limit, 1 - left / budget if seconds else 0)
-            room = left / (self.build_seconds / width + 6 * self.run_seconds + SECONDS_A_TRIAL)
+            progress = max(self.launched / limit, 1 - left / budget if seconds else 0)
+            fits = left / queue.seconds_a_trial(self.build_seconds, 6 * self.run_seconds + SECONDS_A_TRIAL)
             # The first batch is small, since only it tells how long a build takes.
-            count = int(min(4 * width if self.trials else width, limit - len(self.trials), room))
-            inputs += self.policy.propose(count - len(inputs), progress) if count > len(inputs) else []
-            if not inputs:
-                return
-            deadline = self.began + budget - reserve / 2 if seconds else None
-            results = self.builder.build(inputs, deadline=deadline)
-            self.build_seconds = sum(built.time_cost for built in results) / max(1, len(results))
-            is_in_time = all(self._measure(inp, built, deadline) for inp, built in zip(inputs, results))
-            if not is_in_time or len(results) < len(inputs):
-                return
-            inputs = []
+            room = queue.room if self.trials else 0 if self.launched else queue.width
+            count = int(min(room, limit - self.launched, fits - queue.pending))
+            if not self.launched or (count > 0 and not is_spent):
+                is_spent = not self.launch(count, progress)
+            if not queue.pending or (seconds and left + reserve / 2 <= 0):
+                return queue.cancel()
+            queue.advance(self.began + budget - reserve / 2 if seconds else None)
+
+    def finalists(self, count: int) -> list[Candidate]:
+        """The fastest candidates apart from the yardstick, all of them built."""
+        leaders = [leader for _, leader in self.search.leaders if leader != self.search.start][:count]
+        for leader in leaders:
+            self._build(self._input(leader), functools.partial(self.built.__setitem__, leader))
+        self.queue.finish()
+        return [leader for leader in leaders if not self.built[leader].error_no]
 
     def final_race(self, seconds: float | None) -> tuple[Candidate, float | None]:
         """The winner and its cost, after the leaders and the yardstick have been timed together."""
-        start = self.search.start
-        finalists = [start, *[leader for _, leader in self.search.leaders if leader != start][:FINALISTS]]
-        if start not in self.built or self.scale is None or len(finalists) == 1:
+        start, answers = self.search.start, list[Answer]()
+        if not self.trials or self.scale is None or len(finalists := [start, *self.finalists(FINALISTS)]) == 1:
             return start, self.scale
-        missing = [candidate for candidate in finalists if candidate not in self.built]
-        self.built.update(zip(missing, self.builder.build(list(map(self._input, missing)))))
-        finalists = [candidate for candidate in finalists if not self.built[candidate].error_no]
-        answer = self._race([self.built[c] for c in finalists], min(5.0, FINAL_SHARE * (seconds or 5.0)), is_final=True)
-        if answer is None or answer.failure:
+        self._race([self.built[c] for c in finalists], min(5.0, FINAL_SHARE * (seconds or 5.0)), answers.append, True)
+        self.queue.finish()
+        if (answer := answers[0]).failure:
             return start, self.scale
         ratios = answer.value[1]
         for candidate, ratio in zip(finalists[1:], ratios[1:]):

@@ -52,7 +52,11 @@ class HardwareParams:
             gpu = Target(target)
             shared, warp = gpu.attrs.get("max_shared_memory_per_block", 49152), gpu.thread_warp_size
             on_gpu = (-1, 16, 64, shared, 2**31 - 1, gpu.max_num_threads, warp // 4, warp)
-            defaults = on_gpu if "gpu" in gpu.keys else (get_num_threads(), 64, 64, 0, 0, 0, 0, 0)
+            defaults = (
+                on_gpu
+                if "gpu" in gpu.keys
+                else (gpu.attrs.get("num-cores") or get_num_threads(), 64, 64, 0, 0, 0, 0, 0)
+            )
             given = [default if value is None else value for value, default in zip(given, defaults)]
         self.values: list[int] = list(map(int, given))
         self.num_cores, self.vector_unit_bytes, self.cache_line_bytes, self.max_shared_memory_per_block = self.values[
@@ -89,6 +93,7 @@ class Task:
         self.check_bounds = False
         #: How many of the first arguments are constants, and whether rewrites that change rounding are forbidden.
         self.constants, self.strict = 0, True
+        self.cycled_bytes = 0
 
     def with_dag(self, dag: ComputeDAG) -> Self:
         twin = copy.copy(self)
@@ -112,7 +117,8 @@ class Task:
         # Naming the architecture keeps the workers that only build from asking the driver for it.
         gpu = self.target.gpu
         target = str(self.target) + (f" -arch={gpu.arch}" if gpu else "")
-        return Workload(definition, target, max(1, self.hardware_params.num_cores), self.check_bounds, self.constants)
+        threads = max(1, self.hardware_params.num_cores)
+        return Workload(definition, target, threads, self.check_bounds, self.constants, self.cycled_bytes)
 
     def require_device(self) -> None:
         """Refuse to measure for a GPU that is not here."""

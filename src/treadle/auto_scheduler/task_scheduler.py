@@ -124,7 +124,14 @@ class TaskScheduler:
         lately = (history[-1] - history[-1 - self.window]) / self.window if len(history) > self.window else 0
         return slope * (self.alpha * lately - (1 - self.alpha) * cost / self.task_cts[at])
 
-    def _next_task(self, last: int) -> int:
+    def note_round(self, at: int, trials: int, best: float, is_last: bool) -> None:
+        """Count a round of a task, after which its best cost is `best`."""
+        self.ct, self.task_cts[at] = self.ct + trials, self.task_cts[at] + 1
+        self.best_costs[at] = min(self.best_costs[at], best)
+        self.history[at].append(self.best_costs[at])
+        self.dead_tasks.update([at] * is_last)
+
+    def next_task(self, last: int = -1) -> int:
         alive = [at for at in range(len(self.tasks)) if at not in self.dead_tasks]
         if self.strategy == "round-robin":
             return next((at for at in alive if at > last), alive[0])
@@ -150,11 +157,9 @@ class TaskScheduler:
             for callback in self.callbacks:
                 callback.pre_tune(self, at)
             measured = rounds[at].run(min(per_round, budget - self.ct), self.ct / budget)
-            self.ct, self.task_cts[at] = self.ct + measured, self.task_cts[at] + 1
-            self.best_costs[at] = min(self.best_costs[at], rounds[at].best)
-            self.history[at].append(self.best_costs[at])
-            if not measured or rounds[at].has_stalled(per_task_early_stopping):
-                self.dead_tasks.add(at)
+            self.note_round(
+                at, measured, rounds[at].best, not measured or rounds[at].has_stalled(per_task_early_stopping)
+            )
             for callback in self.callbacks:
                 callback.post_tune(self, at)
 
@@ -162,7 +167,7 @@ class TaskScheduler:
             tune_task(at)
         last, best, trials_at_best = -1, self.cur_score, self.ct
         while self.ct < budget and len(self.dead_tasks) < len(self.tasks):
-            tune_task(last := self._next_task(last))
+            tune_task(last := self.next_task(last))
             if self.cur_score < best:
                 best, trials_at_best = self.cur_score, self.ct
             elif (

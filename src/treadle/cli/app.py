@@ -12,32 +12,45 @@ from typing import Annotated, Any
 import typer
 
 import treadle
-from treadle.cli import logs
+from treadle.cli import logs, models
 from treadle.cli.report import console, duration, report
 from treadle.cli.workload import load
+from treadle.errors import ArgumentError
 from treadle.kernel.peak import peak_flops
 from treadle.runtime import cache, jit
 from treadle.runtime.gpu.driver import absence, device_name
 from treadle.target import Target
+from treadle.target.cpus import missing_features
 from treadle.target.machine import usable_cpus
 
 app = typer.Typer(help=treadle.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-Spec = Annotated[str, typer.Argument(metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", or FILE.py:function.')]
+Spec = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", FILE.py:function, or MODEL.onnx.')
+]
 Sizes = Annotated[str, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")]
+Shapes = Annotated[list[str] | None, typer.Option(help="The shape of a model's input: input=1x3x224x224.")]
 Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operands.")]
 TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell" or "cuda".')]
+
+
+def _refuse_for_models(**options: Any) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise ArgumentError(f"--{given[0]} is for single computations, and not for a model")
 
 
 @app.command()
 def run(
     spec: Spec,
     size: Sizes = "",
+    shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     explain: Annotated[bool, typer.Option("--explain", help="Also show the loop nest and why it was chosen.")] = False,
 ) -> None:
-    """Compile a computation, check its result and time it."""
+    """Compile a computation or a model, check its result and time it."""
+    if models.is_model(spec):
+        return models.report(models.load(spec, size, shape or (), target), Path(spec), explain)
     workload, start = load(spec, size, dtype), time.perf_counter()
     kernel = treadle.compile(workload.tensors, target, hints=workload.hints)
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
@@ -50,28 +63,41 @@ def run(
 def tune(
     spec: Spec,
     size: Sizes = "",
+    shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
-    seconds: Annotated[float | None, typer.Option(help="How long to search; 10 unless --trials is given.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="How long to search; 10 unless --trials is given, and 60 for a model.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(help="How many candidates to measure.")] = None,
     log: Annotated[Path | None, typer.Option(help="The log to append to, and to resume from.")] = None,
     plot: Annotated[Path | None, typer.Option(help="An image file for the tuning curve and the roofline.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Fixes the search's random choices.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run the trials on.")] = None,
 ) -> None:
     """Search for a faster schedule, which `run` and `compile` then use. Ctrl-C keeps the best so far."""
+    options: dict[str, Any] = {"seed": seed, "cluster": cluster, **({} if seconds is None else {"seconds": seconds})}
+    # The cluster's hardware may be unlike this computer's, which then has nothing to time.
+    runs_here = cluster is None or not (Target(target).gpu or missing_features(Target(target).machine))
+    if models.is_model(spec):
+        _refuse_for_models(trials=trials, log=log, plot=plot)
+        model = models.load(spec, size, shape or (), target).tune(**options)
+        return models.report(model, Path(spec)) if runs_here else None
     workload = load(spec, size, dtype)
-    options: dict[str, Any] = {"seconds": seconds, "trials": trials, "log": log, "plot": plot, "seed": seed}
-    report(treadle.tune(workload.tensors, target, hints=workload.hints, **options), workload, Target(target).gpu)
+    kernel = treadle.tune(workload.tensors, target, hints=workload.hints, trials=trials, log=log, plot=plot, **options)
+    if runs_here:
+        report(kernel, workload, Target(target).gpu)
 
 
 @app.command()
 def export(
     spec: Spec,
     size: Sizes = "",
+    shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("."),
-    name: Annotated[str, typer.Option(help="The name of the function and of its files.")] = "kernel",
+    name: Annotated[str | None, typer.Option(help="The name of the function and its files: kernel, or model.")] = None,
     convention: Annotated[str, typer.Option(help="plain (pointers) or packed (tagged values).")] = "plain",
     runtime: Annotated[
         str, typer.Option(help="Where the packed types go: inline, or in a header of their own.")
@@ -79,10 +105,17 @@ def export(
     prefix: Annotated[str, typer.Option(help="What every symbol starts with.")] = "",
     scalar: Annotated[bool, typer.Option("--scalar", help="Write ISO C99, with no vectors.")] = False,
 ) -> None:
-    """Write a computation as a C source file and a header."""
-    workload, machine = load(spec, size, dtype), re.sub(r"^\s*c(?=\s|$)", "llvm", target)
-    kernel = treadle.compile(workload.tensors, machine, hints=workload.hints)
-    files = kernel.export_c(output, name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar).files
+    """Write a computation as a C source file and a header, and for a model its weights too."""
+    machine = re.sub(r"^\s*c(?=\s|$)", "llvm", target)
+    if models.is_model(spec):
+        _refuse_for_models(convention=convention != "plain", runtime=runtime != "inline")
+        model = models.load(spec, size, shape or (), machine)
+        made = model.export_c(output, "model" if name is None else name, prefix=prefix, scalar=scalar)
+        files = [*made.files, f"{made.name}.weights"]
+    else:
+        workload, style = load(spec, size, dtype), {"convention": convention, "runtime": runtime, "prefix": prefix}
+        kernel = treadle.compile(workload.tensors, machine, hints=workload.hints)
+        files = list(kernel.export_c(output, "kernel" if name is None else name, scalar=scalar, **style).files)
     console.print(f"Wrote {', '.join(str(output / file) for file in files)}.")
 
 

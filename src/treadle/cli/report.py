@@ -32,7 +32,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / scale:.3g} {unit}" if seconds / scale < 999.5 else f"{seconds / scale:.0f} {unit}"
 
 
-def _best_times(calls: Sequence[Callable[[], object]]) -> list[float]:
+def best_times(calls: Sequence[Callable[[], object]]) -> list[float]:
     best = [float("inf")] * len(calls)
     for _ in range(ROUNDS):
         for at, call in enumerate(calls):
@@ -64,10 +64,10 @@ def report(kernel: Kernel, workload: Workload, gpu: Gpu | None = None) -> None:
         _require_agreement(args[-1], theirs, checker)
         console.print("The result matches NumPy's.")
     if gpu is None:
-        times = _best_times(list(calls.values()))
+        times = best_times(list(calls.values()))
     else:  # by events, on arrays that are on the GPU already
         timer = kernel.module.time_evaluator(kernel.module.signatures[0].name, cuda(), 1, ROUNDS, 1e3 * SECONDS_A_ROUND)
-        times = [timer(*args).min, *_best_times(list(calls.values())[1:])]
+        times = [timer(*args).min, *best_times(list(calls.values())[1:])]
     operations = count_operations(producers_first(tensor.op for tensor in workload.tensors), workload.sizes)
     time.sleep(SETTLING_SECONDS)
     peak = peak_flops(workload.tensors[-1].dtype, gpu)

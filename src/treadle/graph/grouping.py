@@ -1,7 +1,7 @@
 """Cuts a network into groups of stages, each of which stores one result and becomes one kernel.
 
 It goes from the outputs back. A stage joins the group that holds all its readers, with two exceptions: a group
-has one sum of products, and only padding and views may come before that sum, since it reads each element many
+continues one sum of products, and only padding and views may come before that sum, since it reads each element many
 times. So a group is a product with its epilogue and any reductions over its rows, as in softmax or layer norm.
 
 Then a group joins its only reader if the result between them is much larger than all else that they touch, as
@@ -10,7 +10,8 @@ the scores of attention are. How a group's stages share their loops is the auto-
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
@@ -36,6 +37,22 @@ def _only_moves(op: te.ComputeOp) -> bool:
     return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
+def _anchors(stages: Sequence[te.ComputeOp], readers: Mapping[Any, Sequence[Any]]) -> dict[Any, te.ComputeOp]:
+    """The product that each stage continues. Where several meet, it is the largest that nothing else reads."""
+    anchors: dict[Any, te.ComputeOp] = {}
+
+    def rank(op: Any) -> tuple[bool, int]:
+        axes = (*anchors[op].axis, *anchors[op].reduce_axis)
+        return len(readers[op]) == 1, math.prod(int(axis.range.extent) for axis in axes)  # type: ignore[call-overload]
+
+    for op in stages:
+        if is_product(op):
+            anchors[op] = op
+        elif sources := [tensor.op for tensor in op.input_tensors if tensor.op in anchors]:
+            anchors[op] = anchors[max(sources, key=rank)]
+    return anchors
+
+
 def _bulges(group: Group, reader: Group) -> bool:
     inside = {*group, *reader}
     around = {reader[0], *(tensor.op for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
@@ -49,6 +66,7 @@ def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation
     for op in stages:
         for tensor in op.input_tensors:
             readers.get(tensor.op, []).append(op)
+    anchors = _anchors(stages, readers)
     home: dict[te.ComputeOp, Group] = {}
     groups: list[Group] = []
     leads_to_product: set[te.ComputeOp] = set()
@@ -62,7 +80,7 @@ def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation
         if group is None or len(group) == MAX_STAGES:
             joins = False
         else:
-            joins = _only_moves(op) if is_operand else not (is_product(op) and any(map(is_product, group)))
+            joins = _only_moves(op) if is_operand else op not in anchors or anchors[op] is anchors[group[0]]
         if group is None or not joins:
             groups.append(group := [])
         group.append(op)

@@ -51,7 +51,7 @@ def _renames_bytes(op: Any) -> bool:
         context.enter_loop(axis.var, axis.range.min, axis.range.extent)
 
     def flat(indices: Sequence[Any], shape: Sequence[int]) -> Linear:
-        terms = (index.astype("int64") * math.prod(shape[at + 1 :]) for at, index in enumerate(indices))
+        terms = (i.astype("int64") * math.prod(shape[at + 1 :]) for at, i in enumerate(indices) if shape[at] != 1)
         return context.linear(sum(terms, ir.const(0, "int64")))
 
     own = flat([axis.var for axis in op.axis], shape_of(op.output(0)))

@@ -44,7 +44,8 @@ class Display(Meter):
         if seconds is None:
             return "nothing measured"
         rate = self.operations / seconds
-        return f"{seconds * 1e3:.4g} ms" + f", {rate / 1e9:.1f} GFLOP/s, {rate / self.peak:.0%} of peak" * (rate > 0)
+        share = f", {rate / self.peak:.0%} of peak" if self.peak else ""
+        return f"{seconds * 1e3:.4g} ms" + f", {rate / 1e9:.1f} GFLOP/s{share}" * (rate > 0)
 
     def __call__(self, session: Any) -> None:
         count, elapsed = len(session.trials), time.perf_counter() - session.began

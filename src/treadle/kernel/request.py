@@ -12,7 +12,7 @@ from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.traverse import variables
 from treadle.runtime.native import get_num_threads
-from treadle.runtime.ndarray import aligned_empty, on_host
+from treadle.runtime.ndarray import aligned_copy, on_host
 from treadle.target.target import resolve
 from treadle.te.tensor import PlaceholderOp, Tensor
 
@@ -45,9 +45,7 @@ def _snapshot(tensor: Tensor, value: Any) -> np.ndarray:
             f"the constant {tensor.name} must be {tensor.dtype} of shape {tuple(tensor.shape)}, "
             f"got {array.dtype} of shape {array.shape}"
         )
-    copy = aligned_empty(array.shape, tensor.dtype)
-    copy[...] = array
-    return copy
+    return aligned_copy(array)
 
 
 def _checked_hints(hints: Mapping[Any, Any], tensors: Sequence[Any]) -> dict[ir.Var, int]:
@@ -94,4 +92,4 @@ class Request:
         for tensor, array in zip(fixed, self.constants):
             self.hints.update((e, max(n, 1)) for e, n in zip(tensor.shape, array.shape) if isinstance(e, ir.Var))
         self.machine, self.gpu = self.target.machine, self.target.gpu
-        self.threads = 1 if self.gpu else get_num_threads()
+        self.threads = 1 if self.gpu else self.target.attrs.get("num-cores") or get_num_threads()

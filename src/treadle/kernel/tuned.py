@@ -31,10 +31,14 @@ def default_log(request: Request) -> Path:
     return cache.cache_folder() / "tuning" / f"{fingerprint([workload_key(request), machine_key(request)])[:32]}.jsonl"
 
 
+def winner_path(request: Request) -> Path:
+    return default_log(request).with_suffix(".best")
+
+
 def load_winner(request: Request) -> dict[str, Any] | None:
     """The steps of the best tuned schedule and a note on it, if there is one."""
     try:
-        winner = json.loads(default_log(request).with_suffix(".best").read_bytes())
+        winner = json.loads(winner_path(request).read_bytes())
     except (OSError, ValueError, RecursionError):
         return None
     if not isinstance(winner, dict) or winner.get("version") != FORMAT_VERSION:
@@ -44,6 +48,6 @@ def load_winner(request: Request) -> dict[str, Any] | None:
 
 
 def store_winner(request: Request, winner: dict[str, Any]) -> None:
-    path = default_log(request).with_suffix(".best")
+    path = winner_path(request)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_file(path, [json.dumps({"version": FORMAT_VERSION, **winner}).encode()])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import time
@@ -10,10 +11,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
+from treadle.auto_scheduler.cluster.queue import ClusterQueue
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.flops import count_operations
+from treadle.auto_scheduler.search import Candidate, Search
 from treadle.auto_scheduler.session import Session
 from treadle.auto_scheduler.task import Task
+from treadle.auto_scheduler.workers.queue import Queue
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import info
 from treadle.kernel import plot as plotting
@@ -29,17 +33,40 @@ from treadle.target.cpus import missing_features
 DEFAULT_SECONDS = 10.0
 
 
-def _task(request: Request, check_bounds: bool) -> Task:
-    if missing := missing_features(request.machine):
-        raise ArgumentError(f"cannot tune for {request.target}: this computer lacks {', '.join(missing)}")
+def task_of(request: Request, check_bounds: bool) -> Task:
     task = Task(ComputeDAG(request.tensors, check_names=False), tuned.workload_key(request), request.target)
     task.arguments, task.hints, task.check_bounds = request.arguments, request.hints, check_bounds
-    task.constants, task.strict = request.fixed, request.strict
-    task.require_device()
+    task.constants, task.strict, task.cycled_bytes = request.fixed, request.strict, request.cycled_bytes
     return task
 
 
-def _require_budget(seconds: Any, trials: Any) -> None:
+def queue_for(task: Task, cluster: Any) -> Queue:
+    """Where the task's trials run. It is a context manager."""
+    if cluster is not None:
+        return ClusterQueue(cluster, task.target, max(1, task.hardware_params.num_cores))
+    if missing := missing_features(task.target.machine):
+        raise ArgumentError(f"cannot tune for {task.target}: this computer lacks {', '.join(missing)}")
+    task.require_device()
+    return Queue()
+
+
+def keep_winner(request: Request, search: Search, winner: Candidate, summary: str) -> dict[str, Any]:
+    """The winner's record, which is also stored for `compile` to find."""
+    steps = search.state(winner).transform_steps
+    record = {
+        "steps": [step.to_record() for step in steps],
+        "constants": request.fixed,
+        "is_strict": not any(step.changes_rounding for step in steps),
+        "explanation": f"{summary}\n{search.explained(winner)}",
+    }
+    try:
+        tuned.store_winner(request, record)
+    except OSError as error:
+        warnings.warn(f"`compile` will not find this result, since the cache cannot be written: {error}", stacklevel=3)
+    return record
+
+
+def require_budget(seconds: Any, trials: Any) -> None:
     for name, value, kind in (("seconds", seconds, numbers.Real), ("trials", trials, numbers.Integral)):
         if value is not None and not (isinstance(value, kind) and 0 < float(value) < math.inf):
             raise ArgumentError(
@@ -61,54 +88,42 @@ def tune(
     seed: int | None = None,
     verbose: bool = True,
     plot: Any = None,
+    cluster: Any = None,
 ) -> Kernel:
     """Search for a faster schedule until `seconds` or `trials` run out (10 s if neither is given).
 
     Every measurement is appended to `log`, by default a file in the cache folder, and a later call goes on
     from there. Ctrl-C ends the search and returns the best so far. Afterwards `compile` gives the winner too.
-    `plot` names an image file for the tuning curve and the roofline. The other arguments are `compile`'s.
+    `plot` names an image file for the tuning curve and the roofline. `cluster` is the address of a Ray cluster to
+    run the trials on. The other arguments are `compile`'s.
     """
     began = time.perf_counter()
-    _require_budget(seconds, trials)
+    require_budget(seconds, trials)
     seconds = DEFAULT_SECONDS if seconds is None and trials is None else seconds
     request, figure = Request(tensors, target, constants, hints, strict), plot and plotting.new_figure(plot)
-    task = _task(request, check_bounds)
+    if plot and cluster is not None:
+        raise ArgumentError("plot measures this computer's roofline, so it cannot be used with cluster")
+    task = task_of(request, check_bounds)
     operations = count_operations(task.compute_dag.ops, task.sizes())
-    peak = peak_flops(request.tensors[-1].dtype, request.gpu) if verbose or plot else 0
-    display = Display(seconds, trials, operations, peak) if verbose else None
-    try:
-        session = Session(
-            task, tuned.machine_key(request), log or tuned.default_log(request), seed, display or (lambda _: None)
+    with queue_for(task, cluster) as queue, contextlib.ExitStack() as stack:
+        peak = peak_flops(request.tensors[-1].dtype, request.gpu) if (verbose or plot) and cluster is None else 0
+        display = (
+            stack.enter_context(contextlib.closing(Display(seconds, trials, operations, peak))) if verbose else None
         )
-        session.began, session.needs_log, search = began, bool(log), session.search
+        path = log or tuned.default_log(request)
+        session = Session(task, queue, tuned.machine_key(request), path, seed, display or (lambda _: None))
+        session.began, session.needs_log = began, bool(log)
         session.resume()
         try:
             session.explore(seconds, trials)
             winner, cost = session.final_race(seconds)
         except KeyboardInterrupt:
             winner, cost = session.best, session.best_seconds
-    finally:
-        if display:
-            display.close()
     count, gain = len(session.trials) + session.resumed, (session.scale or 1) / (cost or session.scale or 1)
     summary = f"Tuned in {count} trials: {gain:.2f}× the speed of the model's own choice."
     if display:
         display.console.print(f"{summary} Best: {display.speed(cost)}.")
-    record = None
-    if session.trials:
-        steps = [step.to_record() for step in search.state(winner).transform_steps]
-        record = {
-            "steps": steps,
-            "constants": request.fixed,
-            "is_strict": not any(step.changes_rounding for step in search.state(winner).transform_steps),
-            "explanation": f"{summary}\n{search.explained(winner)}",
-        }
-        try:
-            tuned.store_winner(request, record)
-        except OSError as error:
-            warnings.warn(
-                f"`compile` will not find this result, since the cache cannot be written: {error}", stacklevel=2
-            )
+    record = keep_winner(request, session.search, winner, summary) if session.trials else None
     if figure and cost:
         traffic = sum(math.prod(shape_of(t, task.sizes())) * info(t.dtype).bytes for t in request.tensors)
         plotting.draw(figure, session.trials, cost, operations, max(traffic, 1), peak, peak_bandwidth(request.gpu))

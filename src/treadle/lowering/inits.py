@@ -112,7 +112,11 @@ class _InitLowerer(ScopedRewriter):
         for at, term in enumerate(terms):  # a bound can also empty the reduction while its loops still run
             starts = {loop.loop_var: loop.min for loop in self.loops if loop.loop_var in variables(term)}
             moving = starts.keys() - {loop.loop_var for loop in self.loops if ir.is_const(loop.extent, 1)}
-            if not steps.isdisjoint(starts) and moving <= steps and not self.context.can_prove(substitute(term, starts)):
+            if (
+                not steps.isdisjoint(starts)
+                and moving <= steps
+                and not self.context.can_prove(substitute(term, starts))
+            ):
                 terms[at] = op.any_of(term, op.conjunction(var.equal(start) for var, start in starts.items()))
                 late.append(term)
         if bounds := [term for term in terms if any(term is bound for bound in bounds)]:

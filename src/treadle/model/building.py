@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from treadle.kernel.request import Request
 from treadle.model.executable import Executable, Part
 from treadle.runtime import cache
 from treadle.runtime.chain import Call, Port
-from treadle.runtime.ndarray import aligned_empty
+from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.staged import Staged, prepared
 from treadle.target.machine import usable_cpus
 from treadle.target.target import resolve
@@ -65,16 +66,10 @@ def _built(wanted: Sequence[tuple[Request, Winner]], progress: Progress) -> list
     return [entries[at] for at in range(len(wanted))]
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
-    copy = aligned_empty(array.shape, array.dtype.name)
-    copy[...] = array
-    return copy
-
-
 class Builder:
     """A network cut into kernels, from which executables with different schedules can be made."""
 
-    def __init__(self, network: Network, target: Any, strict: bool, threads: int = 0) -> None:
+    def __init__(self, network: Network, target: Any, strict: bool) -> None:
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
         self.inputs, self.outputs = (
@@ -84,7 +79,10 @@ class Builder:
         self.program = program_of(network, strict)
         total = sum(array.nbytes for array in network.constants.values())
         cycled = 1 << round(math.log2(total + 1))  # rounded, so that similar models share their kernels
-        self.requests = [_request(kernel, target, strict, cycled, threads) for kernel in self.program.kernels]
+        self.requests = [_request(kernel, target, strict, cycled) for kernel in self.program.kernels]
+
+    def winner_paths(self) -> list[Path]:
+        return list(map(tuned.winner_path, self.requests))
 
     def entries(self, winners: Sequence[Winner] | None = None, progress: Progress = lambda *_: None) -> list[Entry]:
         """Each kernel's code. By default it has the schedule that tuning has left, if any."""
@@ -106,10 +104,10 @@ class Builder:
         copies: dict[int, np.ndarray] = {}
         for use in self.program.uses:
             prepare, kept, _ = staged[use.kernel]
-            given = [np.require(array, requirements="CA") for array in use.constants]
+            given = [np.require(array, requirements=["C", "A"]) for array in use.constants]
             for at in kept:  # a constant that several kernels read as it is stays one array
                 if (key := id(use.constants[at])) not in copies:
-                    copies[key] = _aligned(given[at])
+                    copies[key] = aligned_copy(given[at])
                 given[at] = copies[key]
             calls.append(Call(use.kernel, prepared(prepare, kept, given), use.arrays, use.label))
         return Executable(parts, calls, self.inputs, self.outputs, self.program.sizes)

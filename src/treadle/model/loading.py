@@ -16,5 +16,5 @@ def load(path: AnyPath, *, rebuild: bool = False) -> Any:
     With `rebuild`, its loops are compiled afresh for this computer, whatever it was saved for.
     """
     if read_file(as_path(path), len(MAGIC)) == MAGIC:
-        return Model(read_model(as_path(path), rebuild), None, False, False)
+        return Model(read_model(as_path(path), rebuild)[0])
     return kernel.load(path, rebuild=rebuild)

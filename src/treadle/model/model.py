@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,10 +12,14 @@ import numpy as np
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.model.executable import Executable
 from treadle.model.profile import Profile, profile_of
+from treadle.model.progress import compiling
 from treadle.model.saved import write_model
+from treadle.model.stash import Stash, digests_of
 from treadle.runtime.chain import Port
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.ndarray import aligned_empty, as_numpy
+from treadle.runtime.residence import release_idle_memory
+from treadle.target.cpus import missing_features
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
@@ -23,6 +28,8 @@ if TYPE_CHECKING:
 
 #: How many sets of values of the inputs that carry shapes stay compiled.
 MAX_VARIANTS = 8
+#: A model of fewer kernels leaves too little behind to be worth a collection of garbage.
+MIN_SETTLED_KERNELS = 6
 
 Values = Mapping[str, np.ndarray]
 
@@ -33,6 +40,10 @@ class Description(NamedTuple):
     #: None until the inputs in `needs` have values.
     network: Network | None
     needs: list[str]
+
+
+def _key(values: Values) -> tuple[bytes, ...]:
+    return tuple(value.tobytes() for value in values.values())
 
 
 def _checked(port: Port, value: Any) -> np.ndarray:
@@ -54,45 +65,60 @@ class Model:
     """A compiled network, which `run` calls as ONNX Runtime's sessions do. Several threads may run it at once."""
 
     def __init__(
-        self, describe: Callable[[Values], Description] | Executable, target: Any, strict: bool, verbose: bool
+        self,
+        source: Callable[[Values], Description] | Executable,
+        target: Any = None,
+        strict: bool = False,
+        verbose: bool = False,
+        stash: Stash | None = None,
     ) -> None:
-        """`describe` defines the network, given the values of some inputs. It is called again to tune."""
-        self._describe, self._target, self._strict, self._verbose = describe, target, strict, verbose
+        """`source` defines the network, given the values of some inputs. It is called again to tune."""
+        self._source, self._target, self._strict, self._verbose, self._stash = source, target, strict, verbose, stash
         #: The inputs that carry shapes, the code for each set of their values, and the set that was last run.
         self._special: list[str] = []
         self._variants: dict[tuple[bytes, ...], Executable] = {}
         self._last: Values = {}
         self._lock = threading.Lock()
-        if isinstance(describe, Executable):
-            self._inputs, self._outputs = list(describe.inputs), [port.name for port in describe.outputs]
-            self._variants[()] = describe
+        if ready := source if isinstance(source, Executable) else stash and stash.load():
+            self._inputs, self._outputs = list(ready.inputs), [port.name for port in ready.outputs]
+            self._variants[()] = ready
         else:
             self._compile({}, None)
+        self._settle()
 
-    def _builder(self, values: Values, threads: int = 0, target: Any = None) -> Builder | list[str]:
+    def _settle(self) -> None:
+        """Link the code now, if it can run here, and then let go of what a large model's making has left behind."""
+        for executable in self._variants.values():
+            if not any(missing_features(part.module.machine) for part in executable.parts):
+                executable.chain  # noqa: B018
+            if len(executable.parts) >= MIN_SETTLED_KERNELS:
+                release_idle_memory()
+
+    def _builder(self, values: Values) -> Builder | list[str]:
         """The network for these values, or the names of further inputs whose values it needs."""
         from treadle.model.building import Builder
 
-        if isinstance(self._describe, Executable):
+        if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
-        self._inputs, self._outputs, network, needs = self._describe(values)
-        return needs if network is None else Builder(network, target or self._target, self._strict, threads)
+        self._inputs, self._outputs, network, needs = self._source(values)
+        return needs if network is None else Builder(network, self._target, self._strict)
 
     def _compile(self, values: Values, feeds: Values | None) -> None:
-        from treadle.model.progress import compiling
-
         while isinstance(builder := self._builder(values), list):
             self._special = [*values, *builder]
             if feeds is None:
                 return
             values = {name: feeds[name].copy() for name in self._special}
-        with compiling(self._verbose) as progress:
-            self._keep(values, builder.executable(builder.entries(None, progress)))
+        self._build(builder, values)
 
-    def _keep(self, values: Values, executable: Executable) -> None:
+    def _build(self, builder: Builder, values: Values, winners: Sequence[Any] | None = None) -> None:
+        digests = digests_of(builder.winner_paths())  # before they are read, so that a later change is a miss
+        with compiling(self._verbose) as progress:
+            executable = builder.executable(builder.entries(winners, progress))
         newest = list(self._variants.items())[1 - MAX_VARIANTS :]
-        self._variants = {**dict(newest), tuple(value.tobytes() for value in values.values()): executable}
-        self._last = values
+        self._variants, self._last = {**dict(newest), _key(values): executable}, values
+        if self._stash is not None and not values:
+            self._stash.store(executable, digests)
 
     def _executable(self, feeds: Values) -> Executable:
         if not self._special:
@@ -100,10 +126,12 @@ class Model:
         with self._lock:
             if not all(name in feeds for name in self._special):
                 raise ArgumentError(f"the model's shapes depend on the values of {self._special}; run it once first")
-            self._last = {name: feeds[name].copy() for name in self._special}
-            if tuple(value.tobytes() for value in self._last.values()) not in self._variants:
-                self._compile(self._last, feeds)
-            return self._variants[tuple(value.tobytes() for value in self._last.values())]
+            values = {name: feeds[name].copy() for name in self._special}
+            if _key(values) in self._variants:
+                self._last = values
+            else:
+                self._compile(values, feeds)
+            return self._variants[_key(self._last)]
 
     def _feeds(self, given: Any) -> dict[str, np.ndarray]:
         if not isinstance(given, Mapping):
@@ -139,14 +167,16 @@ class Model:
     ) -> Model:
         """Search for faster kernels, giving most time to those that take most. Later loads use the winners too.
 
-        Ctrl-C ends the search and keeps the best so far. Returns the model.
+        Ctrl-C ends the search and keeps the best so far. `cluster` is the address of a Ray cluster. Returns the model.
         """
-        from treadle.model.tuning import tuned_executable
+        from treadle.model.tuning import tune_kernels
 
+        began = time.perf_counter()
         self._executable(values := self._last)
-        self._keep(
-            values, tuned_executable(lambda *machine: self._builder(values, *machine), seconds, seed, verbose, cluster)
-        )
+        builder: Any = self._builder(values)
+        self._build(builder, values, tune_kernels(builder, began, seconds, seed, verbose, cluster))
+        del builder
+        self._settle()
         return self
 
     def _whole(self) -> Executable:

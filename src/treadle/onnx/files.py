@@ -32,6 +32,8 @@ def dtype_of(number: int) -> str:
 class ModelFile:
     def __init__(self, source: Any) -> None:
         self.folder: Path | None = None
+        #: The files of external data that have been read.
+        self.others: set[Path] = set()
         if isinstance(source, onnx.ModelProto):
             self.name, model = "the model", source
         else:
@@ -44,7 +46,16 @@ class ModelFile:
         versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
         if not model.graph.output or not model.opset_import:
             raise self.damaged("it has no outputs or no opset")
+        graph = model.graph
+        texts = [part.name for part in (*graph.input, *graph.output, *graph.initializer, *graph.node)]
+        texts += [dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim]
+        for node in graph.node:
+            texts += [node.op_type, node.domain, *node.input, *node.output, *(own.name for own in node.attribute)]
+        if not all(isinstance(text, str) for text in texts):  # protobuf gives bytes for what does not decode
+            raise self.damaged("a name is not UTF-8")
         self.opset, newest = max(versions, default=OLDEST_OPSET), onnx.defs.onnx_opset_version()
+        if self.opset < 1:
+            raise self.damaged(f"it has opset {self.opset}")
         if self.opset > newest:
             raise FileError(f"{self.name} has opset {self.opset}, and the onnx package knows {newest}; upgrade it")
         try:
@@ -64,6 +75,7 @@ class ModelFile:
                     f"{self.name} keeps {tensor.name} in {location!r}, which is outside the model's folder; "
                     "only files in that folder are read, so save the model with its data beside it"
                 )
+            self.others.add(self.folder / location)
 
     def array(self, tensor: Any) -> np.ndarray:
         dtype = dtype_of(tensor.data_type)

@@ -171,9 +171,8 @@ class _Importer:
                 self.fix(name, self.network.value(result))
 
 
-def imported(source: Any, shapes: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> Description:
+def imported(file: ModelFile, shapes: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> Description:
     """The model, with `values` for some of its inputs."""
-    file = ModelFile(source)
     _require_supported(file)
     importer, graph = _Importer(file), file.model.graph
     ports = _ports([value for value in graph.input if value.name not in importer.stored], shapes)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import functools
+import copy
 import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-from treadle.errors import TreadleError
-from treadle.model.model import Model
+from treadle.errors import ArgumentTypeError, TreadleError
+from treadle.model.model import Description, Model, Values
+from treadle.model.stash import Stash
+from treadle.runtime.files import as_path
+from treadle.runtime.native import get_num_threads
+from treadle.target.target import resolve
 
 
 def _require_onnx() -> None:
@@ -17,6 +21,7 @@ def _require_onnx() -> None:
 
 
 def supported_operators() -> list[str]:
+    _require_onnx()
     from treadle.onnx.operators import OPERATORS
 
     return sorted(OPERATORS)
@@ -36,6 +41,20 @@ def load(
     dimension must be known. `strict` forbids the rewrites that change rounding, and `verbose` shows progress.
     """
     _require_onnx()
-    from treadle.onnx.importer import imported
+    if not isinstance(shapes or {}, Mapping):
+        raise ArgumentTypeError(f'shapes is a dictionary such as {{"input": (1, 3, 224, 224)}}, got {shapes!r}')
+    sizes, target, stash = copy.deepcopy(dict(shapes or {})), resolve(target), None
+    if not hasattr(path, "SerializeToString"):
+        path = as_path(path).absolute()
+        stash = Stash(path, (sizes, str(target), target.machine, get_num_threads(), bool(strict)))
 
-    return Model(functools.partial(imported, path, dict(shapes or {})), target, strict, verbose)
+    def describe(values: Values) -> Description:
+        from treadle.onnx.files import ModelFile  # a model from the cache does not pay for loading these
+        from treadle.onnx.importer import imported
+
+        description = imported(file := ModelFile(path), sizes, values)
+        if stash is not None:
+            stash.require_unchanged(file.others)
+        return description
+
+    return Model(describe, target, strict, verbose, stash)

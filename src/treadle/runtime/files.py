@@ -62,8 +62,8 @@ def replacing(path: Path, is_durable: bool = True) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_file(path: Path, pieces: Sequence[Any]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+def write_file(path: Path, pieces: Sequence[Any], is_durable: bool = True) -> None:
+    with replacing(path, is_durable) as draft, draft.open("wb") as file:
         file.writelines(pieces)
 
 

@@ -65,7 +65,7 @@ class SharedLibrary:
             found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the path
             if not system.dladdr(function, found):
                 return
-            ctypes.CDLL(os.fsdecode(found[0]))
+            ctypes.CDLL(os.fsdecode(found[0] or b""))
         weakref.finalize(owner, system.dlclose, ctypes.c_void_p(self._loaded._handle)).atexit = False
 
     def __getitem__(self, symbol: str) -> int:

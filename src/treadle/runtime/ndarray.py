@@ -270,3 +270,9 @@ def importer_like(value: Any) -> Callable[[np.ndarray], Any] | None:
     packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(value).__mro__)
     libraries: Any = [namespace()] if namespace else packages
     return next((library.from_dlpack for library in libraries if hasattr(library, "from_dlpack")), None)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(array.shape, array.dtype.name)
+    copy[...] = array
+    return copy

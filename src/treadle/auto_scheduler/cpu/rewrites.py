@@ -34,16 +34,18 @@ def _winograd_cycles(form: Sliding, tile: int, is_constant: bool, setting: Setti
     height, width, size, channels, filters, *batch = (int(axis.range.extent) for axis in axes)  # type: ignore[call-overload]
     lanes, images = unit.lanes(item), math.prod(batch)
     inputs, outputs, span = -(-channels // lanes), -(-filters // lanes), tile + size - 1
+    cold = byte_cycles(setting.cycled_bytes, setting) * is_constant
     if not tile:
         vectors = min(outputs * width, filters * -(-width // lanes)) * height * images
-        return vectors * channels * size**2 / unit.arithmetic_rate / PRODUCT_SHARE
+        fetched = size**2 * channels * outputs * unit.bytes * cold
+        return vectors * channels * size**2 / unit.arithmetic_rate / PRODUCT_SHARE + fetched / 2
     tiles, weights = images * -(-height // tile) * -(-width // tile), span**2 * channels * outputs
     products = weights * (tiles + 1) / unit.arithmetic_rate / PRODUCT_SHARE * (1 + 6 / channels)
     transformed = tiles * (inputs * span * (tile + span) + outputs * tile * (span + tile))
     if not is_constant:
         transformed += weights * 2
     copies = tiles * tile**2 * (inputs + outputs) * TRANSPOSED_VECTOR
-    streamed = weights * unit.bytes * byte_cycles(weights * unit.bytes, setting) / 2
+    streamed = weights * unit.bytes * max(byte_cycles(weights * unit.bytes, setting), cold) / 2
     return products + transformed * (span / unit.arithmetic_rate + 1.5) + copies + streamed + WINOGRAD_OVERHEAD
 
 

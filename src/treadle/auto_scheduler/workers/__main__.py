@@ -1,6 +1,7 @@
 """A worker's life: answer each job on its connection until the other end closes."""
 
 import faulthandler
+import gc
 import pkgutil
 import signal
 import sys
@@ -25,6 +26,7 @@ def serve(connection: Connection) -> None:
 
 
 faulthandler.enable()
+gc.set_threshold(50_000)  # compiling makes many small objects, and few cycles
 try:
     serve(Connection(int(sys.argv[1])))
 except (EOFError, ConnectionError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from treadle.errors import TreadleError
 from treadle.reference.check import Checker, WrongResult, random_inputs
 from treadle.runtime.module import Module, time_calls
 from treadle.runtime.native import set_num_threads
+from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.staged import Staged, prepared
 from treadle.target import Target
 
@@ -27,7 +29,7 @@ Code = tuple[dict[str, Any], bytes]
 
 #: A candidate whose first run is this many times slower than the yardstick is not run again.
 CLEARLY_SLOW = 1.6
-FLUSHED_BYTES = 128 << 20
+FLUSHED_BYTES, MAX_COPIES = 128 << 20, 8
 
 
 class Workload(NamedTuple):
@@ -38,6 +40,8 @@ class Workload(NamedTuple):
     check_bounds: bool = False
     #: How many of the first arguments are constants.
     constants: int = 0
+    #: The bytes that other kernels go through between two calls.
+    cycled_bytes: int = 0
 
 
 class ReplayFailed(Exception):
@@ -80,10 +84,14 @@ class _Verified(NamedTuple):
     constants: Sequence[Any]
     args: Sequence[Any]
 
-    def timer(self, args: Sequence[Any]) -> Callable[[int], float]:
+    def timer(self, args: Sequence[Any], cycled_bytes: int) -> Callable[[int], float]:
         """What gives the seconds of one call, in a batch of so many."""
         if self.module.type_key != "cuda":
-            return functools.partial(_timed, functools.partial(self.module.entry_func, *self.constants, *args))
+            # Copies of the constants take turns, so that they come from as far away as they will in a model.
+            count = min(cycled_bytes // (1 + sum(array.nbytes for array in self.constants)), MAX_COPIES)
+            sets = [self.constants, *(list(map(aligned_copy, self.constants)) for _ in range(count - 1))]
+            calls = itertools.cycle([functools.partial(self.module.entry_func, *own, *args) for own in sets])
+            return functools.partial(_timed, (lambda: next(calls)()) if count > 1 else next(calls))
         name, given = self.module.signatures[0].name, [*map(_on_gpu, self.constants), *args]
         return lambda number: self.module.time_evaluator(name, nd.cuda(), number)(*given).min
 
@@ -124,8 +132,10 @@ def run(
     repeat: int,
     min_repeat_ms: float,
     flush: bool,
+    cooldown: float = 0,
 ) -> list[float]:
     """Check a kernel, then time it as the classic runner does."""
+    time.sleep(cooldown)
     with _faults(workload):
         module, constants, args = _verified(workload, code, given)
         if module.type_key == "cuda":
@@ -157,7 +167,7 @@ def race(workload: Workload, codes: Sequence[Code], seconds: float, is_final: bo
     with _faults(workload):
         verified = [_verified(workload, code, {}) for code in codes]
         args = list(map(_on_gpu, verified[0].args)) if verified[0].module.type_key == "cuda" else verified[0].args
-        timers = [kernel.timer(args) for kernel in verified]
+        timers = [kernel.timer(args, workload.cycled_bytes) for kernel in verified]
         deadline, rounds = time.perf_counter() + seconds, [[timer(1) for timer in timers]]
         number = math.ceil(2e-4 / max(min(rounds[0]), 1e-7))
         if number > 1:  # a single run of a tiny kernel mostly measures the wake-up of its threads

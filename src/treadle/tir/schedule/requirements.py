@@ -158,8 +158,9 @@ def combining_step(block: ir.Block) -> tuple[ir.BufferStore, ir.Expr] | None:
     store = block.body
     while isinstance(store, ir.IfThenElse) and store.else_case is None and not _loads(store.condition, block):
         store = store.then_case
-    if not isinstance(store, ir.BufferStore) or not isinstance(
-        store.value, ir.Add | ir.Mul | ir.Min | ir.Max | ir.And | ir.Or
+    if not isinstance(store, ir.BufferStore) or not (
+        isinstance(store.value, ir.Add | ir.Mul | ir.Min | ir.Max | ir.And | ir.Or)
+        or any(ir.is_call(store.value, f"tir.bitwise_{name}") for name in ("and", "or", "xor"))
     ):
         return None
     for running, term in (store.value.children(), store.value.children()[::-1]):

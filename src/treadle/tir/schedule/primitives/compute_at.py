@@ -137,7 +137,7 @@ def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Ex
                     "before splitting or fusing its loops",
                     block.stmt,
                 )
-    cuts = _cuts(context, block, found, values) if found and dropped else []
+    cuts: list[ir.Expr] = _cuts(context, block, found, values) if found and dropped else []
     return conjunction([*(substitute(term, known) for term in carried), *cuts])
 
 

@@ -202,7 +202,7 @@ def _total_block(
     init = substitute(own.init, fresh)
     output, at = init.buffer, list(init.indices)
     part = ir.BufferLoad(partials, [*at[:place], over.var, *at[place:]])
-    body = ir.BufferStore(output, type(own.body.value)(ir.BufferLoad(output, at), part), at)
+    body = ir.BufferStore(output, own.body.value.with_children([ir.BufferLoad(output, at), part]), at)
     regions = [ir.BufferRegion.point(output, at), ir.BufferRegion.point(partials, part.indices)]
     made = ir.Block(
         [over, *(axis.replace(var=fresh[axis.var]) for axis, _ in pairs)],

@@ -1,0 +1,82 @@
+"""The rewrites across operators, by what they leave to be computed and stored."""
+
+import itertools
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from treadle import te, topi
+from treadle.graph.network import Network, shape_of
+from treadle.graph.program import program_of
+from treadle.reference.evaluator import evaluate
+from treadle.runtime.arena import plan_arena
+
+RANDOM = np.random.default_rng(0)
+
+
+def checked_program(shape, define, strict=False):
+    """The program, once its kernels, evaluated one after another, have given what the network does."""
+    network, x = Network(), RANDOM.standard_normal(shape, "float32")
+    network.inputs["x"] = te.placeholder(shape, name="x")
+    y = define(network.inputs["x"], lambda *own: network.constant(RANDOM.standard_normal(own, "float32")))
+    network.outputs["y"] = y
+    expected = evaluate(y, {network.inputs["x"]: x, **{op.output(0): a for op, a in network.constants.items()}}).value
+    program, arrays = program_of(network, strict), {0: x}
+    for use in program.uses:
+        *inputs, result = program.kernels[use.kernel].tensors
+        given = [*use.constants, *map(arrays.get, use.arrays[:-1])]
+        arrays[use.arrays[-1]] = evaluate(result, {t: a.reshape(shape_of(t)) for t, a in zip(inputs, given)}).value
+    np.testing.assert_allclose(arrays[1].ravel(), expected.ravel(), rtol=1e-4, atol=1e-4)
+    return program
+
+
+def results_of(program):
+    return [shape_of(program.kernels[use.kernel].tensors[-1]) for use in program.uses]
+
+
+def test_channels_stay_last_between_convolutions():
+    def define(x, weights):
+        for inputs, outputs in ((3, 8), (8, 12), (12, 4)):
+            x = topi.nn.relu(topi.nn.conv2d(x, weights(outputs, inputs, 3, 3), 1, 1, 1))
+        return x
+
+    assert results_of(checked_program((1, 3, 5, 6), define)) == [(5, 6, 8), (5, 6, 12), (4, 5, 6)]
+
+
+def test_scales_fold_into_the_weights_unless_that_is_forbidden():
+    def define(x, weights):
+        return ((topi.matmul(x, weights(4, 6)) + weights(6)) * weights(6) - weights(1, 6)) / 3.0
+
+    assert [len(checked_program((5, 4), define, strict).uses[0].constants) for strict in (False, True)] == [2, 4]
+
+
+def test_a_scale_that_varies_by_row_or_is_read_twice_stays():
+    def define(x, weights):
+        y = topi.matmul(x, weights(4, 4))
+        return topi.matmul(y * weights(4) + y, weights(4, 4)) * weights(4, 1)
+
+    assert [len(use.constants) for use in checked_program((4, 4), define).uses] == [2, 2]
+
+
+def test_attention_is_one_kernel_and_its_reshapes_cost_nothing():
+    def define(x, weights):
+        heads = topi.transpose(topi.reshape(x, (128, 4, 8)), (1, 0, 2))
+        mixed = topi.matmul(topi.nn.softmax(topi.matmul(heads, heads, transp_b=True)), heads)
+        return topi.matmul(topi.reshape(topi.transpose(mixed, (1, 0, 2)), (128, 32)), weights(32, 4))
+
+    assert results_of(checked_program((128, 32), define)) == [(128, 4, 8), (128, 4)]
+
+
+@given(st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), max_size=12), st.randoms())
+def test_arrays_that_live_together_never_share_bytes(calls, random):
+    sizes = [random.randrange(500) for _ in range(10)]
+    arena = plan_arena(calls, sizes, 2)
+    for at in range(len(calls)):
+        live = {*itertools.chain(*calls[: at + 1])} & {*itertools.chain(*calls[at:])} - {0, 1}
+        spans = sorted((arena.offsets[n], arena.offsets[n] + sizes[n]) for n in live if sizes[n])
+        assert all(end <= begin for (_, end), (begin, _) in itertools.pairwise([*spans, (arena.ends[at], 0)]))
+
+
+def test_a_chain_needs_room_for_two_arrays():
+    assert max(plan_arena([[n, n + 1] for n in range(20)], [640] * 21, 0).ends) == 1280
