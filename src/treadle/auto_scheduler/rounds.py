@@ -39,7 +39,7 @@ class TuningOptions:
 class Rounds:
     """The rounds of one task, and their tally."""
 
-    #: On this computer, a round is measured in batches of this size, so that the search learns early and a kill loses little.
+    #: Locally, a round is measured in batches of this size, so that the search learns early and a kill loses little.
     BATCH = 8
 
     def __init__(self, policy: SearchPolicy, options: TuningOptions) -> None:

@@ -8,6 +8,7 @@ posterior explores where little is known. Candidates are ranked from their decis
 from __future__ import annotations
 
 import abc
+import functools
 import math
 import zlib
 from collections.abc import Iterator, Sequence
@@ -57,6 +58,9 @@ class _Pool(NamedTuple):
     cycles: np.ndarray
     features: np.ndarray
 
+    def decisions(self, at: int) -> Decisions:
+        return type(self.batch)(*(int(field[at]) for field in self.batch))
+
 
 class Branch(abc.ABC):
     """One sketch, and the model's choice for it. Each kind of device has its own."""
@@ -68,6 +72,9 @@ class Branch(abc.ABC):
         self.shares = np.array(cycles) + 1e-9
         self.shares /= self.shares.sum()
         self._pools: dict[int, list[_Pool]] = {}
+        # The model takes as long for one candidate as for hundreds, so what it has said is kept.
+        self.rows: dict[tuple[int, Roles, Decisions], tuple[float, np.ndarray]] = {}
+        self.around = functools.lru_cache(maxsize=256)(self._around)
 
     @abc.abstractmethod
     def cycles(self, stage: int, roles: Roles, batch: Decisions) -> np.ndarray:
@@ -99,6 +106,17 @@ class Branch(abc.ABC):
         values, salt = self.traits(batch), zlib.crc32(repr(((self.number, stage), roles)).encode())
         mixed = np.stack(values, axis=1) * 2654435761 + np.arange(len(values)) * 40503 * 7919 + salt
         return _Pool(roles, batch, self.cycles(stage, roles, batch), SKETCHES + mixed // 7 % (FEATURES - SKETCHES))
+
+    def row(self, stage: int, roles: Roles, decisions: Decisions) -> tuple[float, np.ndarray]:
+        """The cycles and the features of one tiling."""
+        if (key := (stage, roles, decisions)) not in self.rows:
+            pool = self.pool(stage, roles, stacked([decisions]))
+            self.rows[key] = pool.cycles[0], pool.features[0]
+        return self.rows[key]
+
+    def _around(self, stage: int, roles: Roles, decisions: Decisions) -> _Pool:
+        """A tiling's neighbours, or itself if it has none."""
+        return self.pool(stage, roles, stacked(self.neighbours(stage, roles, decisions) or [decisions]))
 
     def listed(self, stage: int) -> list[_Pool]:
         if stage not in self._pools:
@@ -161,7 +179,7 @@ class Search(abc.ABC):
             found = Candidate(variant, tuple(branch.parsed(at, *stage) for at, stage in enumerate(stages)))
             if not all(type(x) is int and x >= 0 for _, decisions in found.stages for x in decisions):
                 return None
-            times = (branch.cycles(at, roles, stacked([d]))[0] for at, (roles, d) in enumerate(found.stages))
+            times = (branch.row(at, *stage)[0] for at, stage in enumerate(found.stages))
             return found if all(map(math.isfinite, times)) else None
         except (TypeError, ValueError, LookupError, ArithmeticError):
             return None
@@ -173,18 +191,15 @@ class Search(abc.ABC):
             return
         others, branch = [entry for entry in self.leaders if entry[1] != candidate], self._branch(candidate.variant)
         self.leaders = sorted([*others, (seconds, candidate)], key=lambda entry: entry[0])[: 2 * PARENTS]
-        pools = [
-            branch.pool(stage, roles, stacked([decisions]))
-            for stage, (roles, decisions) in enumerate(candidate.stages)
-            if branch.counts[stage]
-        ]
-        total, row = sum(pool.cycles[0] for pool in pools) + 1e-9, np.zeros(FEATURES)
+        rows = [branch.row(at, *stage) for at, stage in enumerate(candidate.stages) if branch.counts[at]]
+        total, row = sum(cycles for cycles, _ in rows) + 1e-9, np.zeros(FEATURES)
         row[candidate.variant] = 1
-        for pool in pools:
-            np.add.at(row, pool.features[0], pool.cycles[0] / total)
+        for cycles, features in rows:
+            np.add.at(row, features, cycles / total)
         # A very slow candidate was timed only once, and says little about the fast ones.
         weight = 1 / (NOISE * max(1, seconds / self.leaders[0][0]) ** 2) ** 2
-        self._precision += weight * np.outer(row, row)
+        used = np.flatnonzero(row)
+        self._precision[np.ix_(used, used)] += weight * np.outer(row[used], row[used])
         self._evidence += weight * row * math.log(seconds / total)
 
     def _weights(self) -> Iterator[np.ndarray]:
@@ -201,18 +216,20 @@ class Search(abc.ABC):
             scores = np.log(pool.cycles + 1e-9) + weights[pool.features].sum(axis=1)
             self.ranked += len(scores)
             for at in np.argsort(scores):
-                decisions = type(pool.batch)(*(int(field[at]) for field in pool.batch))
-                if (child := parent.changed(stage, pool.roles, decisions)) not in self.seen:
-                    options.append((scores[at], child))
+                if (child := parent.changed(stage, pool.roles, pool.decisions(at))) not in self.seen:
+                    options.append((scores[at], child, (pool.cycles[at], pool.features[at].copy())))
                     break
-        return min(options, key=lambda option: option[0])[1] if options else None
+        if not options:
+            return None
+        _, child, row = min(options, key=lambda option: option[0])
+        self._branch(child.variant).rows[stage, *child.stages[stage]] = row
+        return child
 
     def _mutants(self, parent: Candidate, stage: int, changes: int) -> list[_Pool]:
-        (roles, decisions), branch = parent.stages[stage], self._branch(parent.variant)
-        found = [decisions]
-        for _ in range(changes):
-            found = branch.neighbours(stage, roles, found[self.generator.integers(len(found))]) or found
-        return [branch.pool(stage, roles, stacked(found))]
+        pool = (branch := self._branch(parent.variant)).around(stage, *parent.stages[stage])
+        for _ in range(changes - 1):
+            pool = branch.around(stage, pool.roles, pool.decisions(int(self.generator.integers(len(pool.cycles)))))
+        return [pool]
 
     def propose(self, count: int, progress: float = 0.0) -> list[Candidate]:
         """Up to `count` new candidates. Late in the search, they differ from the winner in one decision."""

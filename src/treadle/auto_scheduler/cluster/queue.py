@@ -98,13 +98,14 @@ class ClusterQueue(Queue):
             self.last_manned = time.perf_counter()
         elif is_final or time.perf_counter() > self.last_manned + PATIENCE:
             gpu, cpu = self.target.gpu, f"{self.target.machine.cpu} with {self.threads} CPUs or more"
+            wanted = self.kind or (gpu.arch if gpu else cpu)
             states = {
                 **self.reasons,
                 **{s: str(n.hardware or "busy, or still starting") for s, n in self.nodes.items()},
             }
             listed = "".join(f"\n  {seat.host}: {state}" for seat, state in states.items()) or " none with CPUs"
             raise TreadleError(
-                f"no node of the cluster at {self.address} can time kernels for {self.kind or (gpu.arch if gpu else cpu)}"
+                f"no node of the cluster at {self.address} can time kernels for {wanted}"
                 '. Add one, or name the nodes\' hardware in the target, as in "llvm -mcpu=znver4 -num-cores=16" or '
                 f'"cuda -arch=sm_90". Its nodes are:{listed}'
             )
