@@ -3,7 +3,7 @@ import pytest
 from support.common import rand
 
 import treadle
-from treadle import ir, te, tir
+from treadle import analysis, ir, te, tir
 from treadle.errors import DiagnosticError
 from treadle.script import from_source
 from treadle.script import ir as I
@@ -220,3 +220,21 @@ def test_a_difference_is_shown_with_its_path_and_both_lines():
         ir.assert_structural_equal(from_source(LOWERED), from_source(LOWERED.replace("2 * 3", "2 * 5")))
     _, _, left, caret, _, right, _ = str(caught.value).split("\n")
     assert "2 * 3" in left and "2 * 5" in right and left[caret.index("^")] == "3"
+
+
+@pytest.mark.parametrize("stride", ["-1", "step"])
+def test_a_vector_that_runs_backwards_keeps_its_buffer(stride):
+    func = from_source(f"""
+        @T.prim_func
+        def reverse(A: T.Buffer((4,)), B: T.Buffer((4,)), step: T.int32):
+            C = T.alloc_buffer((16,))
+            with T.block("C"):
+                C[T.ramp(7, {stride}, 4)] = A[0:4]
+            with T.block("B"):
+                B[0:4] = C[4:8]
+    """)
+    (written,) = analysis.blocks(func.specialize({func.params[2]: -1}))[0].writes[0].region
+    assert (written.min.value, written.extent.value) == (4, 4)
+    a, b = rand(4), np.empty(4, "float32")
+    treadle.build(func)(a, b, -1)
+    np.testing.assert_array_equal(b, a[::-1])

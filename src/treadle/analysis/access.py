@@ -9,7 +9,7 @@ from treadle import ir
 from treadle.analysis.region import guarded_loads, interval_of, narrowed, sweep
 from treadle.arith.interval import OPEN, Interval, hull
 from treadle.arith.simplify import Simplifier
-from treadle.ir.op import conjunction
+from treadle.ir.op import conjunction, maximum, minimum
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, pre_order, rebuilt, statements, substitute, variables
 
@@ -91,14 +91,17 @@ def _access(place: Place, region: ir.BufferRegion, is_write: bool) -> Access:
     return Access(buffer, ranges, is_write, place)
 
 
+def _lanes_of(index: ir.Expr) -> ir.Range:
+    """The range that holds all lanes of an index. A ramp may run backwards."""
+    if type(index) is not ir.Ramp:
+        return ir.Range.from_min_extent(index, 1)
+    reach = index.stride * (index.lanes - 1)
+    below, above = minimum(reach, 0), maximum(reach, 0)
+    return ir.Range.from_min_extent(index.base + below, above - below + 1)
+
+
 def _element(place: Place, item: Any, is_write: bool) -> Access:
-    ranges = [
-        ir.Range.from_min_extent(i.base, i.stride * (i.lanes - 1) + 1)
-        if type(i) is ir.Ramp
-        else ir.Range.from_min_extent(i, 1)
-        for i in item.indices
-    ]
-    return _access(place, ir.BufferRegion(item.buffer, ranges), is_write)
+    return _access(place, ir.BufferRegion(item.buffer, list(map(_lanes_of, item.indices))), is_write)
 
 
 def _pointer(place: Place, var: ir.Var) -> Access:
