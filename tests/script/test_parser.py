@@ -238,3 +238,19 @@ def test_a_vector_that_runs_backwards_keeps_its_buffer(stride):
     a, b = rand(4), np.empty(4, "float32")
     treadle.build(func)(a, b, -1)
     np.testing.assert_array_equal(b, a[::-1])
+
+
+def test_specialize_reaches_a_declared_buffer():
+    @T.prim_func
+    def transpose(a: T.handle, n: T.int32):
+        A = T.match_buffer(a, (n, n))
+        C = T.decl_buffer((n, n))
+        for i, j in T.grid(n, n):
+            C[i, j] = A[j, i]
+        for i, j in T.grid(n, n):
+            A[i, j] = C[i, j]
+
+    a = rand(3, 3)
+    expected = a.T.copy()
+    treadle.build(transpose.specialize({transpose.params[1]: 3}))(a)
+    np.testing.assert_array_equal(a, expected)

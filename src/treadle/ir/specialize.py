@@ -8,26 +8,12 @@ from typing import Any
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.buffer import Buffer
-from treadle.ir.expr import (
-    Add,
-    BinaryOp,
-    Cast,
-    Div,
-    Expr,
-    FloorDiv,
-    FloorMod,
-    Mod,
-    Mul,
-    Not,
-    Sub,
-    Var,
-    as_expr,
-)
+from treadle.ir.expr import Add, BinaryOp, Cast, Div, Expr, FloorDiv, FloorMod, Mod, Mul, Not, Sub, Var, as_expr
 from treadle.ir.fold import fold_binary
 from treadle.ir.function import PrimFunc
-from treadle.ir.stmt import Block, BufferRealize
+from treadle.ir.stmt import Block
 from treadle.ir.structural import expr_deep_equal
-from treadle.ir.traverse import rewrite_pairs, statements, substitute
+from treadle.ir.traverse import pre_order, rewrite_pairs, substitute
 
 _FOLDING = {
     Add: op.add,
@@ -50,13 +36,9 @@ def _folded(root: Any, values: Mapping[Var, Expr]) -> Any:
             return _FOLDING[type(new)](new.a, new.b)
         if isinstance(new, BinaryOp) and (value := fold_binary(type(new), new.a, new.b)) is not None:
             return value
-        return (
-            op.cast(new.dtype, new.value)
-            if isinstance(new, Cast)
-            else op.logical_not(new.a)
-            if isinstance(new, Not)
-            else new
-        )
+        if isinstance(new, Cast):
+            return op.cast(new.dtype, new.value)
+        return op.logical_not(new.a) if isinstance(new, Not) else new
 
     return rewrite_pairs(root, step)
 
@@ -103,12 +85,12 @@ def specialize(func: PrimFunc, param_map: Mapping[Var, Any]) -> PrimFunc:
     values = _requested_values(func, param_map)
     if not values:
         return func
-    buffers = list(func.buffer_map.values())
-    for stmt in statements(func.body):
-        if isinstance(stmt, Block):
-            buffers += [*stmt.alloc_buffers, *(match.buffer for match in stmt.match_buffers)]
-        elif isinstance(stmt, BufferRealize):
-            buffers.append(stmt.buffer)
+    buffers = dict.fromkeys(func.buffer_map.values())
+    for item in pre_order(func.body):
+        if isinstance(item, Block):
+            buffers.update(dict.fromkeys(item.alloc_buffers))
+        elif hasattr(item, "buffer"):  # a view of an allocation is declared by no statement, only used
+            buffers[item.buffer] = None
     swapped = {}
     for buffer in buffers:
         *parts, offset = (_folded(part, values) for part in _layout(buffer))
