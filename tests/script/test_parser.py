@@ -254,3 +254,34 @@ def test_specialize_reaches_a_declared_buffer():
     expected = a.T.copy()
     treadle.build(transpose.specialize({transpose.params[1]: 3}))(a)
     np.testing.assert_array_equal(a, expected)
+
+
+def test_a_macro_takes_its_defaults_from_where_it_is_defined():
+    k = 5
+
+    @T.macro
+    def fill(target, at, value=k):
+        target[at] = value
+
+    @T.prim_func
+    def fives(A: T.Buffer((4,), "int32")):
+        for k in range(4):
+            fill(A, k)
+
+    treadle.build(fives)(a := np.zeros(4, "int32"))
+    assert a.tolist() == [5] * 4
+
+
+def test_a_macro_in_text_sees_its_caller_only_if_it_is_not_hygienic():
+    text = """
+        @T.macro(hygienic={})
+        def mark():
+            A[0] = 1
+
+        @T.prim_func
+        def marked(A: T.Buffer((4,), "int32")):
+            mark()
+    """
+    assert "A[0] = 1" in from_source(text.format(False)).script()
+    with pytest.raises(DiagnosticError, match="unknown name A"):
+        from_source(text.format(True))

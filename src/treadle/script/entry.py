@@ -72,6 +72,12 @@ def _decorator(node: Any, name: str) -> ast.expr | None:
     return None
 
 
+def _is_on(decorator: ast.expr, option: str) -> bool:
+    """Whether a decorator's call leaves an option as it is, and does not say `option=False`."""
+    keywords = getattr(decorator, "keywords", ())
+    return not any(given.arg == option and getattr(given.value, "value", None) is False for given in keywords)
+
+
 def _is_ignorable(node: ast.stmt) -> bool:
     if isinstance(node, ast.Assign):
         return getattr(node.targets[0], "id", None) == "__tvm_meta__"
@@ -86,17 +92,14 @@ def _functions(source: Source, body: Sequence[ast.stmt], names: dict[str, Any]) 
     for node in (node for node in body if not _is_ignorable(node)):
         if isinstance(node, ast.ClassDef) and _decorator(node, "ir_module") and body is source.body:
             found[node.name] = ir.IRModule(_functions(source, node.body, names))
-        elif isinstance(node, ast.FunctionDef) and _decorator(node, "macro"):
-            names[node.name] = Macro(source, node, names, True)
+        elif isinstance(node, ast.FunctionDef) and (decorator := _decorator(node, "macro")):
+            names[node.name] = Macro(source, node, names, _is_on(decorator, "hygienic"))
         elif isinstance(node, ast.FunctionDef) and (decorator := _decorator(node, "prim_func")):
-            options = {
-                keyword.arg: getattr(keyword.value, "value", None) for keyword in getattr(decorator, "keywords", ())
-            }
             renamed = [getattr(arg, "value", None) for arg in getattr(_decorator(node, "named"), "args", ())]
             name = renamed[0] if renamed and isinstance(renamed[0], str) else node.name
             if name in found:
                 source.fail(node, f"{name} is defined twice")
-            found[name] = parse_function(source, node, names, options.get("add_root") is not False)
+            found[name] = parse_function(source, node, names, _is_on(decorator, "add_root"))
         else:
             source.fail(node, "expected a function decorated with @T.prim_func, or a class with @script.ir_module")
     return found

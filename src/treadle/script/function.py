@@ -218,7 +218,8 @@ class _Parser(Expressions):
         if len(self.macro_calls) >= MAX_MACRO_DEPTH or self.macro_count > MAX_MACRO_CALLS:
             raise ArgumentError(f"macros may nest {MAX_MACRO_DEPTH} deep and be called {MAX_MACRO_CALLS} times")
         own, kind = macro.definition.args, inspect.Parameter
-        defaults = [*[kind.empty] * (len(own.args) - len(own.defaults)), *map(self.value, own.defaults)]
+        at_definition = Expressions(macro.source, macro.names)
+        defaults = [*[kind.empty] * (len(own.args) - len(own.defaults)), *map(at_definition.value, own.defaults)]
         parameters = [
             kind(arg.arg, kind.POSITIONAL_OR_KEYWORD, default=value) for arg, value in zip(own.args, defaults)
         ]
