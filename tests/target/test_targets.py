@@ -87,3 +87,8 @@ def test_a_bad_target_is_explained(target, message):
 def test_the_runtime_compiles_for_both_architectures():
     for machine in (Target(ARM).machine, Target(X86).machine):
         assert b"treadle_launch" in jit.compile_object(native.runtime_source(machine), machine)
+
+
+def test_keys_do_not_hide_the_cpu():
+    assert Target(f"{ARM} -keys=arm_cpu -mcpu=cortex-a76").machine.cpu == "cortex-a76"
+    assert Target("cuda -mcpu=sm_80").machine == Target("llvm").machine

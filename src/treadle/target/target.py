@@ -100,7 +100,7 @@ class Target:
     @property
     def machine(self) -> Machine:
         """The CPU that the code will run on."""
-        cpu = self.mcpu if "cpu" in self.keys else ""
+        cpu = "" if self.kind.name == "cuda" else self.mcpu  # there it names the GPU
         return describe(self.attrs.get("mtriple", ""), cpu, tuple(self.mattr))
 
     @property
