@@ -130,8 +130,10 @@ class _Host(Walker):
         if type(x) is ir.Select or name == "tir.if_then_else":
             return parts[1] if parts[0].value else parts[2]
         if name in _BITWISE:
-            bits = _BITWISE[name](*(part.value for part in parts)) % (1 << info(x.dtype).bits)
-            return fold_cast(x.dtype, ir.IntImm("uint64", bits))
+            width, operands = info(x.dtype).bits, [part.value for part in parts]
+            if name.startswith("tir.shift") and not 0 <= operands[1] < width:  # it saturates, as in a kernel
+                operands[1] = width
+            return fold_cast(x.dtype, ir.IntImm("uint64", _BITWISE[name](*operands) % (1 << width)))
         raise TreadleError(f"the host cannot work out {x!r}; compute it inside a loop that is bound to GPU threads")
 
     def visit_For(self, x: ir.For) -> Visit[None]:
