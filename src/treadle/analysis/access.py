@@ -9,6 +9,7 @@ from treadle import ir
 from treadle.analysis.region import guarded_loads, interval_of, narrowed, sweep
 from treadle.arith.interval import OPEN, Interval, hull
 from treadle.arith.simplify import Simplifier
+from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.op import conjunction, maximum, minimum
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, pre_order, rebuilt, statements, substitute, variables
@@ -149,7 +150,7 @@ def places(root: ir.Stmt, start: Place, into_blocks: bool) -> Iterator[tuple[Any
             ]
         elif isinstance(stmt, ir.While):
             below = [(stmt.body, place.under(ir.Call("bool", "tir.call_extern", ["repeats"])))]
-        elif isinstance(stmt, ir.LetStmt) and stmt.var.dtype in ("int32", "int64"):
+        elif isinstance(stmt, ir.LetStmt) and stmt.var.dtype in INDEX_TYPES:
             below = [(stmt.body, place._replace(values={**place.values, stmt.var: place.resolved(stmt.value)}))]
         todo.extend(reversed(below))
 

@@ -44,9 +44,13 @@ def scope_under(scope: str, tags: Iterable[str]) -> str:
     return "shared" if all(map(is_block, bound)) else "local"
 
 
+def thread_binding(tag: str) -> ir.IterVar:
+    """What a loop that is bound to `tag` holds."""
+    return ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, tag)
+
+
 def bound_loop(var: ir.Var, extent: Any, tag: str, body: ir.Stmt, notes: Mapping[str, Any] | None = None) -> ir.For:
-    axis = ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, tag)
-    return ir.For(var, 0, extent, ir.ForKind.THREAD_BINDING, body, axis, notes)
+    return ir.For(var, 0, extent, ir.ForKind.THREAD_BINDING, body, thread_binding(tag), notes)
 
 
 def all_reduce(name: str, combiner: ir.CommReducer, buffers: Iterable[ir.Buffer], loops: Mapping[str, Any]) -> ir.Stmt:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.threads import is_thread
 from treadle.errors import ArgumentError
 from treadle.ir.buffer import scope_of
 from treadle.ir.dtype import info
@@ -88,7 +89,7 @@ def _needs(kernel: ir.Stmt) -> dict[str, float] | None:
     launches = [found for stmt in statements(kernel) if (found := _launch(stmt))]
     threads: dict[str, ir.Expr] = {}
     for tag, extent in launches:
-        if tag.startswith("threadIdx.") and not expr_deep_equal(threads.setdefault(tag, extent), extent):
+        if is_thread(tag) and not expr_deep_equal(threads.setdefault(tag, extent), extent):
             return None
     needs = {f"max_thread_{tag[-1]}": _amount(extent) for tag, extent in threads.items()}
     needs["max_threads_per_block"] = _amount(*threads.values())

@@ -17,6 +17,7 @@ from treadle import ir
 from treadle.arith.algebra import exact_quotient, multiplied_out
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
+from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.op import conjuncts
 from treadle.ir.traverse import is_pure, variables
 
@@ -108,7 +109,7 @@ class _Detector:
             begin, extent = map(self._invariant, self.loops[x].children())
             piece = Piece(self.wholes.setdefault(id(x), Whole(x - self.loops[x].min, extent)), ONE, extent)
             return {} if extent.value == 1 else {piece.key: (piece, ONE)}, begin
-        if type(x) is ir.Cast and x.dtype in ("int32", "int64") and not variables(x).isdisjoint(self.loops):
+        if type(x) is ir.Cast and x.dtype in INDEX_TYPES and not variables(x).isdisjoint(self.loops):
             return self.read(x.value)
         if not isinstance(x, ir.Add | ir.Sub | ir.Mul | ir.FloorDiv | ir.FloorMod):
             return {}, self._invariant(x)

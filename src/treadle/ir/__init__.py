@@ -43,6 +43,7 @@ from treadle.ir.expr import (
     Op,
     Or,
     PointerType,
+    PrimExpr,
     PrimType,
     Producer,
     ProducerLoad,
@@ -94,8 +95,6 @@ from treadle.ir.stmt import (
     stmt_seq,
 )
 from treadle.ir.structural import assert_structural_equal, structural_equal, structural_hash
-
-PrimExpr = Expr
 
 __all__ = [
     "GlobalVar", "IRModule", "Node", "Op", "PointerType", "PrimExpr", "PrimType", "Range", "Span",

@@ -317,24 +317,23 @@ class _ScriptPrinter(Walker):
     def visit_BlockRealize(self, x: s.BlockRealize) -> Visit[None]:
         return self.visit_Block(x.block, x)
 
-    def _is_implied_root(self, body: s.Stmt) -> bool:
+    def _is_implied_root(self, body: s.BlockRealize) -> bool:
         """Whether parsing the block's contents alone would put this very block around them."""
-        if not is_lone_block(body):
+        if body.block.iter_vars:
             return False
-        assert isinstance(body, s.BlockRealize)
         root = body.block
         if root.reads or root.writes or root.match_buffers or root.annotations or root.init is not None:
             return False
         if root.name_hint != "root" or not e.is_const(body.predicate, 1) or id(root) in self.marked:
             return False
-        return bool(root.alloc_buffers) or (has_blocks(root.body) and not is_lone_block(root.body))
+        return bool(root.alloc_buffers) or needs_root(root.body)
 
     def function(self, func: PrimFunc, name: str) -> list[Line]:
         T, body = self.T, func.body
         for buffer in func.buffer_map.values():
             self.names.define(buffer)
         params = [f"{self.names.define(param)}: {self.type_of(param)}" for param in func.params]
-        options = "(add_root=False)" if has_blocks(body) and not is_lone_block(body) else ""
+        options = "(add_root=False)" if needs_root(body) else ""
         self.emit(f"@{T}.prim_func{options}")
         self.emit(f"def {name}({', '.join(params)}) -> None:", func)
         self.depth += 1
@@ -372,12 +371,10 @@ class _ScriptPrinter(Walker):
         return self.lines
 
 
-def is_lone_block(body: s.Stmt) -> bool:
-    return isinstance(body, s.BlockRealize) and not body.block.iter_vars
-
-
-def has_blocks(body: s.Stmt) -> bool:
-    return any(isinstance(item, s.Block) for item in statements(body))
+def needs_root(body: s.Stmt) -> bool:
+    """Whether a function's body has blocks, and is not itself one block with no iterators."""
+    is_root = isinstance(body, s.BlockRealize) and not body.block.iter_vars
+    return not is_root and any(isinstance(item, s.Block) for item in statements(body))
 
 
 def _lines(root: Any, prefix: str = "T", marked: Sequence[Any] = ()) -> list[Line]:

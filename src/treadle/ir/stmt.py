@@ -319,16 +319,21 @@ def stmt_list(stmt: Stmt) -> list[Stmt]:
     return found
 
 
+def joined(stmts: Sequence[Stmt]) -> Stmt:
+    """A sequence of exactly these statements, or the only one."""
+    return stmts[0] if len(stmts) == 1 else SeqStmt(stmts)
+
+
 def sequence(stmts: Iterable[Stmt]) -> Stmt:
     """One flat statement that runs `stmts` in order."""
     flat = [item for stmt in stmts for item in stmt_list(stmt) if not is_no_op(item)]
-    return NO_OP if not flat else flat[0] if len(flat) == 1 else SeqStmt(flat)
+    return joined(flat) if flat else NO_OP
 
 
 def stmt_seq(*args: Any) -> Stmt:
     """A flat sequence of statements, none dropped; expressions among them are evaluated."""
     flat = [item for arg in args for item in stmt_list(arg if isinstance(arg, Stmt) else Evaluate(arg))]
-    return NO_OP if not flat else flat[0] if len(flat) == 1 else SeqStmt(flat)
+    return joined(flat) if flat else NO_OP
 
 
 def guarded(condition: Expr, body: Stmt) -> Stmt:

@@ -12,7 +12,7 @@ from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion
 from treadle.ir.expr import BufferLoad, Call, Expr, Load, ProducerLoad, Var
 from treadle.ir.intrinsics import PURE
 from treadle.ir.node import N, Node
-from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, Prefetch, SeqStmt, Stmt, Store
+from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, Prefetch, SeqStmt, Stmt, Store, joined
 
 T = TypeVar("T")
 #: A handler of a `Walker`: it yields a node to have it visited and is sent the result.
@@ -108,25 +108,23 @@ def rewrite_statements(root: Stmt, edits: Mapping[int, Callable[[Any], Any]]) ->
     An edit may give a list of statements, which is spliced into the sequence around it.
     """
 
-    def joined(result: Any) -> Any:
-        return result if not isinstance(result, list) else result[0] if len(result) == 1 else SeqStmt(result)
+    def as_list(result: Any) -> list[Any]:
+        return result if isinstance(result, list) else [result]
 
     changed: dict[int, Any] = {}
     for stmt in reversed(list(statements(root))):
         new: Any = stmt
         if changed and not changed.keys().isdisjoint(map(id, stmt.statements())):
-            results = [changed.get(id(child), child) for child in stmt.children()]
+            results = [as_list(changed.get(id(child), child)) for child in stmt.children()]
             if isinstance(stmt, SeqStmt):
-                new = joined(
-                    [item for result in results for item in (result if isinstance(result, list) else [result])]
-                )
+                new = joined([item for result in results for item in result])
             else:
                 new = stmt.with_children(list(map(joined, results)))
         if id(stmt) in edits:
             new = edits[id(stmt)](new)
         if new is not stmt:
             changed[id(stmt)] = new
-    return joined(changed.get(id(root), root))
+    return joined(as_list(changed.get(id(root), root)))
 
 
 def replace_nodes(root: Node, replacements: Mapping[int, Node]) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.analysis.threads import thread_binding
 from treadle.errors import ArgumentError
 from treadle.ir import ForKind
 from treadle.ir.buffer import pointer_to
@@ -23,11 +24,7 @@ class LoopHead(NamedTuple):
     annotations: Mapping[str, Any] | None = None
 
     def around(self, var: ir.Var, body: ir.Stmt) -> ir.For:
-        binding = (
-            None
-            if self.thread is None
-            else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, self.thread)
-        )
+        binding = None if self.thread is None else thread_binding(self.thread)
         return ir.For(var, self.dom.min, self.dom.extent, self.kind, body, binding, self.annotations)
 
 
@@ -59,6 +56,11 @@ class Opened(NamedTuple):
     value: Any = None
 
 
+def _around(made: ir.Stmt) -> Opened:
+    """A statement is made at once, with no body yet, so that a mistake in it is blamed on its own line."""
+    return Opened(lambda body: made.replace(body=body))
+
+
 def _allocate(
     name: str, extents: Sequence[Any], dtype: str, scope: str = "global", condition: Any = True, annotations: Any = None
 ) -> Opened:
@@ -82,18 +84,15 @@ def _let_stmt(name: str, value: Any, type_annotation: Unnamed | None = None) -> 
 def _let(var: ir.Var, value: Any) -> Opened:
     if not isinstance(var, ir.Var):
         raise ArgumentError(f"only a variable can be bound, got {var!r}")
-    made = ir.LetStmt(var, value, ir.NO_OP)
-    return Opened(lambda body: made.replace(body=body))
+    return _around(ir.LetStmt(var, value, ir.NO_OP))
 
 
 def _attr(attr_node: Any, attr_key: str, value: Any) -> Opened:
-    made = ir.AttrStmt(attr_node, attr_key, value, ir.NO_OP)
-    return Opened(lambda body: made.replace(body=body))
+    return _around(ir.AttrStmt(attr_node, attr_key, value, ir.NO_OP))
 
 
 def _assert(condition: Any, message: Any) -> Opened:
-    made = ir.AssertStmt(condition, message, ir.NO_OP)
-    return Opened(lambda body: made.replace(body=body))
+    return _around(ir.AssertStmt(condition, message, ir.NO_OP))
 
 
 def _realize(buffer_slice: Any, scope: str | None, condition: Any = True) -> Opened:

@@ -12,8 +12,8 @@ from typing import Any
 from treadle import ir
 from treadle.errors import ArgumentError
 from treadle.ir.limits import MAX_MACRO_CALLS, MAX_MACRO_DEPTH, MAX_SCRIPT_LOOPS
-from treadle.ir.printer import AXIS_NAMES, has_blocks, is_lone_block
-from treadle.ir.stmt import Prefetch
+from treadle.ir.printer import AXIS_NAMES, needs_root
+from treadle.ir.stmt import Prefetch, joined
 from treadle.script import builders, forms
 from treadle.script.blocks import BlockFrame, Incomplete, as_region, check_match
 from treadle.script.builders import Unnamed
@@ -26,10 +26,6 @@ _AXIS_KINDS = {**{f"axis.{name}": kind for kind, name in AXIS_NAMES.items()}, "a
 #: What a statement of the text gives: IR; something to put around the rest of its suite; or nothing.
 Result = ir.Stmt | Opened | None
 _DECLARED = Opened(lambda body: body)
-
-
-def _joined(stmts: Sequence[ir.Stmt]) -> ir.Stmt:
-    return stmts[0] if len(stmts) == 1 else ir.SeqStmt(stmts)
 
 
 class _Parser(Expressions):
@@ -50,7 +46,7 @@ class _Parser(Expressions):
         if isinstance(value, ir.Buffer) and value.name == name:
             if self.buffers.setdefault((name, *self.macro_calls), value) is not value:
                 raise ArgumentError(f"the function has a buffer called {name} already")
-            self.names.maps[-1][name] = value
+            self.names.maps[-1][name] = value  # a buffer's name outlives its suite
         self.names[name] = value
         return value
 
@@ -81,7 +77,7 @@ class _Parser(Expressions):
         for before, wrap, node in reversed(levels):
             if not current:
                 self.source.fail(node, "this needs at least one statement after it")
-            wrapped = wrap(_joined(current))
+            wrapped = wrap(joined(current))
             wrapped.span = wrapped.span or self.source.span(node)
             current = [*before, wrapped]
         return current
@@ -90,7 +86,7 @@ class _Parser(Expressions):
         stmts = self.statements(owner.body if nodes is None else nodes)
         if not stmts and not any(isinstance(node, ast.Pass) for node in nodes or owner.body):
             self.source.fail(owner, "this needs a statement in its body")
-        return _joined(stmts or [ir.Evaluate(ir.ZERO)])
+        return joined(stmts or [ir.Evaluate(ir.ZERO)])
 
     def _parse_Pass(self, node: ast.Pass) -> None:
         return None
@@ -254,8 +250,11 @@ class _Parser(Expressions):
         (target,), kind = self._targets(node.target, 1), self.value(node.annotation)
         if node.value is None or not isinstance(kind, Unnamed):
             raise ArgumentError("a typed name needs a type and a value, as in `x: T.int32 = 1`")
-        opened = forms.NAMING_FORMS["LetStmt"](target.id, self.expr(node.value), kind)
-        self.define(target.id, opened.value)
+        return self._let(target.id, self.expr(node.value), kind)
+
+    def _let(self, name: str, value: ir.Expr, kind: Unnamed | None = None) -> Opened:
+        opened = forms.NAMING_FORMS["LetStmt"](name, value, kind)
+        self.define(name, opened.value)
         return opened
 
     def _parse_Assign(self, node: ast.Assign) -> Result:
@@ -280,9 +279,7 @@ class _Parser(Expressions):
         (own,) = self._targets(target, 1)
         value = self.value(call) if declare is None else self.apply(call, declare, own.id)
         if declare is None and isinstance(value, ir.Expr) and not isinstance(value, ir.Var | ir.IntImm | ir.FloatImm):
-            opened = forms.NAMING_FORMS["LetStmt"](own.id, value)
-            self.define(own.id, opened.value)
-            return opened
+            return self._let(own.id, value)
         self.define(own.id, value.make(own.id) if isinstance(value, Unnamed) else value)
         return _DECLARED
 
@@ -343,7 +340,7 @@ def parse_function(source: Source, node: ast.FunctionDef, outside: Mapping[str, 
     except Incomplete as mistake:
         source.fail(node, str(mistake))
     allocated = parser.frames[0].allocated
-    if allocated or (add_root and has_blocks(body) and not is_lone_block(body)):
+    if allocated or (add_root and needs_root(body)):
         body = ir.scope_block("root", body, allocated)
     func = ir.PrimFunc(parser.params, body, None, parser.buffer_map, parser.attrs, source.span(node))
     func.__name__ = node.name

@@ -115,6 +115,7 @@ _SYSTEM_FEATURES = frozenset(
 )
 _VNNI = "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake"
 _BF16 = "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5"
+_HYBRID = "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest"
 #: The named CPUs that have each feature which the vector unit does not imply.
 _OWNERS = {
     "sse2": list(X86_CPUS),
@@ -122,7 +123,7 @@ _OWNERS = {
     "avx512bw": [name for name, unit in X86_CPUS.items() if unit is AVX512],
     "avx512vnni": f"{_VNNI} {_BF16}".split(),
     "avx512bf16": _BF16.split(),
-    "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest".split(),
+    "avxvnni": _HYBRID.split(),
     "dotprod": [
         name for name in ARM_CPUS if name not in "cortex-a53 cortex-a57 cortex-a72 cortex-a73 a64fx carmel".split()
     ],
@@ -130,7 +131,6 @@ _OWNERS = {
 _ICE_LAKE = (
     "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5"
 )
-_HYBRID = "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest"
 #: More features that LLVM uses unasked on a named CPU, though no schedule depends on them.
 _OTHER_OWNERS = {
     name: owners

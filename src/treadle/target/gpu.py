@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from treadle.errors import ArgumentError
+from treadle.target.machine import KIB
 
-KIB = 1024
 WARP = 32
 #: Compiled for when no architecture is named and no GPU is present.
 DEFAULT_ARCH = "sm_80"
