@@ -179,11 +179,8 @@ class Algebra(Facts):
                 atom = factor.atom
                 if atom is None or not (atom.upper or atom.kind is Kind.MOD):
                     continue
-                scale = (
-                    monomial(other for other in factors(term) if other is not factor)
-                    if term is not atom
-                    else constant(1)
-                )
+                others = () if term is atom else (other for other in factors(term) if other is not factor)
+                scale = monomial(others)
                 for equal in self._remainder_forms(atom, x):
                     yield x + (equal - factor) * scale * c
 

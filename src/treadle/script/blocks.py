@@ -26,13 +26,9 @@ def as_region(value: Any) -> ir.BufferRegion:
 
 
 def _with_string_nodes(value: Any) -> Any:
-    return (
-        tuple(map(_with_string_nodes, value))
-        if isinstance(value, tuple)
-        else ir.StringImm(value)
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, tuple):
+        return tuple(map(_with_string_nodes, value))
+    return ir.StringImm(value) if isinstance(value, str) else value
 
 
 def check_match(buffer: ir.Buffer, source: ir.BufferRegion) -> None:

@@ -109,19 +109,27 @@ def _literal(cls: type[ir.BinaryOp], promoting: Callable[[Any, Any], ir.Expr]) -
     return build
 
 
-ARITHMETIC = {
-    **{"Add": _literal(ir.Add, op.add), "Sub": _literal(ir.Sub, op.subtract), "Mult": _literal(ir.Mul, op.multiply)},
-    **{"Div": _literal(ir.Div, op.div), "FloorDiv": _literal(ir.FloorDiv, op.floordiv)},
-    **{
-        "Mod": _literal(ir.FloorMod, op.floormod),
-        "Eq": _literal(ir.EQ, op.equal),
-        "NotEq": _literal(ir.NE, op.not_equal),
-    },
-    **{"Lt": _literal(ir.LT, op.less), "LtE": _literal(ir.LE, op.less_equal)},
-    **{"Gt": _literal(ir.GT, op.greater), "GtE": _literal(ir.GE, op.greater_equal)},
-    **{"And": _literal(ir.And, op.logical_and), "Or": _literal(ir.Or, op.logical_or)},
-    **{"BitAnd": op.bitwise_and, "BitOr": op.bitwise_or, "BitXor": op.bitwise_xor},
-    **{"LShift": op.shift_left, "RShift": op.shift_right},
+#: By the name of the operator's class in `ast`.
+ARITHMETIC: dict[str, Callable[[Any, Any], ir.Expr]] = {
+    "Add": _literal(ir.Add, op.add),
+    "Sub": _literal(ir.Sub, op.subtract),
+    "Mult": _literal(ir.Mul, op.multiply),
+    "Div": _literal(ir.Div, op.div),
+    "FloorDiv": _literal(ir.FloorDiv, op.floordiv),
+    "Mod": _literal(ir.FloorMod, op.floormod),
+    "Eq": _literal(ir.EQ, op.equal),
+    "NotEq": _literal(ir.NE, op.not_equal),
+    "Lt": _literal(ir.LT, op.less),
+    "LtE": _literal(ir.LE, op.less_equal),
+    "Gt": _literal(ir.GT, op.greater),
+    "GtE": _literal(ir.GE, op.greater_equal),
+    "And": _literal(ir.And, op.logical_and),
+    "Or": _literal(ir.Or, op.logical_or),
+    "BitAnd": op.bitwise_and,
+    "BitOr": op.bitwise_or,
+    "BitXor": op.bitwise_xor,
+    "LShift": op.shift_left,
+    "RShift": op.shift_right,
 }
 
 #: Functions that make exactly the node that they name, or fold as their `tir` counterparts do.
@@ -137,13 +145,8 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "broadcast": ir.Broadcast,
     "let": ir.Let,
     "load": lambda dtype, var, index, predicate=None: ir.Load(dtype, pointer(var), index, predicate),
-    **{"floordiv": op.floordiv, "floormod": op.floormod, "truncdiv": op.truncdiv, "truncmod": op.truncmod},
-    **{
-        "ceildiv": op.ceildiv,
-        "abs": intrinsics.abs,
-        "min_value": intrinsics.min_value,
-        "max_value": intrinsics.max_value,
-    },
+    **{name: getattr(op, name) for name in ("floordiv", "floormod", "truncdiv", "truncmod", "ceildiv")},
+    **{name: getattr(intrinsics, name) for name in ("abs", "min_value", "max_value")},
     "iter_var": _iter_var,
     "comm_reducer": _comm_reducer,
     "var": lambda dtype: Unnamed(lambda name: ir.Var(name, dtype)),

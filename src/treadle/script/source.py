@@ -28,9 +28,8 @@ class Source:
     def __init__(self, text: str, name: str, first_line: int = 1) -> None:
         self.name, self.lines = name, re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
         # Indented text parses as the body of an `if`, which keeps its columns as they are.
-        is_indented = next((line for line in self.lines if line.strip() and not line.lstrip().startswith("#")), "")[
-            :1
-        ].isspace()
+        code = (line for line in self.lines if line.strip() and not line.lstrip().startswith("#"))
+        is_indented = next(code, "")[:1].isspace()
         self.first_line, self.shift = first_line, first_line - 1 - is_indented
         try:
             tree: Any = ast.parse("\n".join(["if 1:"] * is_indented + self.lines))
