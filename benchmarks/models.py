@@ -132,6 +132,11 @@ def race(name, path, options):
     return ratios
 
 
+def report(rounds):
+    """In a new process, since each model gets an empty cache."""
+    subprocess.run([sys.executable, __file__], check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(SHAPES)}; all by default")

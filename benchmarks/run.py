@@ -16,7 +16,9 @@ import sys
 from pathlib import Path
 
 import chart
+import cluster
 import limits
+import models
 import numpy as np
 import primitives
 import scaling
@@ -30,6 +32,8 @@ from treadle.cli.report import duration
 
 #: Groups that are no race between kernels.
 OTHERS = {
+    "models": models.report,
+    "cluster": cluster.report,
     "startup": startup.report,
     "primitives": primitives.report,
     "scaling": scaling.report,

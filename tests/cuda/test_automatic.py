@@ -122,6 +122,14 @@ def test_a_scan_launches_each_step():
     np.testing.assert_allclose(check_cuda(treadle.compile(unary(running_sum, 5, 70), TARGET), x), x.cumsum(0), 1e-6)
 
 
+def test_a_gather_from_a_broadcast_is_checked():
+    x, at = te.placeholder((4,), name="x"), te.placeholder((2,), "int32", "at")
+    rows = te.compute((3, 4), lambda i, j: x[j], "rows")
+    kernel = treadle.compile([x, at, te.compute((2, 4), lambda i, j: rows[at[i], j], "picked")], TARGET)
+    with pytest.raises(IndexError, match="the index is 3, and the extent is 3"):
+        run_on_cpu(kernel, np.ones(4, "float32"), np.array([0, 3], "int32"))
+
+
 def test_a_long_reduction_takes_two_kernels():
     search = search_of(unary(topi.sum, 4096, 4096))
     assert len(search.start.stages) == 2

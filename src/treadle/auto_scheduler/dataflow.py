@@ -75,14 +75,18 @@ class Dataflow:
     def size(self, axes: Sequence[ir.IterVar]) -> int:
         return math.prod(typical(self.context, axis.range.extent, self.setting.hints) for axis in axes)
 
-    def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp) -> bool:
+    def _inlines(self, origin: te.Operation, op: te.ComputeOp) -> bool:
         uses = self.uses.get(origin, ())
         if origin in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
             return False
         if any(op.axis[at].var not in variables(*op.body) for at in self.gathered.get(origin, ())):
             return False  # the index would vanish, and its check with it
         repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
-        work = work_of(*op.body) + len(op.loads()) - 1
+        return self.pays_to_inline(origin, op, repeats, work_of(*op.body) + len(op.loads()) - 1)
+
+    def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp, repeats: float, work: float) -> bool:
+        """Inlined, each element would be worked out `repeats` times, at `work` instructions each."""
+        uses = self.uses.get(origin, ())
         if origin in self.constant and work > 0 and any(use.host not in self.constant for use in uses):
             return False
         if _only_pads(op) and repeats <= MAX_PADDING_REPEATS:
@@ -117,7 +121,7 @@ class Dataflow:
                 origin not in self.uses and origin not in self.visible and op.reduction is None and op.num_outputs == 1
             ):
                 self.state.compute_inline(s)  # a rewrite has left it with no reader
-            elif self.pays_to_inline(origin, op):
+            elif self._inlines(origin, op):
                 self.state.compute_inline(s)
                 self._note_reads(origin, op, self.uses.get(origin, set()))
             else:

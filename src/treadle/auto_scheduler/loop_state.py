@@ -256,3 +256,8 @@ class State:
     def set_tail(self, stage: Any, iterator: Iterator, policy: str) -> None:
         """See `te.Stage.set_tail`."""
         self._loop_step("TL", stage, iterator, policy)
+
+
+def fused(state: State, stage: Any, loops: Sequence[Iterator]) -> Iterator:
+    """The loops as one, with no step if they are one already."""
+    return loops[0] if len(loops) == 1 else state.fuse(stage, loops)

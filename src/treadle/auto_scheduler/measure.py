@@ -58,12 +58,8 @@ class MeasureResult:
         self, costs: Sequence[Any], error_no: int, error_msg: str | None, all_cost: float, timestamp: float
     ) -> None:
         self.costs = [ir.FloatImm("float64", float(cost)) for cost in costs]
-        self.error_no, self.error_msg, self.all_cost, self.timestamp = (
-            int(error_no),
-            error_msg or "",
-            all_cost,
-            timestamp,
-        )
+        self.error_no, self.error_msg = int(error_no), error_msg or ""
+        self.all_cost, self.timestamp = all_cost, timestamp
 
     @property
     def seconds(self) -> float | None:

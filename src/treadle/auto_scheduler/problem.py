@@ -114,6 +114,10 @@ def work_of(*roots: ir.Expr) -> float:
     return total
 
 
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
 def typical(context: Simplifier, extent: ir.Expr, hints: Hints) -> int:
     value = typical_value(context, context.linear(extent), hints)
     return max(1, DEFAULT_SIZE if value is None else value)

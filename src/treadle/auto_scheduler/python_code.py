@@ -46,13 +46,9 @@ class CodeWriter:
             return self.names[value.op] + (f".op.output({value.value_index})" if value.value_index else "")
         if isinstance(value, ir.IterVar):
             return f"te.thread_axis({value.thread_tag!r})" if value.thread_tag else self.names[value]
-        return (
-            f"s[{self.names[value.origin_op]}]"
-            if isinstance(value, te.Stage)
-            else "s"
-            if isinstance(value, te.Schedule)
-            else repr(value)
-        )
+        if isinstance(value, te.Stage):
+            return f"s[{self.names[value.origin_op]}]"
+        return "s" if isinstance(value, te.Schedule) else repr(value)
 
     def __call__(self, on: Any, method: str, args: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
         listed = ", ".join(

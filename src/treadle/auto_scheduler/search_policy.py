@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import os
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -173,17 +174,10 @@ class SketchPolicy(SearchPolicy):
         dag = self.search_task.compute_dag
         population = [State(state, dag).state_object for state in init_populations]
         for _ in range(self.params["evolutionary_search_num_iters"] if population else 0):
-            parents = self.generator.choices(
-                population, k=min(self.params["evolutionary_search_population"], 2 * out_size)
-            )
-            everyone = list(
-                {
-                    str(s): s
-                    for s in filter(
-                        None, [*population, *(filling.mutate(self.search_task, p, self.generator) for p in parents)]
-                    )
-                }.values()
-            )
+            count = min(self.params["evolutionary_search_population"], 2 * out_size)
+            parents = self.generator.choices(population, k=count)
+            children = (filling.mutate(self.search_task, parent, self.generator) for parent in parents)
+            everyone = list({str(state): state for state in (*population, *filter(None, children))}.values())
             population = [everyone[at] for at in self._best_first(everyone)[: max(out_size, 2)]] or everyone
         return [population[at] for at in self._best_first(population)[:out_size]]
 
@@ -200,9 +194,8 @@ class SketchPolicy(SearchPolicy):
     def propose(self, count: int, progress: float) -> list[MeasureInput]:
         fresh: list[MeasureInput] = []
         for _ in range(CHOICES):
-            for inp in (
-                self._from_sketches(count) if self.custom_rules else self._from_space(count - len(fresh), progress)
-            ):
+            found = self._from_sketches(count) if self.custom_rules else self._from_space(count - len(fresh), progress)
+            for inp in found:
                 if len(fresh) < count and (key := hash(inp.state.transform_steps)) not in self._known:
                     self._known.add(key)
                     fresh.append(inp)
@@ -214,12 +207,9 @@ class SketchPolicy(SearchPolicy):
         if is_new:
             self.model.update(inputs, results)
         for inp, result in zip(inputs, results):
-            self._known.add(hash(inp.state.transform_steps))
+            self._known.add(hash(steps := inp.state.transform_steps))
             if "candidate" in inp.notes and (candidate := self.search.decode(inp.notes["candidate"])) is not None:
                 self.search.observe(candidate, result.seconds)
-            elif result.seconds is not None and filling.bounded(
-                self.search_task.compute_dag, inp.state.transform_steps
-            ):
-                self._leaders = sorted([*self._leaders, (result.seconds, inp.state)], key=lambda entry: entry[0])[
-                    :CHOICES
-                ]
+            elif result.seconds is not None and filling.bounded(self.search_task.compute_dag, steps):
+                entries = [*self._leaders, (result.seconds, inp.state)]
+                self._leaders = heapq.nsmallest(CHOICES, entries, key=lambda entry: entry[0])

@@ -26,6 +26,13 @@ TASK_INPUT_BUFFER_TABLE: dict[str, dict[str, Any]] = {}
 TASK_INPUT_MATCHERS: dict[str, Any] = {}
 
 
+def _defaults(target: Target) -> tuple[int, ...]:
+    if "gpu" not in target.keys:
+        return target.attrs.get("num-cores") or get_num_threads(), 64, 64, 0, 0, 0, 0, 0
+    shared, warp = target.attrs.get("max_shared_memory_per_block", 49152), target.thread_warp_size
+    return -1, 16, 64, shared, 2**31 - 1, target.max_num_threads, warp // 4, warp
+
+
 class HardwareParams:
     """What the sketch rules know of the hardware. Values left out come from `target`."""
 
@@ -49,22 +56,11 @@ class HardwareParams:
         if None in given:
             if target is None:
                 raise ArgumentError("HardwareParams needs all eight values, or a target to take the others from")
-            gpu = Target(target)
-            shared, warp = gpu.attrs.get("max_shared_memory_per_block", 49152), gpu.thread_warp_size
-            on_gpu = (-1, 16, 64, shared, 2**31 - 1, gpu.max_num_threads, warp // 4, warp)
-            defaults = (
-                on_gpu
-                if "gpu" in gpu.keys
-                else (gpu.attrs.get("num-cores") or get_num_threads(), 64, 64, 0, 0, 0, 0, 0)
-            )
-            given = [default if value is None else value for value, default in zip(given, defaults)]
+            given = [default if value is None else value for value, default in zip(given, _defaults(Target(target)))]
         self.values: list[int] = list(map(int, given))
-        self.num_cores, self.vector_unit_bytes, self.cache_line_bytes, self.max_shared_memory_per_block = self.values[
-            :4
-        ]
-        self.max_local_memory_per_block, self.max_threads_per_block, self.max_vthread_extent, self.warp_size = (
-            self.values[4:]
-        )
+        self.num_cores, self.vector_unit_bytes, self.cache_line_bytes = self.values[:3]
+        self.max_shared_memory_per_block, self.max_local_memory_per_block = self.values[3:5]
+        self.max_threads_per_block, self.max_vthread_extent, self.warp_size = self.values[5:]
 
 
 class Task:
@@ -79,12 +75,8 @@ class Task:
         layout_rewrite_option: int = 0,
         task_input_names: Sequence[str] = (),
     ) -> None:
-        self.compute_dag, self.workload_key, self.target, self.target_host = (
-            compute_dag,
-            workload_key,
-            target,
-            target.host,
-        )
+        self.compute_dag, self.workload_key = compute_dag, workload_key
+        self.target, self.target_host = target, target.host
         self.hardware_params = hardware_params or HardwareParams(target=target)
         self.layout_rewrite_option, self.task_input_names = layout_rewrite_option, list(task_input_names)
         #: The kernel's arguments if they are not just the DAG's tensors, and typical values of symbolic sizes.

@@ -16,7 +16,7 @@ import numpy as np
 
 from treadle.analysis.strides import IRREGULAR
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
-from treadle.auto_scheduler.problem import Operand, Problem
+from treadle.auto_scheduler.problem import Operand, Problem, ceil_div
 from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
@@ -72,10 +72,6 @@ class Estimate(NamedTuple):
     packing: Any
     memory: Any
     elapsed: Any
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
 
 
 def _ramp(size: Any, capacity: float) -> Any:
@@ -282,15 +278,9 @@ class Model:
         work = rows * columns * d.partials * max(problem.work, 0.5) * (1 if unit.has_fma else 2)
         loads: Any = 0
         for access in self.reads:
-            count = access.loads(rows, columns) * access.count
-            loads, work = (
-                loads + count,
-                work
-                + ~access.packed
-                * (access.operand.work * access.count)
-                * (rows if access.row else 1)
-                * (columns if access.column else 1),
-            )
+            loads = loads + access.loads(rows, columns) * access.count
+            unpacked = ~access.packed * (access.operand.work * access.count)
+            work = work + unpacked * (rows if access.row else 1) * (columns if access.column else 1)
         issue = (work + loads + 3 / d.depth_unroll) / unit.issue_rate
         latency = unit.latency * bool(problem.reduce) + problem.is_heavy * problem.work * self.costs.chain
         limits = np.broadcast_arrays(work / unit.arithmetic_rate, loads / unit.load_rate, issue * 0.8, latency, feed)

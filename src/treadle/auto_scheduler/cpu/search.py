@@ -11,7 +11,7 @@ from treadle.auto_scheduler import search
 from treadle.auto_scheduler.cpu.explain import explain
 from treadle.auto_scheduler.cpu.model import Estimate, Model
 from treadle.auto_scheduler.cpu.sketch import Sketch, Variant, best_tilings, make_sketch
-from treadle.auto_scheduler.cpu.space import DEFAULT_COSTS, as_batch, candidates, neighbours, tiling_at
+from treadle.auto_scheduler.cpu.space import DEFAULT_COSTS, candidates, neighbours, tiling_at
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles
 from treadle.auto_scheduler.loop_state import State
 from treadle.auto_scheduler.setting import Setting
@@ -65,7 +65,7 @@ class _Branch(search.Branch):
         return self.sketch.filled(stages)
 
     def explained(self, stages: search.Stages) -> str:
-        batches = [(roles, as_batch([d])) for roles, d in stages]
+        batches = [(roles, search.stacked([d])) for roles, d in stages]
         tilings = [tiling_at(*own, self._estimate(stage, *own), 0) for stage, own in enumerate(batches)]
         return explain(self.sketch, tilings, self.setting)
 

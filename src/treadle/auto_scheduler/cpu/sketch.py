@@ -17,7 +17,7 @@ from treadle.auto_scheduler.cpu.rewrites import rewrite_stages
 from treadle.auto_scheduler.cpu.space import Tiling, ranked_tilings
 from treadle.auto_scheduler.cpu.tiling import apply_tiling
 from treadle.auto_scheduler.dataflow import Dataflow
-from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.loop_state import State, fused
 from treadle.auto_scheduler.problem import Problem, Share
 from treadle.auto_scheduler.replay import INLINED, ROOT
 from treadle.auto_scheduler.setting import Setting
@@ -56,7 +56,7 @@ def _form_group(state: State, host: te.Stage, group: Group) -> None:
         task, iters[axis] = state.split(s, iters[axis], [size])
         outer.append(task)
     state.reorder(s, [*outer, *iters])
-    task = state.fuse(s, outer) if len(outer) > 1 else outer[0]
+    task = fused(state, s, outer)
     task = state.parallel(s, task) if group.is_parallel else task
     for member in group.members:
         state.compute_at(position(member), s, task)
@@ -116,8 +116,7 @@ def _factor_reductions(flow: Dataflow) -> None:
         if axis.extent < 64 * threads or problem.points(problem.spatial) > 16 * axis.extent:
             continue
         trial = flow.state.copy()
-        members = [stage.iters[at] for at in axis.members]
-        whole = trial.fuse(s, members) if len(members) > 1 else members[0]
+        whole = fused(trial, s, [stage.iters[at] for at in axis.members])
         parts = next((n for n in range(threads, 8 * threads + 1, threads) if axis.extent % n == 0), threads)
         trial.rfactor(s, trial.split(s, whole, [parts], inner_to_outer=False)[0], 0)
         if _cycles(flow, trial, s, s + 1) < 0.95 * _cycles(flow, flow.state, s):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model, ceil_div
+from treadle.auto_scheduler.cpu.model import Costs, Estimate, Model
 from treadle.auto_scheduler.cpu.tiling import Decisions, Roles, depth_unit, far_reads, packed_operands
-from treadle.auto_scheduler.problem import Problem
+from treadle.auto_scheduler.problem import Problem, ceil_div
 from treadle.lowering.transpose import MAX_SHORT_STRIDE
 from treadle.target.machine import Machine
 
@@ -99,9 +99,8 @@ def _register_tiles(problem: Problem, roles: Roles, machine: Machine) -> list[tu
         # Rows are for transposing; columns spread the cost of the loop over more of some light work.
         accesses = (*problem.operands, problem.output) if height > 1 and roles.vector is not None else ()
         if any(x.strides[roles.row] == 1 < x.strides[roles.vector] for x in accesses):  # type: ignore[index]
-            is_large = (
-                problem.output.total_bytes > 3 * machine.caches.l2 and not problem.rounds
-            )  # then take whole lines
+            # A large result is taken in whole lines.
+            is_large = problem.output.total_bytes > 3 * machine.caches.l2 and not problem.rounds
             return [(min(height, max(roles.lanes, machine.caches.line // problem.item_bytes * is_large), 16), 1, 1)]
         return [
             (1, n, 1)
@@ -139,19 +138,8 @@ def _cache_tiles(
         if problem.can_resume and problem.axes[problem.reduce[0]].is_symbolic:
             depths = [size * unit for size in _DEPTHS]
     packs = [(0, 1) if operands else (0,) for operands in packed_operands(problem, roles)]
-    grid = np.meshgrid(
-        rows,
-        columns,
-        partials,
-        row_tiles,
-        column_tiles,
-        depths,
-        1,
-        *packs,
-        (0, 1) if threads > 1 else 0,
-        0,
-        indexing="ij",
-    )
+    parallel = (0, 1) if threads > 1 else (0,)
+    grid = np.meshgrid(*tile, row_tiles, column_tiles, depths, 1, *packs, parallel, 0, indexing="ij")
     batch = Decisions(*(axis.ravel() for axis in grid))
     # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
     is_symbolic = any(axis.is_symbolic for axis in problem.axes)

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle.analysis.strides import IRREGULAR
-from treadle.auto_scheduler.loop_state import Iterator, State
+from treadle.auto_scheduler.loop_state import Iterator, State, fused
 from treadle.auto_scheduler.problem import Problem, distinct_reads
 
 #: Short inner reduce loops are unrolled while the body stays within this many vector operations.
@@ -109,7 +109,7 @@ class _Tiler:
         groups = [[it for it in group if it not in self.units] for group in groups]
         if self.units:
             state.reorder(stage_id, [*self.lead, *self.units, *(it for group in groups for it in group)])
-        self.whole = [group[0] if len(group) == 1 else state.fuse(stage_id, group) for group in groups]
+        self.whole = [fused(state, stage_id, group) for group in groups]
 
     def split(self, axis: int, *lengths: int | None) -> Sequence[Iterator | None]:
         """The outer loop, then one for each length. Lengths of 1 give None; a length of None takes the rest."""
@@ -183,7 +183,7 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     if any(a.axis is not b.axis for a, b in zip(order, state.stages[s].iters)):
         state.reorder(s, order)
     if d.parallel and tasks:
-        tasks = [state.parallel(s, state.fuse(s, tasks) if len(tasks) > 1 else tasks[0])]
+        tasks = [state.parallel(s, fused(state, s, tasks))]
     if inside_tile and problem.reduce:
         state.accumulate(s, inside_tile[0], partial)
     for at in (*(by_column if d.pack_columns else ()), *(by_row if d.pack_rows else ())):

@@ -5,24 +5,19 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Iterator as Lines
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from treadle.auto_scheduler.gpu.model import VECTOR_BYTES, Estimate, Usage, estimate
 from treadle.auto_scheduler.gpu.nest import Nest
-from treadle.auto_scheduler.loop_state import Iterator, State
+from treadle.auto_scheduler.loop_state import State
 from treadle.auto_scheduler.setting import Setting
 from treadle.ir.dtype import info
 
 
 def powers(low: int, high: int) -> tuple[int, ...]:
     return tuple(1 << n for n in range(high.bit_length()) if low <= 1 << n)
-
-
-def fused(state: State, stage: Any, loops: Sequence[Iterator]) -> Iterator:
-    return loops[0] if len(loops) == 1 else state.fuse(stage, loops)
 
 
 class Family(abc.ABC):

@@ -17,10 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle import ir
-from treadle.auto_scheduler.gpu.family import Family, fused, powers
-from treadle.auto_scheduler.gpu.model import Usage, accesses, ceil_div
+from treadle.auto_scheduler.gpu.family import Family, powers
+from treadle.auto_scheduler.gpu.model import Usage, accesses
 from treadle.auto_scheduler.gpu.nest import Part
-from treadle.auto_scheduler.loop_state import Iterator, State
+from treadle.auto_scheduler.loop_state import Iterator, State, fused
+from treadle.auto_scheduler.problem import ceil_div
 from treadle.auto_scheduler.replay import REDUCE
 from treadle.target.gpu import WARP
 

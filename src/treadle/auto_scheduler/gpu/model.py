@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.auto_scheduler.problem import Operand
+from treadle.auto_scheduler.problem import Operand, ceil_div
 from treadle.target.gpu import KIB, WARP, Gpu
 
 #: Cycles: from one launch to the next, to start a block, for a trip to memory, and between a warp's instructions.
@@ -21,10 +21,6 @@ EXPOSED = 0.1
 #: Shares of time lost: where no other block covers one's start, barriers and end; in blocks of one warp, which
 #: scatter their accesses; and of one block, at the end of the launch.
 LONE_BLOCK, LONE_WARP, TAIL = 0.06, 0.03, 0.1
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
 
 
 class Usage(NamedTuple):

@@ -14,15 +14,14 @@ import numpy as np
 
 from treadle import ir, te
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.dataflow import MAX_COPIES, Dataflow
-from treadle.auto_scheduler.gpu.family import Family, fused
+from treadle.auto_scheduler.dataflow import Dataflow
+from treadle.auto_scheduler.gpu.family import Family
 from treadle.auto_scheduler.gpu.maps import Maps
 from treadle.auto_scheduler.gpu.nest import Grouper, Nest, Part
 from treadle.auto_scheduler.gpu.rows import Rows
 from treadle.auto_scheduler.gpu.tensor_tiles import TensorTiles
 from treadle.auto_scheduler.gpu.tiles import Tiles
-from treadle.auto_scheduler.loop_state import State
-from treadle.auto_scheduler.problem import work_of
+from treadle.auto_scheduler.loop_state import State, fused
 from treadle.auto_scheduler.setting import Setting
 from treadle.te.hoisting import hoisted_stages
 from treadle.te.matrices import matrix_form
@@ -49,12 +48,8 @@ class Sketch(NamedTuple):
 
 
 class _Flow(Dataflow):
-    def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp) -> bool:
+    def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp, repeats: float, work: float) -> bool:
         uses = self.uses.get(origin, ())
-        if origin in self.visible or op.reduction is not None or op.num_outputs > 1 or len(uses) > MAX_COPIES:
-            return False
-        repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
-        work = work_of(*op.body) + len(op.loads()) - 1
         if any(matrix_form(self.state[use.host].op) for use in uses):  # it is worked out once for each tile
             return work * repeats / 64 <= STORE_WORK or work <= 8
         return (min(repeats, len(uses) + 1) - 1) * work <= STORE_WORK

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.auto_scheduler.gpu.family import fused
-from treadle.auto_scheduler.gpu.model import LINE, SCHEDULERS, VECTOR_BYTES, Usage, ceil_div
+from treadle.auto_scheduler.gpu.model import LINE, SCHEDULERS, VECTOR_BYTES, Usage
 from treadle.auto_scheduler.gpu.tiles import TURN, Contraction, fetch_together
-from treadle.auto_scheduler.loop_state import State
+from treadle.auto_scheduler.loop_state import State, fused
+from treadle.auto_scheduler.problem import ceil_div
 from treadle.target import tensor_cores as cores
 from treadle.target.gpu import WARP
 from treadle.te.matrices import has_narrow_factors

@@ -25,11 +25,11 @@ from treadle import ir, te
 from treadle.analysis.region import guarded_loads
 from treadle.analysis.strides import typical_stride
 from treadle.arith.simplify import Simplifier
-from treadle.auto_scheduler.gpu.family import Family, fused
-from treadle.auto_scheduler.gpu.model import LINE, VECTOR_BYTES, Usage, ceil_div
+from treadle.auto_scheduler.gpu.family import Family
+from treadle.auto_scheduler.gpu.model import LINE, VECTOR_BYTES, Usage
 from treadle.auto_scheduler.gpu.nest import Part
-from treadle.auto_scheduler.loop_state import Iterator, State
-from treadle.auto_scheduler.problem import typical, work_of
+from treadle.auto_scheduler.loop_state import Iterator, State, fused
+from treadle.auto_scheduler.problem import ceil_div, typical, work_of
 from treadle.ir.dtype import info
 from treadle.target.gpu import WARP
 

@@ -114,11 +114,8 @@ class Analysis:
         found = self.consumers(s)
         if len(found) != 1 or not self.matches_elementwise(s, found[0]):
             return None
-        return (
-            None
-            if (self.reduces(s) and self.reduces(found[0])) or self.stages[found[0]].op.name.endswith(".shared")
-            else found[0]
-        )
+        is_cache = self.stages[found[0]].op.name.endswith(".shared")
+        return None if is_cache or (self.reduces(s) and self.reduces(found[0])) else found[0]
 
     def host(self, s: int) -> int | None:
         found = self.consumers(s)

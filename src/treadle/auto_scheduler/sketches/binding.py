@@ -10,8 +10,7 @@ from typing import Any
 from treadle import te
 from treadle.analysis.threads import SHARED_SCOPES
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.gpu.family import fused
-from treadle.auto_scheduler.loop_state import Iterator, State
+from treadle.auto_scheduler.loop_state import Iterator, State, fused
 from treadle.auto_scheduler.replay import INLINED, ROOT, SPATIAL
 from treadle.auto_scheduler.sketches.analysis import Analysis
 from treadle.auto_scheduler.steps import Step

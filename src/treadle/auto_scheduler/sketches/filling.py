@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.loop_state import State, StateObject
+from treadle.auto_scheduler.loop_state import State, StateObject, fused
 from treadle.auto_scheduler.replay import INLINED, REDUCE, ROOT, SPATIAL
 from treadle.auto_scheduler.sketches import binding
 from treadle.auto_scheduler.sketches.analysis import ALWAYS_UNROLL
@@ -44,10 +44,8 @@ def _annotate(state: State, s: int, cores: int, widest: int) -> None:
     ):
         state.vectorize(s, last)
     for name in stage.op.attrs.get(ALWAYS_UNROLL, ()):
-        for it in [it for it in state[s].iters if it.name.split(".")[0] == name and not it.annotation and it.extent][
-            -1:
-        ]:
-            state.unroll(s, it)
+        if parts := [it for it in state[s].iters if it.name.split(".")[0] == name and not it.annotation and it.extent]:
+            state.unroll(s, parts[-1])
     outer = []
     for at, it in enumerate(state[s].iters if stage.compute_at == ROOT else ()):
         if it.iter_kind != SPATIAL or it.annotation:
@@ -56,7 +54,7 @@ def _annotate(state: State, s: int, cores: int, widest: int) -> None:
         if at in hosts or math.prod(loop.extent or 1 for loop in outer) > 16 * cores:
             break
     if outer and not any(it.annotation == State.ANNOTATION_TRANS_TABLE["parallel"] for it in stage.iters):
-        state.parallel(s, state.fuse(s, outer) if len(outer) > 1 else outer[0])
+        state.parallel(s, fused(state, s, outer))
 
 
 def _unroll_limit(task: Any, generator: random.Random) -> str:

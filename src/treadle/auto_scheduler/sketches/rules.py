@@ -10,7 +10,7 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from treadle.auto_scheduler.loop_state import Iterator, State, StateObject
+from treadle.auto_scheduler.loop_state import Iterator, State, StateObject, fused
 from treadle.auto_scheduler.replay import REDUCE, SPATIAL
 from treadle.auto_scheduler.sketches.analysis import CONSTANT_INDICES, NO_SPLIT, Analysis
 from treadle.errors import TreadleError
@@ -66,8 +66,7 @@ def _constant_indices(turn: Turn) -> Outcome | None:
 
 
 def _fused_reduction(state: State, s: int) -> Iterator:
-    loops = [it for it in state[s].iters if it.iter_kind == REDUCE]
-    return state.fuse(s, loops) if len(loops) > 1 else loops[0]
+    return fused(state, s, [it for it in state[s].iters if it.iter_kind == REDUCE])
 
 
 def _rfactor(turn: Turn) -> Outcome | None:
@@ -220,9 +219,8 @@ def enumerate_sketches(task: Any, params: Mapping[str, Any], custom_rules: Seque
             sketches.append(state.state_object)
             continue
         turn = Turn(state, s, task, params)
-        for outcome in filter(
-            None, (rule(turn) for rule in (*custom_rules, *(GPU_RULES if turn.on_gpu else CPU_RULES)))
-        ):
+        rules = (*custom_rules, *(GPU_RULES if turn.on_gpu else CPU_RULES))
+        for outcome in filter(None, (rule(turn) for rule in rules)):
             queue.extend(outcome.states)
             if outcome.is_final:
                 break
