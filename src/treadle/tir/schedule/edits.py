@@ -18,10 +18,6 @@ def elements(body: ir.Stmt) -> list[ir.Stmt]:
     return list(body.seq) if isinstance(body, ir.SeqStmt) else [body]
 
 
-def joined(stmts: Sequence[ir.Stmt]) -> ir.Stmt:
-    return stmts[0] if len(stmts) == 1 else ir.SeqStmt(stmts)
-
-
 def inserted(body: ir.Stmt, at: int, stmt: ir.Stmt) -> ir.Stmt:
     """`body` as a sequence, with `stmt` before its element `at`."""
     old = elements(body)
@@ -68,3 +64,8 @@ def chain(edits: Edits, stmt: ir.Stmt, edit: Callable[[Any], Any]) -> None:
     """Add an edit of `stmt`, after any that it has."""
     first = edits.get(id(stmt))
     edits[id(stmt)] = edit if first is None else lambda given: edit(first(given))
+
+
+def allocate(edits: Edits, scope: StmtSRef, buffers: Sequence[ir.Buffer]) -> None:
+    """Add the edit that has the block `scope` allocate these buffers too."""
+    chain(edits, scope.stmt, lambda root: root.replace(alloc_buffers=[*root.alloc_buffers, *buffers]))

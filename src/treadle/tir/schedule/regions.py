@@ -1,4 +1,4 @@
-"""The boxes that blocks touch inside a loop."""
+"""The buffers that blocks touch, and the boxes of them that they touch inside a loop."""
 
 from __future__ import annotations
 
@@ -8,9 +8,26 @@ from treadle import ir
 from treadle.analysis.access import Access, Place, declared_accesses
 from treadle.analysis.region import Extent, bounding_box
 from treadle.analysis.threads import shares, thread_tag
+from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.requirements import require_init_runs
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
+
+
+def nth_buffer(block: StmtSRef, index: int, written: bool) -> ir.Buffer:
+    regions = block.stmt.writes if written else block.stmt.reads
+    if not 0 <= index < len(regions):
+        listed = ", ".join(f"{at}: {region.buffer.name}" for at, region in enumerate(regions)) or "nothing"
+        raise Refusal(
+            f"the buffer index {index} is out of range: {{0}} {'writes' if written else 'reads'} {listed}", block.stmt
+        )
+    return regions[index].buffer
+
+
+def as_region(buffer: ir.Buffer, box: Sequence[Extent]) -> ir.BufferRegion:
+    """A box of `buffer`, in the types of its shape."""
+    pairs = zip(box, (extent.dtype for extent in buffer.shape))
+    return ir.BufferRegion(buffer, [ir.Range.from_min_extent(x.low.to_expr(t), x.size.to_expr(t)) for x, t in pairs])
 
 
 def box_of(

@@ -39,9 +39,9 @@ def _single_steps(block: StmtSRef) -> set[ir.Var]:
 
 def repeating(state: ScheduleState, block: StmtSRef) -> set[ir.Var]:
     """The loops that run the block again on the same point: no binding uses them, or one of the loops fused in them."""
-    loops, node = {at.stmt.loop_var: at.stmt.range for at in block.loops}, block.node
+    loops, node = block.loop_ranges, block.node
     unused = loops.keys() - variables(*node.iter_values) - _single_steps(block)
-    return unused | partly_used(state.context((block.loops or [block])[0]), node.iter_values, loops, node.predicate)
+    return unused | partly_used(state.context(block.top), node.iter_values, loops, node.predicate)
 
 
 def require_pipeline(state: ScheduleState, scope: StmtSRef) -> None:

@@ -30,6 +30,7 @@ from treadle.tir.schedule.primitives import (
     tensorize,
 )
 from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import nth_buffer
 from treadle.tir.schedule.sref import StmtSRef
 
 Block = BlockRV | str
@@ -284,13 +285,9 @@ class Schedule(Handles):
 
     def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
         def resolved(value: Any) -> Any:
-            return (
-                list(map(resolved, value))
-                if isinstance(value, list | tuple)
-                else value
-                if isinstance(value, str)
-                else self._value(value)
-            )
+            if isinstance(value, list | tuple):
+                return list(map(resolved, value))
+            return value if isinstance(value, str) else self._value(value)
 
         value = resolved(ann_val)
         self._step(
@@ -330,7 +327,7 @@ class Schedule(Handles):
             if isinstance(index_map, str):
                 index_map = IndexMap.parse(index_map)
             elif not isinstance(index_map, IndexMap):
-                index_map = IndexMap.from_func(index_map, len(caches.nth_buffer(sref, at, side == "write").shape))
+                index_map = IndexMap.from_func(index_map, len(nth_buffer(sref, at, side == "write").shape))
             index_map = IndexMap.parse(index_map.as_lambda())  # just what a replay will get
             layout.transform_layout(self.state, sref, which, index_map, pad_value)
             self._record("TransformLayout", given, [which, Source(index_map.as_lambda()), pad_value], None)

@@ -58,6 +58,16 @@ class StmtSRef:
         return found[::-1]
 
     @property
+    def loop_ranges(self) -> dict[ir.Var, ir.Range]:
+        """The range of each of `loops`, by its variable."""
+        return {at.stmt.loop_var: at.stmt.range for at in self.loops}
+
+    @property
+    def top(self) -> StmtSRef:
+        """The outermost of `loops`, or this statement itself if there are none."""
+        return (self.loops or [self])[0]
+
+    @property
     def scope(self) -> StmtSRef:
         """The nearest enclosing block."""
         found = next((at for at in self.ancestors() if at.is_block), None)

@@ -49,7 +49,7 @@ def _lineage(stmt: Any) -> Hashable:
 def _plainly_fills(block: StmtSRef) -> bool:
     """Whether a nest of plain loops, as yet unscheduled, writes every element of the block's outputs."""
     loops, realize, own = block.loops, block.node, block.stmt
-    top, holder = (loops or [block])[0], block.scope.stmt.body
+    top, holder = block.top, block.scope.stmt.body
     if realize.predicate is not ir.TRUE or len(loops) != len(realize.iter_values) or top.seq_index < 0:
         return False
     if not isinstance(holder, ir.SeqStmt) or top.node not in holder.seq[top.seq_index :][:1]:

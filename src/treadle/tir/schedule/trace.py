@@ -137,13 +137,9 @@ class Trace:
         def translated(value: Any) -> Any:
             if isinstance(value, list | tuple):
                 return list(map(translated, value))
-            return (
-                substitute(value, handles)
-                if isinstance(value, ir.Expr)
-                else handles[value]
-                if isinstance(value, BlockRV | LoopRV)
-                else value
-            )
+            if isinstance(value, ir.Expr):
+                return substitute(value, handles)
+            return handles[value] if isinstance(value, BlockRV | LoopRV) else value
 
         for inst in self._until(remove_postproc):
             inputs, decision = translated(inst.inputs), self.get_decision(inst)

@@ -23,6 +23,7 @@ from treadle.ir.printer import brief
 from treadle.ir.traverse import substitute, variables
 from treadle.tir.schedule.primitives.reductions import init_nest
 from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import as_region
 from treadle.tir.schedule.requirements import REDUCE, feeding, reads_other_elements_of_output, require_reduction
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -130,11 +131,7 @@ def _tile_regions(
         filled = surely_written(context, access, 0) if access.is_write else box
         if filled is None or not all(context.proves(b.size - a.size) for a, b in zip(box, filled)):
             raise Refusal(f"a tile of {{0}} is not known to fill a box of {buffer.name}", original)
-        ranges = [
-            ir.Range.from_min_extent(side.low.to_expr(extent.dtype), side.size.to_expr(extent.dtype))
-            for side, extent in zip(box, buffer.shape)
-        ]
-        sides[access.is_write].append(ir.BufferRegion(buffer, ranges))
+        sides[access.is_write].append(as_region(buffer, box))
     return sides
 
 

@@ -11,23 +11,13 @@ from treadle.analysis.cover import surely_written
 from treadle.analysis.region import Extent, bounding_box, interval_of
 from treadle.ir.buffer import pointer_to
 from treadle.ir.traverse import statements, substitute
-from treadle.tir.schedule.edits import Edits, chain, elements, inserted, nested, positions
+from treadle.tir.schedule.edits import Edits, allocate, chain, elements, inserted, nested, positions
 from treadle.tir.schedule.refusal import Refusal
-from treadle.tir.schedule.regions import box_of, whole_domain
+from treadle.tir.schedule.regions import as_region, box_of, nth_buffer, whole_domain
 from treadle.tir.schedule.requirements import require_pipeline
 from treadle.tir.schedule.scope import DepKind
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
-
-
-def nth_buffer(block: StmtSRef, index: int, written: bool) -> ir.Buffer:
-    regions = block.stmt.writes if written else block.stmt.reads
-    if not 0 <= index < len(regions):
-        listed = ", ".join(f"{at}: {region.buffer.name}" for at, region in enumerate(regions)) or "nothing"
-        raise Refusal(
-            f"the buffer index {index} is out of range: {{0}} {'writes' if written else 'reads'} {listed}", block.stmt
-        )
-    return regions[index].buffer
 
 
 def _copy(source: ir.Buffer, target: ir.Buffer, name: str, region: Sequence[ir.Range]) -> tuple[ir.Stmt, ir.Block]:
@@ -88,19 +78,13 @@ class _Cache:
     def box(self) -> list[Extent]:
         return box_of(self.state, self.holder, self.buffer, self.writes(), self.cache.scope())
 
-    def as_region(self, box: Sequence[Extent]) -> list[ir.Range]:
-        return [
-            ir.Range.from_min_extent(own.low.to_expr(e.dtype), own.size.to_expr(e.dtype))
-            for own, e in zip(box, self.buffer.shape)
-        ]
-
     def finish(self, users: Sequence[StmtSRef], copy: ir.Stmt, block: ir.Block) -> StmtSRef:
         edits: Edits = {id(user.node): lambda node: substitute(node, {}, {self.buffer: self.cache}) for user in users}
         if self.sequence is not None:
             chain(edits, self.sequence, lambda body: inserted(body, self.at, copy))
         else:
             chain(edits, self.scope.stmt, lambda root: root.replace(body=inserted(root.body, self.at, copy)))
-        chain(edits, self.scope.stmt, lambda root: root.replace(alloc_buffers=[*root.alloc_buffers, self.cache]))
+        allocate(edits, self.scope, [self.cache])
         self.state.edit(self.scope, edits)
         return self.state.sref_of(block, self.scope.func_name)
 
@@ -138,7 +122,7 @@ def cache_read(
     buffer = nth_buffer(block, index, written=False)
     plan = _Cache(state, block, buffer, storage_scope)
     _require_only_in_blocks(plan.scope, buffer)
-    region = plan.as_region(plan.box()) if plan.writer else _declared_region(state, plan.scope, buffer)
+    region = as_region(buffer, plan.box()).region if plan.writer else _declared_region(state, plan.scope, buffer)
     readers = [
         at for at in plan.blocks.blocks if at is not plan.writer and any(r.buffer is buffer for r in at.stmt.reads)
     ]
@@ -186,5 +170,6 @@ def cache_write(
         )
     readers = [at for at in plan.blocks.consumers(block) if any(r.buffer is buffer for r in at.stmt.reads)]
     return plan.finish(
-        [block, *_chosen(readers, consumers, buffer)], *_copy(plan.cache, buffer, plan.cache.name, plan.as_region(box))
+        [block, *_chosen(readers, consumers, buffer)],
+        *_copy(plan.cache, buffer, plan.cache.name, as_region(buffer, box).region),
     )

@@ -112,7 +112,7 @@ def _cuts(context: Simplifier, block: StmtSRef, found: list[Affine], values: lis
 def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Expr]) -> ir.Expr:
     """What the iterators' domains do not say, in the new bindings: such bounds as `rfactor` leaves."""
     old, context = block.node.iter_values, state.context(block.scope, inside=True)
-    loops = {at.stmt.loop_var: at.stmt.range for at in block.loops}
+    loops = block.loop_ranges
     if not (terms := conjuncts(block.node.predicate)):
         return ir.TRUE
     # The new loops of a reduction are its own, so they need no telling that it is not empty.

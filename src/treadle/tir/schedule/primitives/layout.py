@@ -17,8 +17,8 @@ from treadle.ir.dtype import info
 from treadle.ir.traverse import pre_order, rewrite, substitute
 from treadle.tir.schedule.edits import elements, elementwise, inserted
 from treadle.tir.schedule.index_map import IndexMap
-from treadle.tir.schedule.primitives.caches import nth_buffer
 from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import as_region, nth_buffer
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 
@@ -50,10 +50,7 @@ def _mapped_region(context: Simplifier, old: ir.BufferRegion, new: ir.Buffer, ma
             context.enter_loop(loop.loop_var, loop.min, loop.extent)
         indices = map(context.simplify, mapped([dom.min + x.loop_var for dom, x in zip(old.region, loops)]))
         image = Access(new, ir.BufferRegion.point(new, list(indices)).region, False, Place(tuple(loops)))
-    box = bounding_box(context, new.shape, [image.touched(context)], clip=False)
-    return ir.BufferRegion(
-        new, [ir.Range.from_min_extent(x.low.to_expr(e.dtype), x.size.to_expr(e.dtype)) for x, e in zip(box, new.shape)]
-    )
+    return as_region(new, bounding_box(context, new.shape, [image.touched(context)], clip=False))
 
 
 def _volume(context: Simplifier, extents: Sequence[ir.Expr]) -> Any:

@@ -78,10 +78,7 @@ def _normalised(stmt: Any, context: Simplifier, loops: Mapping[ir.Var, ir.Range]
 
 
 def _replace_nest(state: ScheduleState, old: StmtSRef, new: ir.Stmt, keep_units: bool) -> None:
-    outer = old.loops
-    nest = _normalised(
-        new, state.context((outer or [old])[0]), {at.stmt.loop_var: at.stmt.range for at in outer}, keep_units
-    )
+    nest = _normalised(new, state.context(old.top), old.loop_ranges, keep_units)
     state.edit(old, {id(old.stmt): lambda _: nest})
 
 

@@ -13,7 +13,7 @@ from treadle.ir.buffer import pointer_to
 from treadle.ir.intrinsics import extreme, max_value, min_value
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import find, rewrite, substitute, variables
-from treadle.tir.schedule.edits import Edits, chain
+from treadle.tir.schedule.edits import Edits, allocate, chain
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.requirements import (
     REDUCE,
@@ -162,7 +162,7 @@ def _factorable_block(state: ScheduleState, loop: StmtSRef) -> StmtSRef:
 
 def _partial_block(block: StmtSRef, loop: ir.For, partials: ir.Buffer, place: int) -> ir.BlockRealize:
     own, k = block.stmt, loop.loop_var
-    domains = {at.stmt.loop_var: at.stmt.range for at in block.loops}
+    domains = block.loop_ranges
     by_loop = {k: ir.IterVar(loop.range, k.fresh(f"v{k.name}"), SPATIAL)}
     axes: list[tuple[ir.IterVar, ir.Expr]] = [(by_loop[k], k)]
     values: dict[ir.Var, Any] = {}
@@ -243,6 +243,6 @@ def rfactor(state: ScheduleState, sref: StmtSRef, factor_axis: int) -> StmtSRef:
     second = _total_block(state, block, loop, partials, place, dropped)
     edits: Edits = {id(block.node): lambda _: second, **{id(x): lambda rest: rest.body for x in dropped}}
     chain(edits, loops[0], lambda rest: [_around(loops, first, names), rest])
-    chain(edits, block.scope.stmt, lambda root: root.replace(alloc_buffers=[*root.alloc_buffers, partials]))
+    allocate(edits, block.scope, [partials])
     state.edit(block, edits, {id(block.stmt): second.block})
     return state.sref_of(first.block, block.func_name)

@@ -16,10 +16,10 @@ from treadle.ir.dtype import info
 from treadle.ir.printer import brief
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import find, is_pure, pre_order, rewrite, substitute, variables
-from treadle.tir.schedule.edits import Edits, chain, elementwise
+from treadle.tir.schedule.edits import Edits, allocate, chain, elementwise
 from treadle.tir.schedule.index_map import IndexMap
-from treadle.tir.schedule.primitives.caches import nth_buffer
 from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import nth_buffer
 from treadle.tir.schedule.requirements import REDUCE, SPATIAL, combining_step
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -89,8 +89,8 @@ def _install(
 ) -> None:
     """Replace the block by `made` and its nest by `around` of that, and allocate the new buffers."""
     edits[id(block.stmt)] = lambda _: made
-    chain(edits, (block.loops or [block])[0].node, around)
-    chain(edits, block.scope.stmt, lambda root: root.replace(alloc_buffers=[*root.alloc_buffers, *buffers]))
+    chain(edits, block.top.node, around)
+    allocate(edits, block.scope, buffers)
     state.edit(block, edits, {id(block.stmt): made})
 
 
@@ -102,7 +102,7 @@ def reindex(state: ScheduleState, block: StmtSRef, which: Sequence[Any]) -> Stmt
         raise Refusal(f"{{0}} must use {buffer.name} at one and the same index throughout", own)
     if is_write != (store.buffer is buffer):
         raise Refusal(f'{buffer.name} is the output of {{0}}; reindex it as ("write", 0)', own)
-    top = (block.loops or [block])[0]
+    top = block.top
     others = rewrite(top.node, lambda item: ir.NO_OP if type(item) is ir.BlockRealize and item.block is own else item)
     for access in accesses(others, into_blocks=True):
         if (access.buffer is buffer or access.buffer is buffer.data) and (is_write or access.is_write):

@@ -8,8 +8,8 @@ from treadle import ir
 from treadle.ir.buffer import pointer_to
 from treadle.ir.structural import structural_equal
 from treadle.ir.traverse import substitute
-from treadle.tir.schedule.primitives.caches import nth_buffer
 from treadle.tir.schedule.refusal import Refusal
+from treadle.tir.schedule.regions import nth_buffer
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
 
