@@ -38,10 +38,7 @@ def stretched_axes(schedule: te.Schedule) -> Axes:
 
 
 def _needs_compact(schedule: te.Schedule) -> bool:
-    return any(
-        isinstance(stage.op, ExternOp) or any(attr.tensor_intrin for attr in stage.iter_var_attrs.values())
-        for stage in schedule.stages
-    )
+    return any(isinstance(stage.op, ExternOp) or stage.is_tensorized for stage in schedule.stages)
 
 
 def _copy_checks(schedule: te.Schedule, stretched: Collection[Hashable]) -> Iterator[ir.Stmt]:

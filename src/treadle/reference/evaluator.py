@@ -245,7 +245,7 @@ class _Evaluator(Walker):
                 *(Estimate(*(p[firsts[live] + step] for p in s)) for s in source),
             ]
             results = yield from self.at(
-                {**dict(zip((*combiner.lhs, *combiner.rhs), operands))}, len(live), combiner.result
+                dict(zip((*combiner.lhs, *combiner.rhs), operands)), len(live), combiner.result
             )
             for old, new in zip(running, results):
                 old.value[live], old.error[live] = new

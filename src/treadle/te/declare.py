@@ -16,7 +16,7 @@ from treadle.ir.limits import MAX_RANK
 from treadle.ir.structural import structural_equal
 from treadle.ir.traverse import contains
 from treadle.te.intrin import IntrinCall, called
-from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
+from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor, as_list
 from treadle.te.wide import with_wide_indices
 
 _scope_tag: contextvars.ContextVar[str] = contextvars.ContextVar("tag", default="")
@@ -131,7 +131,7 @@ def compute(
     elif len(names) < len(axes):
         raise _wrong_count(name, len(axes), len(names))
     else:
-        body = as_exprs(value if isinstance(value, tuple | list) else (value,))
+        body = as_exprs(as_list(value))
         op = op.replace(body=tuple(with_wide_indices(part, axes) for part in body))
     if not op.body:
         raise ArgumentError(f"the function of {name} returns no value")

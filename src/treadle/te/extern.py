@@ -48,10 +48,8 @@ class ExternOp(Operation):
                 )
             layouts = zip((stand_in.elem_offset, *stand_in.strides), (real.elem_offset, *real.actual_strides()))
             values.update({own: actual.astype(own.dtype) for own, actual in layouts if isinstance(own, ir.Var)})
-        regions = (list(map(ir.BufferRegion.whole, dict.fromkeys(buffers))) for buffers in (reads, writes))
-        block = ir.Block(
-            (), next(regions), next(regions), self.name, substitute(self.body, values, swapped), annotations=self.attrs
-        )
+        read, written = (list(map(ir.BufferRegion.whole, dict.fromkeys(buffers))) for buffers in (reads, writes))
+        block = ir.Block((), read, written, self.name, substitute(self.body, values, swapped), annotations=self.attrs)
         return ir.BlockRealize((), ir.TRUE, block)
 
 

@@ -13,7 +13,7 @@ from treadle.ir.expr import as_exprs
 from treadle.ir.node import Node, Span, node
 from treadle.ir.printer import brief
 from treadle.ir.traverse import is_pure, rewrite, substitute, variables
-from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
+from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice, as_list
 
 
 @node
@@ -42,7 +42,7 @@ class TensorIntrin(Node):
             raise ArgumentError(
                 f"{self.name} takes {len(self.inputs)} slices of tensors and then {len(self.scalar_params)} scalars"
             )
-        axes = tuple(reduce_axis) if isinstance(reduce_axis, list | tuple) else (reduce_axis,)
+        axes = tuple(as_list(reduce_axis))
         if not all(getattr(axis, "iter_type", None) == ir.IterVar.CommReduce for axis in axes):
             raise ArgumentError(f"reduce_axis takes axes from te.reduce_axis, got {reduce_axis!r}")
         if axes and (self.op.reduction is None or self.op.reduction.init):
@@ -180,7 +180,7 @@ def decl_tensor_intrin(
         for t in (*op.input_tensors, *op.outputs())
     ]
     made = fcompute(buffers[:count], buffers[count:], *([scalar_params] if scalar_params else []))
-    parts = list(made) if isinstance(made, list | tuple) else [made]
+    parts = as_list(made)
     if not 1 <= len(parts) <= 3 or parts[0] is None or not all(isinstance(p, ir.Stmt | ir.Expr | None) for p in parts):
         raise ArgumentError(f"the function of {name} must give a statement, or (body, reset, update); got {made!r}")
     reset, update = (None if part is None else ir.stmt_seq(part) for part in (*parts, None, None)[1:3])

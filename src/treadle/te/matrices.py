@@ -22,7 +22,7 @@ from treadle.ir.traverse import contains, is_pure, pre_order, replace_nodes, sub
 from treadle.target.tensor_cores import TYPES
 from treadle.te.declare import reduce_axis, spatial_axis
 from treadle.te.dots import narrow_read
-from treadle.te.reducer import summed_factors
+from treadle.te.reducer import plain_reduction, summed_factors
 from treadle.te.tensor import ComputeOp
 
 #: An operation with this attribute is computed over its whole shape, even where nothing reads it.
@@ -71,8 +71,7 @@ def _form_for(stage: ComputeOp, source: ir.Expr, rows: set[int], columns: set[in
 
 def matrix_form(stage: ComputeOp) -> MatrixForm | None:
     """How the stage is a product of matrices, if two of its reads each have axes that the other lacks."""
-    body = stage.body[0]
-    if type(body) is not ir.Reduce or len(body.source) > 1 or body.init or not ir.is_const(body.condition, 1):
+    if (body := plain_reduction(stage)) is None:
         return None
     ranges, own = [axis.range for axis in body.axis], {axis.var for axis in (*stage.axis, *body.axis)}
     if not ranges or not all(map(is_pure, ranges)) or not own.isdisjoint(variables(*ranges)):

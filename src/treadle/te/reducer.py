@@ -12,20 +12,17 @@ from treadle.ir import op
 from treadle.ir.expr import as_exprs
 from treadle.ir.intrinsics import extreme
 from treadle.ir.traverse import is_pure, substitute, variables
+from treadle.te.tensor import ComputeOp, as_list
 
 
 def _is_axis(axis: Any) -> bool:
     return isinstance(axis, list | tuple) or (isinstance(axis, ir.IterVar) and axis.iter_type == axis.CommReduce)
 
 
-def _as_tuple(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
 def _typed(name: str, what: str, values: Any, dtypes: Sequence[str]) -> list[ir.Expr]:
-    if len(_as_tuple(values)) != len(dtypes):
-        raise ArgumentError(f"{name} reduces {len(dtypes)} values, but its {what} has {len(_as_tuple(values))}")
-    return list(map(op.cast, dtypes, _as_tuple(values)))
+    if len(as_list(values)) != len(dtypes):
+        raise ArgumentError(f"{name} reduces {len(dtypes)} values, but its {what} has {len(as_list(values))}")
+    return list(map(op.cast, dtypes, as_list(values)))
 
 
 def comm_reducer(
@@ -39,11 +36,11 @@ def comm_reducer(
             return functools.reduce(
                 fcombine, operands[1:], operands[0] if isinstance(expr, float) else ir.as_expr(expr)
             )
-        axes = _as_tuple(axis)
+        axes = as_list(axis)
         if not all(isinstance(a, ir.IterVar) and _is_axis(a) for a in axes) or len(set(map(id, axes))) < len(axes):
             raise TreadleError(f"the axes of {name} must be distinct and come from te.reduce_axis, got {axis!r}")
         many = isinstance(expr, list | tuple)
-        source = as_exprs(_as_tuple(expr))
+        source = as_exprs(as_list(expr))
         dtypes = [part.dtype for part in source]
         lhs, rhs = ([ir.Var(f"{side}_{at}" if many else side, t) for at, t in enumerate(dtypes)] for side in "xy")
         result = _typed(name, "combiner", fcombine(lhs, rhs) if many else fcombine(lhs[0], rhs[0]), dtypes)
@@ -98,12 +95,20 @@ def allows_factoring(combiner: ir.CommReducer) -> bool:
     return True
 
 
-def summed_factors(stage: Any) -> tuple[Any, Any] | None:
-    """The two factors, if a compute operation is nothing but a sum of their products over a fixed box from 0."""
+def plain_reduction(stage: ComputeOp) -> ir.Reduce | None:
+    """The body of a compute operation, if that is a reduction of one value with no `init` and no `where`."""
     body = stage.body[0]
     if type(body) is not ir.Reduce or len(body.source) > 1 or body.init or not ir.is_const(body.condition, 1):
+        return None
+    return body
+
+
+def summed_factors(stage: ComputeOp) -> tuple[Any, Any] | None:
+    """The two factors, if a compute operation is nothing but a sum of their products over a fixed box from 0."""
+    if (body := plain_reduction(stage)) is None:
         return None
     ranges, own = [axis.range for axis in body.axis], {axis.var for axis in (*stage.axis, *body.axis)}
     is_box = all(ir.is_const(dom.min, 0) and is_pure(dom) for dom in ranges) and own.isdisjoint(variables(*ranges))
     is_sum = type(body.combiner.result[0]) is ir.Add and allows_factoring(body.combiner)
-    return (body.source[0].a, body.source[0].b) if is_box and is_sum and type(body.source[0]) is ir.Mul else None
+    term = body.source[0]
+    return (term.a, term.b) if is_box and is_sum and type(term) is ir.Mul else None

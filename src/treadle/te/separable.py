@@ -15,21 +15,20 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ScheduleError
 from treadle.ir.traverse import substitute, variables
 from treadle.te.declare import spatial_axis
-from treadle.te.reducer import allows_factoring
+from treadle.te.reducer import allows_factoring, plain_reduction
 from treadle.te.tensor import ComputeOp
 
 
 def last_window(stage: ComputeOp) -> tuple[int, ir.IterVar, ir.IterVar] | None:
     """The last dimension of the read in which windows overlap, and the spatial and the reduce axis that index it."""
-    body: Any = stage.body[0]
-    if type(body) is not ir.Reduce or len(body.source) > 1 or len(body.axis) < 2 or not ir.is_const(body.condition, 1):
+    if (body := plain_reduction(stage)) is None or len(body.axis) < 2:
         return None
     load, context = body.source[0], Simplifier()
     is_box = all(
         ir.is_const(axis.range.min, 0) and type(axis.range.extent) is ir.IntImm and axis.range.extent.value > 1
         for axis in body.axis
     )
-    if type(load) is not ir.ProducerLoad or not is_box or body.init or not allows_factoring(body.combiner):
+    if type(load) is not ir.ProducerLoad or not is_box or not allows_factoring(body.combiner):
         return None
     for at in reversed(range(len(load.indices))):
         form, others = context.linear(load.indices[at]), variables(*load.indices[:at], *load.indices[at + 1 :])

@@ -17,7 +17,7 @@ from treadle.te.intrin import TensorComputeOp, TensorIntrin
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
 from treadle.te.scan import ScanOp
-from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor
+from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, as_list
 
 TAIL_POLICIES = ("peel", "guard")
 
@@ -176,6 +176,11 @@ class Stage:
     def _reducer(self) -> ir.CommReducer | None:
         found = self.op.reduction if isinstance(self.op, ComputeOp) else None
         return None if found is None else found.combiner
+
+    @property
+    def is_tensorized(self) -> bool:
+        """Whether `tensorize` has been called on one of its loops."""
+        return any(attr.tensor_intrin for attr in self.iter_var_attrs.values())
 
     @property
     def can_reorder(self) -> bool:
@@ -404,7 +409,7 @@ class Stage:
 
     def env_threads(self, threads: IterVar | Sequence[IterVar]) -> None:
         """Launch these GPU threads around the time loop of a scan."""
-        axes = tuple(threads) if isinstance(threads, list | tuple) else (threads,)
+        axes = tuple(as_list(threads))
         if not isinstance(self.op, ScanOp) or self.launch_threads:
             raise self.refuse("env_threads is for the stage of a scan, and can be called only once")
         if any(getattr(axis, "iter_type", None) != IterVar.ThreadIndex for axis in axes):

@@ -32,7 +32,7 @@ def _team_size(op: te.ComputeOp) -> int:
 
 def schedule_injective(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
     """Inlines injective stages, and makes each other stage a kernel with a thread, or a team, for each element."""
-    s = te.create_schedule([tensor.op for tensor in ([outs] if isinstance(outs, te.Tensor) else outs)])
+    s = te.create_schedule(outs)
     for stage in s.stages:
         if not isinstance(op := stage.op, te.ComputeOp):
             continue

@@ -15,7 +15,7 @@ __all__ = [
 
 def schedule_injective(outs: te.Tensor | Sequence[te.Tensor]) -> te.Schedule:
     """Inlines elementwise stages, and runs the others' leading axes in parallel."""
-    s = te.create_schedule([tensor.op for tensor in ([outs] if isinstance(outs, te.Tensor) else outs)])
+    s = te.create_schedule(outs)
     for stage in s.stages:
         if not isinstance(op := stage.op, te.ComputeOp):
             continue

@@ -18,7 +18,7 @@ from typing import Any
 from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.ir import ForKind, op
-from treadle.ir.traverse import find, pre_order, replace_nodes, substitute, variables
+from treadle.ir.traverse import pre_order, replace_nodes, substitute, variables
 from treadle.te.reducer import combine
 from treadle.te.translate.nest import Nest, Place
 from treadle.te.translate.plan import Loop
@@ -52,10 +52,7 @@ class _Accumulator:
         self.dims = [loop for loop in inner if not loop.reduces or loop in self.partial]
         self._check(inner)
         shape = [loop.extent.to_expr(loop.var.dtype) for loop in self.dims]
-        names = [f"{nest.name}.acc" + f".v{at}" * (len(reduction.source) > 1) for at in range(len(reduction.source))]
-        self.buffers = [
-            ir.decl_buffer(shape, part.dtype, name, scope="local") for part, name in zip(reduction.source, names)
-        ]
+        self.buffers = nest.accumulators(reduction, shape)
         self.places: list[Place] = [(buffer, [loop.var for loop in self.dims]) for buffer in self.buffers]
         #: Whether a declared initial value joins at the end, because the accumulator starts more than once.
         self.restarts = bool(self.outer or self.partial)
@@ -98,7 +95,7 @@ class _Accumulator:
         whole, masks = nest.by_first_lane((guard for guard in guards if not guard.reduces), lane)
         start = reduction.init if reduction.init and not self.restarts else reduction.combiner.identity_element
         clear = nest.block(f"{nest.name}.init", whole, self.places, [nest.resolved(x) for x in start])
-        source = [nest.resolved(nest.unpacked(part)) for part in reduction.source]
+        source = nest.terms(reduction)
         if lane is not None and masks:
             source = [_masked(part, nest, lane, masks) for part in source]
         update = nest.update(
@@ -130,7 +127,7 @@ class _Accumulator:
         return steps
 
     def _store(self, first: bool, last: bool) -> ir.Stmt:
-        nest, reduction, bodies = self.nest, self.reduction, self.plan.op.body
+        nest, reduction = self.nest, self.reduction
         at = [ir.ZERO if loop in self.partial else loop.var for loop in self.dims]
         values: list[ir.Expr] = [ir.BufferLoad(buffer, at) for buffer in self.buffers]
         if not first:
@@ -138,8 +135,7 @@ class _Accumulator:
         elif reduction.init and self.restarts:
             values = combine(reduction.combiner, [nest.resolved(x) for x in reduction.init], values)
         if last:
-            results = [{id(part): values[part.value_index] for part in find(body, ir.Reduce)} for body in bodies]
-            values = [nest.resolved(replace_nodes(body, found)) for body, found in zip(bodies, results)]
+            values = nest.results(values)
         store = nest.block(f"{nest.name}.store", nest.spatial_guards(), nest.outputs, values)
         return nest.side_nest(self.spatial, store, "store")
 

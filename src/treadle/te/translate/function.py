@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle import ir
 from treadle.analysis.region import guarded_loads
-from treadle.analysis.strides import aligned_strides
-from treadle.arith.linear import constant
-from treadle.arith.simplify import Simplifier
-from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.ir import op
-from treadle.ir.buffer import MODULE_SCOPE
-from treadle.ir.traverse import rewrite, statements, substitute, variables
+from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
@@ -24,80 +18,48 @@ from treadle.te.translate.checks import check_reads
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.pack import add_panel
-from treadle.te.translate.plan import Loop, Plan, enter, plan_stages
+from treadle.te.translate.plan import Plan, plan_stages
 from treadle.te.translate.prefetch import add_prefetch
-from treadle.te.translate.scans import aliases, check_steps, time_loop
+from treadle.te.translate.scans import check_steps, time_loop
 from treadle.te.translate.sharing import check_sharing, sharing_groups
 from treadle.te.translate.siblings import Plans, execution_order, host_of, shared_depth
+from treadle.te.translate.storage import (
+    Storage,
+    own_storage,
+    parameters,
+    scan_storage,
+    shape_checks,
+    share_storage,
+    unowned,
+    whole_storage,
+)
 from treadle.te.translate.tensorize import tensorized
-from treadle.te.translate.threads import check_bindings, drop_idle_guards, reduced_across_threads, reducing_threads
+from treadle.te.translate.threads import (
+    check_bindings,
+    check_store_predicate,
+    drop_idle_guards,
+    reduced_across_threads,
+    reducing_threads,
+)
 
 if TYPE_CHECKING:
     from treadle.te.schedule import Schedule
-
-#: A tensor's buffer, and the index of the tensor that the buffer starts at.
-Storage = tuple[ir.Buffer, Sequence[ir.Expr]]
-
-
-def _own_storage(plan: Plan, tensor: Tensor) -> Storage:
-    sizes = [plan.context.maximum(extent.size, constant(0)) for extent in plan.box]
-    shape = [size.to_expr(axis.var.dtype) for size, axis in zip(sizes, plan.op.axis)]
-    attrs = [plan.stage.attr(axis) for axis in plan.op.axis]
-    order = sorted(range(len(shape)), key=lambda at: attrs[at].storage_rank)
-    strides = aligned_strides([shape[at] for at in order], [attrs[at].dim_align for at in order])
-    if order != sorted(order):
-        if any(size.terms for size in sizes):
-            raise plan.stage.refuse("storage_order needs a buffer of constant size; compute it at a loop over tiles")
-        laid_out = strides or ir.decl_buffer([shape[at] for at in order]).actual_strides()
-        strides = [laid_out[order.index(at)] for at in range(len(shape))]
-    buffer = ir.decl_buffer(shape, tensor.dtype, tensor.name, strides=strides, scope=plan.scope)
-    return buffer, [extent.low.to_expr(axis.var.dtype) for extent, axis in zip(plan.box, plan.op.axis)]
-
-
-def _thread_var(plan: Plan, loop: Loop) -> ir.Var | None:
-    threads = (stage.attr(loop.axis).bind_thread for stage in plan.graph.stages)
-    return next((thread.var for thread in threads if thread is not None), None)
-
-
-def _check_store_predicate(plan: Plan) -> None:
-    predicate, context = plan.stage.store_predicate, plan.context
-    if predicate is None:
-        return
-    values = {loop.axis.var: loop.value for loop in (*plan.path, *plan.loops)} | plan.values
-    for loop in (loop for loop in (*plan.path, *plan.loops) if loop.thread):
-        named = (var for var in variables(predicate) if var.name == loop.thread or var is _thread_var(plan, loop))
-        values.update(dict.fromkeys(named, loop.value))
-    # Threads that reduce together hold the same result, so it is enough that the first or the last would store it.
-    ends = [
-        {loop.var: ir.const(last * (loop.extent.const - 1), loop.var.dtype) for loop in reducing_threads(plan)}
-        for last in (0, 1)
-    ]
-    stores = substitute(predicate, {var: x.to_expr(var.dtype) for var, x in values.items()})
-    with context.scope():
-        enter(context, [*plan.path, *plan.loops])
-        for guard in plan.guards:
-            context.assume(guard.form)
-        if not any(context.can_prove(substitute(stores, end)) for end in ends):
-            raise plan.stage.refuse(
-                f"its store predicate {predicate!r} could leave elements unwritten; "
-                "put the condition into the definition, with te.if_then_else"
-            )
 
 
 def _statement(nest: Nest, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
     plan = nest.plan
     check_bindings(plan)
-    _check_store_predicate(plan)
+    check_store_predicate(plan)
     if isinstance(nest.stage.op, ScanOp):
         return time_loop(nest, nest.stage.op)
     for request in nest.stage.prefetches:
         add_prefetch(nest, request)
     if isinstance(plan.op, TensorComputeOp):
         depth = len(plan.loops) - len(nest.stage.fixed_axes)
-        return tensorized(nest, depth, plan.op.intrin, lambda tensor: storage[tensor.identity])
+        return tensorized(nest, depth, plan.op.intrin, storage)
     for depth, attr in enumerate(nest.stage.attr(loop.axis) for loop in plan.loops):
         if attr.iter_type == ir.IterVar.Tensorized and attr.tensor_intrin is not None:
-            code = tensorized(nest, depth, attr.tensor_intrin, lambda tensor: storage[tensor.identity])
+            code = tensorized(nest, depth, attr.tensor_intrin, storage)
             return nest.with_pragmas(plan.loops[depth:], code)
     for panel in plan.panels:
         add_panel(nest, panel)
@@ -149,82 +111,6 @@ def _with_buffers(body: ir.Stmt, storage: Mapping[Hashable, Storage]) -> ir.Stmt
     return rewrite(body, step)
 
 
-def _whole(buffer: ir.Buffer) -> Storage:
-    return buffer, [ir.ZERO] * len(buffer.shape)
-
-
-def _shape_checks(binds: Mapping[Tensor, ir.Buffer]) -> list[ir.Stmt]:
-    """Refuse a buffer that does not fit its tensor, or if that is open, assert that it does."""
-    checks: list[ir.Stmt] = []
-    for tensor, buffer in binds.items():
-        message = f"{tensor.name}, a {tensor.dtype} {tensor!r}, cannot be bound to {buffer!r}"
-        stretches = buffer.buffer_type == "auto_broadcast"
-        fits = (
-            op.logical_or(own.equal(wanted), op.logical_and(stretches, own.equal(1)))
-            for own, wanted in zip(buffer.shape, tensor.shape)
-        )
-        condition = Simplifier().simplify(op.conjunction(fits))
-        if (buffer.dtype, len(buffer.shape)) != (tensor.dtype, tensor.ndim) or ir.is_const(condition, 0):
-            raise ArgumentError(message)
-        checks += [ir.AssertStmt(condition, ir.StringImm(message), ir.NO_OP)] * (not ir.is_const(condition, 1))
-    return checks
-
-
-def parameters(
-    args: Sequence[Any], binds: Mapping[Tensor, ir.Buffer] | None
-) -> tuple[list[Any], dict[Hashable, Storage]]:
-    """The function's parameters, and the storage of the tensors among them."""
-    bound = {tensor.identity: buffer for tensor, buffer in (binds or {}).items()}
-    storage: dict[Hashable, Storage] = {key: _whole(buffer) for key, buffer in bound.items()}
-    params, seen = [], set()
-    for arg in args:
-        if not isinstance(arg, Tensor | ir.Buffer | ir.Var):
-            raise ArgumentTypeError(f"an argument is a tensor, a buffer or a variable, got {arg!r}")
-        if arg.identity in seen:
-            raise ArgumentError(f"{arg.name} is listed twice among the arguments")
-        seen.add(arg.identity)
-        if isinstance(arg, Tensor):
-            own = ir.decl_buffer(arg.shape, arg.dtype, arg.name)
-            arg = storage.setdefault(arg.identity, _whole(own))[0]
-        params.append(arg)
-    return params, storage
-
-
-def _share_storage(groups: Sequence[Sequence[Stage]], storage: dict[Hashable, Storage]) -> None:
-    """Give each group the buffer that one of its tensors has already, or else a new one."""
-    for group in groups:
-        tensors = [stage.origin_op.output(0) for stage in group]
-        given = {storage[t.identity][0].data: storage[t.identity] for t in tensors if t.identity in storage}
-        if len(given) > 1:
-            names = " and ".join(buffer.name for buffer, _ in given.values())
-            raise group[0].refuse(f"{names} are arguments or bound buffers of their own, so they cannot be shared")
-        first = tensors[0]
-        shared = next(iter(given.values()), None) or _whole(ir.decl_buffer(first.shape, first.dtype, first.name))
-        for tensor in tensors:
-            storage.setdefault(tensor.identity, shared)
-
-
-def _scan_storage(graph: Graph, storage: dict[Hashable, Storage]) -> None:
-    """Give the results of scans buffers, and put their states, updates and inits in those."""
-    for key, result in aliases(graph).items():
-        own = _whole(ir.decl_buffer(result.shape, result.dtype, result.name))
-        storage[key] = storage.setdefault(result.identity, own)
-
-
-def _unowned(graph: Graph, params: Sequence[Any], storage: Mapping[Hashable, Storage]) -> list[ir.Buffer]:
-    """The buffers so far that no caller passes, and that the function must therefore hold."""
-    passed = {getattr(param, "data", param) for param in params}
-    found = {buffer.data: buffer for buffer, _ in storage.values() if buffer.data not in passed}
-    for tensor in (stage.op.output(0) for stage in graph.stages if graph.is_input(stage.op)):
-        buffer = storage[tensor.identity][0]
-        if buffer.data in found and buffer.scope() != MODULE_SCOPE:
-            raise ArgumentError(
-                f"the input {tensor.name} is bound to {buffer.name}, which is not among the arguments; add it, "
-                f'or declare it with scope="{MODULE_SCOPE}"'
-            )
-    return list(found.values())
-
-
 def _root_statements(
     graph: Graph, plans: Plans, storage: dict[Hashable, Storage]
 ) -> tuple[dict[Stage, ir.Stmt], list[ir.Buffer]]:
@@ -233,9 +119,7 @@ def _root_statements(
     for stage in graph.stages:
         tensors = stage.origin_op.outputs()
         own = {
-            t.identity: _own_storage(plans[stage], t)
-            if stage in plans
-            else _whole(ir.decl_buffer(t.shape, t.dtype, t.name))
+            t.identity: own_storage(plans[stage], t) if stage in plans else whole_storage(t)
             for t in tensors
             if t.identity not in storage and (stage in plans or isinstance(stage.op, ExternOp))
         }
@@ -294,7 +178,7 @@ def function_and_storage(
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
     bound = {t: range(t.ndim) for t, buffer in (binds or {}).items() if buffer.buffer_type == "auto_broadcast"}
     stretches = {t.identity: {at: t.shape[at] for at in axes} for t, axes in [*bound.items(), *(strided or {}).items()]}
-    body = [*_shape_checks(binds or {}), *check_reads(graph, check_bounds, stretches)]
+    body = [*shape_checks(binds or {}), *check_reads(graph, check_bounds, stretches)]
     plans = dict(reversed(plan_stages(graph).items()))
     check_steps(graph, plans)
     drop_idle_guards(plans)
@@ -305,17 +189,14 @@ def function_and_storage(
         raise groups[0][0].refuse("tensors cannot be bound to one buffer in a schedule that has a scan")
     for group in groups:
         check_sharing(graph, plans, order, group, {args[at].identity for at in outputs})
-    _share_storage(groups, storage)
-    _scan_storage(graph, storage)
-    held = _unowned(graph, params, storage)
+    share_storage(groups, storage)
+    scan_storage(graph, storage)
+    held = unowned(graph, params, storage)
     roots, allocated = _root_statements(graph, plans, storage)
     body = [_with_buffers(ir.sequence(body), storage), *(roots[stage] for stage in order if stage in roots)]
     root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
-    is_tensorized = any(attr.tensor_intrin for stage in graph.stages for attr in stage.iter_var_attrs.values())
-    is_plain = not (
-        groups
-        or is_tensorized
-        or any(isinstance(s.op, ExternOp | ScanOp | TensorComputeOp) or s.sibling for s in graph.stages)
+    is_plain = not groups and not any(
+        isinstance(s.op, ExternOp | ScanOp | TensorComputeOp) or s.is_tensorized or s.sibling for s in graph.stages
     )
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
     return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place}), storage

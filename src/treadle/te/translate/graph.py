@@ -129,9 +129,9 @@ class Graph:
                 pass
             elif stage in self.direct_inits:  # of a scan that nothing needs
                 continue
-            elif stage in self.visible or (stage in touched and not isinstance(stage.op, ComputeOp)):
-                self.domain[stage] = whole_box(context, shape)
-            elif stage in touched and PADDED in stage.op.attrs:
+            elif stage in self.visible or (
+                stage in touched and (not isinstance(stage.op, ComputeOp) or PADDED in stage.op.attrs)
+            ):
                 self.domain[stage] = whole_box(context, shape)
             elif stage in touched:
                 self.domain[stage] = bounding_box(context, shape, touched[stage], clip=True)

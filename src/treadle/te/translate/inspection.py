@@ -62,8 +62,7 @@ def schedule_ops(sch: Schedule, bounds: Mapping[ir.IterVar, ir.Range]) -> ir.Stm
         if axis in bounds and not expr_deep_equal(bounds[axis], dom):
             raise ArgumentError(f"the range of {axis.var.name} is not the one that InferBound gives; it cannot be set")
     for stage in sch.stages:
-        is_tensorized = any(attr.tensor_intrin for attr in stage.iter_var_attrs.values())
-        if is_tensorized or stage.sibling or isinstance(stage.op, ExternOp | TensorComputeOp):
+        if stage.is_tensorized or stage.sibling or isinstance(stage.op, ExternOp | TensorComputeOp):
             raise stage.refuse("ScheduleOps cannot show an extern, an intrinsic or compute_with; use lower")
     func, storage = function_and_storage(sch, interface(sch))
     tensors = {tensor.identity: tensor for stage in sch.stages for tensor in stage.origin_op.outputs()}

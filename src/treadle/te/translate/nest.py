@@ -9,7 +9,7 @@ from treadle import ir
 from treadle.analysis.threads import bound_loop, is_virtual
 from treadle.arith.linear import Linear, constant
 from treadle.ir import ForKind, IterVar, op
-from treadle.ir.traverse import replace_nodes, rewrite, substitute
+from treadle.ir.traverse import find, replace_nodes, rewrite, substitute
 from treadle.te.reducer import combine
 from treadle.te.translate.plan import Guard, Loop, Plan
 
@@ -146,6 +146,25 @@ class Nest:
         store = self.block(self.name, self.spatial_guards(), self.outputs, values)
         return self.main_nest(0, len(self.plan.loops), store)
 
+    def accumulators(self, reduction: ir.Reduce, shape: Sequence[ir.Expr]) -> list[ir.Buffer]:
+        """A local buffer for each running value of the reduction."""
+        is_tuple = len(reduction.source) > 1
+        return [
+            ir.decl_buffer(shape, part.dtype, f"{self.name}.acc" + f".v{at}" * is_tuple, scope="local")
+            for at, part in enumerate(reduction.source)
+        ]
+
+    def terms(self, reduction: ir.Reduce) -> list[ir.Expr]:
+        """What one step of the reduction takes in."""
+        return [self.resolved(self.unpacked(part)) for part in reduction.source]
+
+    def results(self, totals: Sequence[ir.Expr]) -> list[ir.Expr]:
+        """What the stage stores once its reduction has come to `totals`: those, or its epilogue of them."""
+        return [
+            self.resolved(replace_nodes(body, {id(part): totals[part.value_index] for part in find(body, ir.Reduce)}))
+            for body in self.plan.op.body
+        ]
+
     def update(
         self, reduction: ir.Reduce, places: Sequence[Place], source: Sequence[ir.Expr], guards: Iterable[Linear]
     ) -> ir.Stmt:
@@ -160,8 +179,7 @@ class Nest:
         elements = {part.value_index: place for part, place in zip(plan.op.body, self.outputs)}  # type: ignore[attr-defined]
         places = [elements[at] for at in range(len(reduction.source))]
         start = reduction.init or reduction.combiner.identity_element
-        source = [self.resolved(self.unpacked(part)) for part in reduction.source]
-        update = self.update(reduction, places, source, (guard.form for guard in plan.guards))
+        update = self.update(reduction, places, self.terms(reduction), (guard.form for guard in plan.guards))
         depth = 0 if plan.mixes_axes else plan.first_reduction_depth
         if plan.mixes_axes:
             init = self._initialise_box([buffer for buffer, _ in places], start)

@@ -8,8 +8,8 @@ from treadle.arith.linear import constant
 from treadle.ir.dtype import info
 from treadle.te.stage import Prefetch
 from treadle.te.translate.nest import Nest
+from treadle.te.translate.pack import LINE_BYTES
 
-LINE_BYTES = 64
 #: Up to this many requests are written out; more stay a loop.
 MAX_UNROLLED = 16
 

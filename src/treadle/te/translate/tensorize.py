@@ -10,7 +10,7 @@ The intrinsic's own code is trusted to do what its declaration says.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -25,9 +25,7 @@ from treadle.te.stage import Attach
 from treadle.te.tensor import Tensor
 from treadle.te.translate.nest import Nest
 from treadle.te.translate.plan import enter
-
-#: A tensor's buffer, and the index of the tensor that the buffer starts at.
-StorageOf = Callable[[Any], tuple[ir.Buffer, Sequence[ir.Expr]]]
+from treadle.te.translate.storage import Storage
 
 
 class _Match:
@@ -122,7 +120,7 @@ class _Match:
         nest, plan, call = self.nest, self.plan, call_op.call
         if plan.panels or plan.accumulator_depth is not None or plan.mixes_axes:
             raise self.refuse("the stage must have no pack or accumulator, and no reduction fused with a spatial axis")
-        if any(attr.tensor_intrin for attr in nest.stage.iter_var_attrs.values()):
+        if nest.stage.is_tensorized:
             raise self.refuse("the stage calls it already, and cannot be tensorized again")
         if plan.graph.ops[nest.stage] is not nest.stage.op:
             raise self.refuse("the start of a slice depends on computed values, so its bounds cannot be checked")
@@ -136,14 +134,14 @@ class _Match:
             self.slices[own.identity] = start.producer, [self.context.linear(nest.resolved(i)) for i in start.indices]
 
     def block(
-        self, body: ir.Stmt, tensors: Sequence[Tensor], guards: Sequence[Linear], storage_of: StorageOf
+        self, body: ir.Stmt, tensors: Sequence[Tensor], guards: Sequence[Linear], storage: Mapping[Hashable, Storage]
     ) -> ir.Stmt:
         """Some of the intrinsic's code, with the buffers of these of its tensors standing for their slices."""
         matches, intrin = [], self.intrin
         for tensor, buffer in zip((*intrin.inputs, *intrin.op.outputs()), intrin.buffers):
             if any(tensor.same_as(wanted) for wanted in tensors):
                 source, origin = self.slices[tensor.identity]
-                stored, start = storage_of(source)
+                stored, start = storage[source.identity]
                 shape = [*[ir.ONE] * (len(origin) - tensor.ndim), *(substitute(n, self.values) for n in tensor.shape)]
                 region = [ir.Range.from_min_extent(a.to_expr() - b, n) for a, b, n in zip(origin, start, shape)]
                 matches.append(ir.MatchBufferRegion(buffer, ir.BufferRegion(stored, region)))
@@ -153,7 +151,7 @@ class _Match:
         )
 
 
-def tensorized(nest: Nest, depth: int, intrin: TensorIntrin, storage_of: StorageOf) -> ir.Stmt:
+def tensorized(nest: Nest, depth: int, intrin: TensorIntrin, storage: Mapping[Hashable, Storage]) -> ir.Stmt:
     plan, match = nest.plan, _Match(nest, depth, intrin)
     if any(at > depth for at in nest.before):
         raise match.refuse("another stage is computed inside the loops that it replaces")
@@ -165,15 +163,15 @@ def tensorized(nest: Nest, depth: int, intrin: TensorIntrin, storage_of: Storage
             match.check()
     everything, guards = [*intrin.inputs, *intrin.op.outputs()], [guard.form for guard in plan.guards]
     outer = [loop for loop in plan.loops[:depth] if loop.reduces and not loop.is_unit]
-    whole = match.block(intrin.body, everything, guards, storage_of)
+    whole = match.block(intrin.body, everything, guards, storage)
     if not outer:
         return nest.main_nest(0, depth, whole)
     if intrin.reduce_update is None:
         raise match.refuse(f"the reduction loop {outer[0].var.name} is outside it, so it needs (body, reset, update)")
-    update = match.block(intrin.reduce_update, everything, guards, storage_of)
+    update = match.block(intrin.reduce_update, everything, guards, storage)
     if intrin.reduce_init is None:
         return nest.main_nest(0, depth, ir.IfThenElse(op.conjunction(loop.var < 1 for loop in outer), whole, update))
     first = plan.loops.index(outer[0])
-    reset = match.block(intrin.reduce_init, intrin.op.outputs(), nest.spatial_guards(), storage_of)
+    reset = match.block(intrin.reduce_init, intrin.op.outputs(), nest.spatial_guards(), storage)
     init = nest.side_nest([loop for loop in plan.loops[first:depth] if not loop.reduces], reset, "init")
     return nest.initialised(first, init, nest.main_nest(first, depth, update))

@@ -15,7 +15,7 @@ from treadle import ir
 from treadle.analysis.threads import all_reduce, is_thread, is_virtual
 from treadle.ir import op
 from treadle.ir.intrinsics import PURE
-from treadle.ir.traverse import find, replace_nodes
+from treadle.ir.traverse import find, substitute, variables
 from treadle.te.commuting import commutes
 from treadle.te.reducer import combine
 from treadle.te.stage import Stage
@@ -45,6 +45,37 @@ def check_bindings(plan: Plan) -> None:
         declared = None if thread is None else thread.dom
         if declared is not None and (plan.context.linear(declared.extent) - loop.extent).value:
             raise stage.refuse(f"{what}, declared with the extent {declared.extent!r}, but has {loop.extent!r} steps")
+
+
+def _thread_var(plan: Plan, loop: Loop) -> ir.Var | None:
+    threads = (stage.attr(loop.axis).bind_thread for stage in plan.graph.stages)
+    return next((thread.var for thread in threads if thread is not None), None)
+
+
+def check_store_predicate(plan: Plan) -> None:
+    """Refuse a predicate unless some thread that holds each element is known to store it."""
+    predicate, context = plan.stage.store_predicate, plan.context
+    if predicate is None:
+        return
+    values = {loop.axis.var: loop.value for loop in (*plan.path, *plan.loops)} | plan.values
+    for loop in (loop for loop in (*plan.path, *plan.loops) if loop.thread):
+        named = (var for var in variables(predicate) if var.name == loop.thread or var is _thread_var(plan, loop))
+        values.update(dict.fromkeys(named, loop.value))
+    # Threads that reduce together hold the same result, so it is enough that the first or the last would store it.
+    ends = [
+        {loop.var: ir.const(last * (loop.extent.const - 1), loop.var.dtype) for loop in reducing_threads(plan)}
+        for last in (0, 1)
+    ]
+    stores = substitute(predicate, {var: x.to_expr(var.dtype) for var, x in values.items()})
+    with context.scope():
+        enter(context, [*plan.path, *plan.loops])
+        for guard in plan.guards:
+            context.assume(guard.form)
+        if not any(context.can_prove(substitute(stores, end)) for end in ends):
+            raise plan.stage.refuse(
+                f"its store predicate {predicate!r} could leave elements unwritten; "
+                "put the condition into the definition, with te.if_then_else"
+            )
 
 
 def _can_overrun(plan: Plan, guards: Sequence[Guard], plans: Mapping[Stage, Plan]) -> bool:
@@ -97,24 +128,16 @@ def reduced_across_threads(nest: Nest, reduction: ir.Reduce) -> ir.Stmt:
     if stage.accumulator is not None or depth < nest.borrowed:
         raise stage.refuse(f"{request} cannot be combined with accumulate, or with compute_with inside the reduction")
     combiner, guards = reduction.combiner, nest.spatial_guards()
-    buffers = [
-        ir.decl_buffer([1], part.dtype, f"{nest.name}.acc" + f".v{at}" * (len(reduction.source) > 1), scope="local")
-        for at, part in enumerate(reduction.source)
-    ]
+    buffers = nest.accumulators(reduction, [ir.ONE])
     places: list[Place] = [(buffer, [ir.ZERO]) for buffer in buffers]
-    source = [nest.resolved(nest.unpacked(part)) for part in reduction.source]
-    update = nest.update(reduction, places, source, (guard.form for guard in plan.guards))
+    update = nest.update(reduction, places, nest.terms(reduction), (guard.form for guard in plan.guards))
 
     totals: list[ir.Expr] = [ir.BufferLoad(*place) for place in places]
     if reduction.init:
         totals = combine(combiner, [nest.resolved(x) for x in reduction.init], totals)
-    values = [
-        nest.resolved(replace_nodes(body, {id(part): totals[part.value_index] for part in find(body, ir.Reduce)}))
-        for body in plan.op.body
-    ]
     # Every thread has the result. Each keeps its own copy of a local one, and the first stores any other.
     is_first = op.conjunction(loop.var.equal(0) for loop in threads if nest.buffers[0].scope() != "local")
-    store = nest.block(f"{nest.name}.store", guards, nest.outputs, values)
+    store = nest.block(f"{nest.name}.store", guards, nest.outputs, nest.results(totals))
     nest.hoisted = threads
     steps = [
         nest.block(f"{nest.name}.init", (), places, [nest.resolved(x) for x in combiner.identity_element]),
