@@ -249,9 +249,42 @@ def test_pooling():
     )
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("int8", 100), ("int8", -100), ("uint8", 200), ("int32", 2**30)])
+def test_the_mean_of_integers_does_not_wrap(dtype, value):
+    check(
+        lambda x: [topi.nn.pool2d(x, 2, 2, 1, 0, "avg"), topi.nn.global_pool(x, "avg")],
+        lambda x: [x[..., ::2, ::2], x[..., :1, :1]],
+        np.full((1, 1, 16, 16), value, dtype),
+    )
+
+
+def test_clip_takes_bounds_beyond_the_type():
+    check(
+        lambda a, b: [topi.clip(a, -1000, 1000), topi.clip(a, 0, 255), topi.clip(b, -1, 7)],
+        lambda a, b: [a, np.maximum(a, 0), np.minimum(b, 7)],
+        np.array([-128, -5, 100, 127], "int8"),
+        np.array([0, 3, 255], "uint8"),
+    )
+
+
+def test_reshape_fills_in_the_open_extent():
+    assert tuple(topi.reshape(te.placeholder((2, 3)), [np.int64(-1), 2]).shape) == (3, 2)
+    assert tuple(topi.reshape(te.placeholder((0, 3)), [0, -1]).shape) == (0, 1)
+
+
+def test_traverse_inline_calls_back_producers_first_along_a_long_chain():
+    chain = [topi.exp(te.placeholder((4,)))]
+    while len(chain) < 1200:
+        chain.append(topi.add(chain[-1], chain[0]))
+    met = []
+    topi.utils.traverse_inline(te.create_schedule(chain[-1]), chain[-1].op, met.append)
+    assert met == [tensor.op for tensor in chain]
+
+
 @pytest.mark.parametrize(
     ("define", "message"),
     [
+        (lambda x: topi.reshape(x, (-4, -36)), "cannot reshape"),
         (lambda x: topi.reshape(x, (5, -1)), "cannot reshape"),
         (lambda x: topi.transpose(x, (0, 0, 1, 2)), "each of the 4 axes"),
         (lambda x: topi.squeeze(x, 1), "its extent is not 1"),

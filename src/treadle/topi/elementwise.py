@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
+from treadle.ir.dtype import info, integer_limits
 from treadle.te.broadcast import elementwise, from_axes
 from treadle.te.declare import tensor_shape
 
@@ -36,8 +38,16 @@ def cast(x: Any, dtype: str) -> Any:
     return elementwise("T_cast", functools.partial(op.cast, dtype), x)
 
 
+def _bound(dtype: str, value: Any) -> ir.Expr:
+    """`value` as `dtype`. An integer beyond that type's range becomes the nearer end of it, where a cast would wrap."""
+    if info(dtype).is_integer and isinstance(value, numbers.Integral | ir.IntImm):
+        least, greatest = integer_limits(dtype)
+        return ir.const(min(max(int(value), least), greatest), dtype)
+    return op.cast(dtype, value)
+
+
 def clip(x: te.Tensor, a_min: Any, a_max: Any) -> te.Tensor:
-    low, high = op.cast(x.dtype, a_min), op.cast(x.dtype, a_max)
+    low, high = _bound(x.dtype, a_min), _bound(x.dtype, a_max)
     return elementwise("T_clip", lambda value: op.minimum(op.maximum(value, low), high), x)
 
 

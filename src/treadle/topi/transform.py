@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import numbers
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -24,12 +25,14 @@ def reshape(a: te.Tensor, newshape: Any) -> te.Tensor:
     """One extent may be -1, which takes what the others leave."""
     given, context = list(newshape) if isinstance(newshape, Sequence) else [newshape], Simplifier()
     given = [context.linear(x).to_expr("int64") if type(x) is ir.Mul else x for x in given]  # which may not fit 32 bits
-    is_open = [isinstance(extent, int | ir.IntImm) and extent == -1 for extent in given]
+    fixed = [int(extent) if isinstance(extent, numbers.Integral | ir.IntImm) else 0 for extent in given]
+    is_open = [extent == -1 for extent in fixed]
     known = _count([extent for extent, unknown in zip(given, is_open) if not unknown])
-    if is_open.count(True) == 1 and not ir.is_const(known, 0):
-        rest = context.simplify(_count(a.shape) // known)
+    if is_open.count(True) == 1:  # beside an extent of 0, any other will do
+        rest = ir.ONE if ir.is_const(known, 0) else context.simplify(_count(a.shape) // known)
         given[is_open.index(True)] = int(rest) if isinstance(rest, ir.IntImm) else rest
-    if is_open.count(True) > 1 or ir.is_const(context.simplify(_count(given).equal(_count(a.shape))), 0):
+    is_malformed = is_open.count(True) > 1 or min(fixed, default=0) < -1
+    if is_malformed or ir.is_const(context.simplify(_count(given).equal(_count(a.shape))), 0):
         raise ArgumentError(f"cannot reshape {a!r} to {newshape!r}")
 
     def element(indices: Sequence[ir.Var]) -> ir.Expr:

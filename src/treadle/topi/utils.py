@@ -39,15 +39,15 @@ def prod(x: Iterable[Any]) -> Any:
 def traverse_inline(s: te.Schedule, final_op: te.Operation, callback: Callable[[te.Operation], Any]) -> None:
     """Inline the injective stages that lead to `final_op`. Call back for each, and for the stages that feed them."""
     seen: set[te.Operation] = set()
-
-    def visit(op: te.Operation) -> None:
-        seen.add(op)
-        if is_injective(op.tag):
-            if not s[op].is_output:
-                s[op].compute_inline()
-            for source in op.input_tensors:
-                if source.op not in seen and not isinstance(source.op, te.PlaceholderOp):
-                    visit(source.op)
-        callback(op)
-
-    visit(final_op)
+    todo = [(final_op, False)]
+    while todo:
+        op, is_finished = todo.pop()
+        if is_finished:
+            callback(op)
+        elif op not in seen:
+            seen.add(op)
+            todo.append((op, True))
+            if is_injective(op.tag):
+                if not s[op].is_output:
+                    s[op].compute_inline()
+                todo += [(t.op, False) for t in reversed(op.input_tensors) if not isinstance(t.op, te.PlaceholderOp)]

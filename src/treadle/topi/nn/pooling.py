@@ -9,6 +9,7 @@ from typing import Any
 from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
+from treadle.ir.dtype import info
 from treadle.ir.intrinsics import extreme
 from treadle.te.broadcast import from_axes
 from treadle.topi import reduction
@@ -21,6 +22,11 @@ def _letters(data: te.Tensor, layout: str, pool_type: str) -> str:
     if pool_type not in ("max", "avg") or [a for a in letters if a in "HWhw"] != ["H", "W"]:
         raise ArgumentError(f'pooling is "max" or "avg" over the whole axes H and W, got {pool_type!r} and {layout!r}')
     return letters
+
+
+def _sum_type(dtype: str) -> str:
+    """A mean fits its type where the sum behind it, and even the count, may not."""
+    return "int64" if info(dtype).is_integer and info(dtype).bits < 64 else reduction.working_type(dtype)
 
 
 def pool2d(
@@ -48,7 +54,7 @@ def pool(data: te.Tensor, given: Window, is_max: bool, overhang: Sequence[Any], 
     if any(not ir.is_const(ir.as_expr(amount), 0) for amount in (*window.before, *window.after)):
         source = window.padded(data, extreme(data.dtype, -1) if is_max else 0, "pad_temp", "elemwise")
     steps = {a: te.reduce_axis((0, size), f"rv{at}") for at, (a, size) in enumerate(zip(window.axes, window.sizes))}
-    working = data.dtype if is_max else reduction.working_type(data.dtype)
+    working = data.dtype if is_max else _sum_type(data.dtype)
 
     def element(indices: Sequence[Any]) -> Any:
         own = dict(zip(letters, indices))
@@ -78,6 +84,6 @@ def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Ten
     axes = [_letters(data, layout, pool_type).index(a) for a in "HW"]
     if pool_type == "max":
         return reduction.max(data, axes, keepdims=True)
-    total = reduction.sum(reduction.as_type(data, reduction.working_type(data.dtype)), axes, keepdims=True)
+    total = reduction.sum(reduction.as_type(data, _sum_type(data.dtype)), axes, keepdims=True)
     count = math.prod((data.shape[at] for at in axes), start=ir.ONE).astype(total.dtype)
     return from_axes("T_pool_avg", "elemwise", total.shape, lambda i: op.div(total(*i), count).astype(data.dtype))
