@@ -221,3 +221,10 @@ def test_a_moved_block_keeps_the_bound_that_rfactor_left():
         fused.compute_at(partial, fused.get_loops("B")[1])
     sch.compute_at(partial, sch.get_loops("B")[1])
     check(func, sch, tensors)
+
+
+def test_a_trace_stores_numpy_integers_as_plain_ones():
+    func, sch = start(stencil())
+    loop = sch.get_loops("C")[1]
+    sch.split(loop, sch.sample_perfect_tile(loop, np.int64(2), decision=np.array([3, 4])))
+    replays(func, sch)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from treadle import ir
 from treadle.errors import ArgumentError
 from treadle.ir.expr_text import PythonText
@@ -133,6 +135,7 @@ def plain(value: Any) -> Any:
     """A value with constants as Python numbers, flags as 0 or 1, and sequences as lists."""
     if isinstance(value, list | tuple):
         return list(map(plain, value))
+    value = value.item() if isinstance(value, np.generic) else value
     value = value.value if isinstance(value, ir.IntImm | ir.FloatImm | ir.StringImm) else value
     return int(value) if isinstance(value, bool) else str(value) if isinstance(value, Source) else value
 

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import ForKind
@@ -96,7 +94,8 @@ class Schedule(Handles):
         self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
     ) -> list[ir.Var]:
         """`n` factors whose product is the loop's extent."""
-        extent, given = self._sref(loop, LoopRV).stmt.extent, decision and list(map(operator.index, decision))
+        extent = self._sref(loop, LoopRV).stmt.extent
+        given = None if decision is None else list(map(operator.index, decision))
         size = extent.value if isinstance(extent, ir.IntImm) else None
         factors = sampling.perfect_tile(self._generator, size, operator.index(n), max_innermost_factor, given)
         return self._record("SamplePerfectTile", [loop], [n, max_innermost_factor], factors, factors)
@@ -319,7 +318,7 @@ class Schedule(Handles):
 
         If the function writes the buffer, the places that no element goes to are filled with `pad_value`.
         """
-        pad_value = plain(pad_value.item() if isinstance(pad_value, np.generic) else pad_value)
+        pad_value = plain(pad_value)
         if not isinstance(pad_value, int | float | None):
             raise ArgumentTypeError(f"pad_value is a number or None, got {pad_value!r}")
         with self._resolving("TransformLayout", [(block, BlockRV)]) as (given, (sref,)):
