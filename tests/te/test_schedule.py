@@ -218,3 +218,11 @@ def test_whole_tensors_broadcast():
     a, b = te.placeholder((3, 1), name="A"), te.placeholder((4,), name="B")
     x, y = rand(3, 1), rand(4)
     np.testing.assert_allclose(treadle.compile([a, b, (2 - a * b).astype("float64")])(x, y), 2 - x * y, rtol=1e-6)
+
+
+def test_tensorize_dot_takes_an_extent_that_is_a_cast():
+    a = te.placeholder((te.var("n", "int64").astype("int32"), 4), "int16", "A")
+    k, r = te.reduce_axis((0, a.shape[0]), "k"), te.reduce_axis((0, 4), "r")
+    c = te.compute((1,), lambda _: te.sum(a[k, r].astype("int32") * a[k, r].astype("int32"), [k, r]), "C")
+    words = te.create_schedule(c).tensorize_dot(c, "i16")
+    assert [int(tensor.shape[1]) for tensor in words] == [4, 4]  # the symbolic axis is the one cut into words

@@ -52,6 +52,12 @@ def _offset(dtype: str, wanted: str) -> int | None:
     )
 
 
+def _length(axis: ir.IterVar) -> int:
+    """A symbolic extent counts as long."""
+    extent = axis.range.extent
+    return extent.value if isinstance(extent, ir.IntImm) else 1 << 30
+
+
 def match_dot(stage: ComputeOp, dot: Dot) -> Match | None:
     factors = reducer.summed_factors(stage)
     loads = [narrow_read(factor) for factor in factors or ()]
@@ -71,7 +77,7 @@ def match_dot(stage: ComputeOp, dot: Dot) -> Match | None:
     for pair in (loads, loads[::-1]) if axes else ():
         offsets: list[Any] = [_offset(load.dtype, wanted) for load, wanted in zip(pair, dot[:2])]
         if None not in offsets and 0 in offsets:
-            found.append(Match(pair, offsets, max(axes, key=lambda axis: getattr(axis.range.extent, "value", 1 << 30))))
+            found.append(Match(pair, offsets, max(axes, key=_length)))
     return min(found, key=lambda match: any(match.offsets), default=None)
 
 
