@@ -65,3 +65,20 @@ def test_saved_ir_that_no_constructor_would_make(old, new, message):
     text = ir.save_json(tir.Var("x", "int32") + 2)
     with pytest.raises(treadle.TreadleError, match=f"not IR that save_json wrote.*{message}"):
         ir.load_json(text.replace(old, new))
+
+
+def test_a_tuple_does_not_stand_for_values_that_were_read():
+    with pytest.raises(treadle.TreadleError, match="name each value"):
+        script.from_source(HEAD + "pair = (A[0], (A[1] + 1,))\n A[0] = pair[1][0]\n A[1] = pair[0]")
+
+
+def test_a_strided_vector_store_leaves_the_elements_between():
+    body = """B = T.alloc_buffer((8,), "float32")
+ for i in range(3):
+  with T.block("step"):
+   B[T.ramp(i, 2, 3)] = T.broadcast(T.Cast("float32", i + 1), 3)
+   if i > 0:
+    A[i] = B[i + 1]"""
+    a = np.zeros(8, "float32")
+    treadle.build(script.from_source(HEAD + body))(a, np.zeros(8, "int32"), np.zeros((2, 4), "float32"))
+    assert a[:3].tolist() == [0, 1, 2]

@@ -9,7 +9,7 @@ from treadle import ir
 from treadle.analysis.region import guarded_loads, interval_of, narrowed, sweep
 from treadle.arith.interval import OPEN, Interval, hull
 from treadle.arith.simplify import Simplifier
-from treadle.ir.dtype import INDEX_TYPES
+from treadle.ir.dtype import INDEX_TYPES, info
 from treadle.ir.op import conjunction, maximum, minimum
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, pre_order, rebuilt, statements, substitute, variables
@@ -57,6 +57,8 @@ class Access(NamedTuple):
     region: Sequence[ir.Range] | None
     is_write: bool
     place: Place
+    #: Whether the lanes of a vector may skip elements of the region.
+    has_gaps: bool = False
 
     def ranges(self, context: Simplifier, fixed: int) -> dict[ir.Var, Interval]:
         """The ranges of all but the first `fixed` loops."""
@@ -102,7 +104,10 @@ def _lanes_of(index: ir.Expr) -> ir.Range:
 
 
 def _element(place: Place, item: Any, is_write: bool) -> Access:
-    return _access(place, ir.BufferRegion(item.buffer, list(map(_lanes_of, item.indices))), is_write)
+    vectors = (index for index in item.indices if info(index.dtype).lanes > 1)
+    is_dense = all(type(x) is ir.Ramp and any(ir.is_const(x.stride, step) for step in (1, -1)) for x in vectors)
+    region = ir.BufferRegion(item.buffer, list(map(_lanes_of, item.indices)))
+    return _access(place, region, is_write)._replace(has_gaps=not is_dense)
 
 
 def _pointer(place: Place, var: ir.Var) -> Access:

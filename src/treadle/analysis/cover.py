@@ -62,7 +62,7 @@ def _clipped(
 
 def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Extent] | None:
     """A box whose every element is written while all but the first `fixed` loops run."""
-    if write.region is None:
+    if write.region is None or write.has_gaps:
         return None
     loops = {loop.loop_var: write.place.resolved(loop.range) for loop in write.place.loops[fixed:]}
     # A loop that only repeats the write must run at all, and its first step must pass the conditions.

@@ -14,6 +14,7 @@ from treadle.errors import ArgumentError
 from treadle.ir.limits import MAX_MACRO_CALLS, MAX_MACRO_DEPTH, MAX_SCRIPT_LOOPS
 from treadle.ir.printer import AXIS_NAMES, needs_root
 from treadle.ir.stmt import Prefetch, joined
+from treadle.ir.traverse import is_pure
 from treadle.script import builders, forms
 from treadle.script.blocks import BlockFrame, Incomplete, as_region, check_match
 from treadle.script.builders import Unnamed
@@ -26,6 +27,12 @@ _AXIS_KINDS = {**{f"axis.{name}": kind for kind, name in AXIS_NAMES.items()}, "a
 #: What a statement of the text gives: IR; something to put around the rest of its suite; or nothing.
 Result = ir.Stmt | Opened | None
 _DECLARED = Opened(lambda body: body)
+
+
+def _reads_memory(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_reads_memory, value))
+    return isinstance(value, ir.Expr) and not is_pure(value)
 
 
 class _Parser(Expressions):
@@ -280,6 +287,8 @@ class _Parser(Expressions):
         value = self.value(call) if declare is None else self.apply(call, declare, own.id)
         if declare is None and isinstance(value, ir.Expr) and not isinstance(value, ir.Var | ir.IntImm | ir.FloatImm):
             return self._let(own.id, value)
+        if isinstance(value, tuple) and not isinstance(value, Unnamed) and _reads_memory(value):
+            raise ArgumentError("a tuple cannot keep what is read from a buffer; name each value, as in `x = A[0]`")
         self.define(own.id, value.make(own.id) if isinstance(value, Unnamed) else value)
         return _DECLARED
 
