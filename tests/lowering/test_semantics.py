@@ -203,3 +203,12 @@ def test_an_empty_block_reduction_in_parts():
     for size in (0, 1, 9):
         module(np.ones(size, "float32"), result := np.full(1, np.nan, "float32"))
         assert result[0] == size
+
+
+def test_a_division_that_leaves_its_condition_cannot_trap(back_end):
+    a, b, i, out = te.var("a"), te.var("b"), te.var("i"), tir.decl_buffer((64,), "int32")
+    step = tir.IfThenElse(tir.all(a >= 0, b >= 0), tir.BufferStore(out, i + a // b, [i]), tir.BufferStore(out, i, [i]))
+    module = treadle.build(tir.PrimFunc([a, b, out], tir.For(i, 0, 64, tir.ForKind.SERIAL, step)))
+    for left, right, quotient in ((-(2**31), -1, 0), (7, 0, 0), (7, 2, 3)):
+        module(left, right, result := np.zeros(64, "int32"))
+        assert result.tolist() == list(range(quotient, quotient + 64))

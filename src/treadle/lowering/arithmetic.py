@@ -46,7 +46,8 @@ def reinterpreted(x: ir.Expr, scalar: str) -> ir.Expr:
 def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
     """Integer division. `positive` says that a >= 0 and b >= 0 are proved."""
     divisor, floors, wants_quotient = uniform(b), kind in (ir.FloorDiv, ir.FloorMod), kind in (ir.Div, ir.FloorDiv)
-    positive = positive or info(a.dtype).kind == "uint"
+    is_unsigned = info(a.dtype).kind == "uint"
+    positive = positive or is_unsigned
     if divisor is not None and divisor > 0 and divisor & (divisor - 1) == 0 and (floors or positive):
         return (
             call("shift_right", a, like(a, divisor.bit_length() - 1))
@@ -54,7 +55,10 @@ def _divide(kind: type, a: ir.Expr, b: ir.Expr, positive: bool) -> ir.Expr:
             else call("bitwise_and", a, like(a, divisor - 1))
         )
     zero, one, known = like(a, 0), like(a, 1), divisor is not None and divisor > 0
-    traps = ir.EQ(b, zero) if positive else ir.Or(ir.EQ(b, zero), ir.EQ(b, like(a, -1)))
+    if positive:  # a back end may move the division out of the condition that proves this, so -1 can still come
+        traps: ir.Expr = ir.EQ(b, zero) if is_unsigned else ir.LE(b, zero)
+    else:
+        traps = ir.Or(ir.EQ(b, zero), ir.EQ(b, like(a, -1)))
     safe = b if known else ir.Select(traps, one, b)
     quotient: ir.Expr = ir.Div(a, safe)
     remainder: ir.Expr = ir.Mod(a, safe)
