@@ -212,3 +212,13 @@ def test_a_division_that_leaves_its_condition_cannot_trap(back_end):
     for left, right, quotient in ((-(2**31), -1, 0), (7, 0, 0), (7, 2, 3)):
         module(left, right, result := np.zeros(64, "int32"))
         assert result.tolist() == list(range(quotient, quotient + 64))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_print_options_do_not_round_constants(back_end, dtype):
+    third = np.dtype(dtype).type(1 / 3)
+    y = te.compute((1,), lambda _: tir.const(float(third), dtype))
+    with np.printoptions(legacy="1.13"):
+        module = treadle.build(te.create_schedule(y.op), [y])
+    module(result := np.zeros(1, dtype))
+    assert result[0] == third

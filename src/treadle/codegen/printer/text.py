@@ -96,7 +96,9 @@ def literal(value: float, dtype: str) -> Text:
     elif kind.bits == 16:
         code = f"0x{np.array(round_float(value, dtype), dtype).view('uint16').item():04x}"
     elif math.isfinite(value := round_float(value, dtype)):
-        code = str(np.dtype(dtype).type(value)) + "f" * (kind.bits == 32)
+        number = np.dtype(dtype).type
+        digits = str(number(value))  # too few of them, under NumPy's legacy print options
+        code = (digits if float(number(digits)) == value else repr(value)) + "f" * (kind.bits == 32)
     else:
         code = "(double)" * (kind.bits == 64) + ("NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY")
     return Text(code, UNARY if code[0] in "-(" else ATOM)
