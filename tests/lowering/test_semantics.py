@@ -207,11 +207,12 @@ def test_an_empty_block_reduction_in_parts():
 
 def test_a_division_that_leaves_its_condition_cannot_trap(back_end):
     a, b, i, out = te.var("a"), te.var("b"), te.var("i"), tir.decl_buffer((64,), "int32")
-    step = tir.IfThenElse(tir.all(a >= 0, b >= 0), tir.BufferStore(out, i + a // b, [i]), tir.BufferStore(out, i, [i]))
+    added = tir.BufferStore(out, tir.BufferLoad(out, [i]) + a // b, [i])
+    step = tir.IfThenElse(tir.all(a >= 0, b >= 0), added, tir.BufferStore(out, -1, [i]))
     module = treadle.build(tir.PrimFunc([a, b, out], tir.For(i, 0, 64, tir.ForKind.SERIAL, step)))
-    for left, right, quotient in ((-(2**31), -1, 0), (7, 0, 0), (7, 2, 3)):
+    for left, right, expected in ((-(2**31), -1, -1), (7, 0, 0), (7, 2, 3)):
         module(left, right, result := np.zeros(64, "int32"))
-        assert result.tolist() == list(range(quotient, quotient + 64))
+        assert result.tolist() == [expected] * 64
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
