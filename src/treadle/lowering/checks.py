@@ -1,4 +1,4 @@
-"""Makes a function safe to call: its accesses in range, and its buffers laid out as the arrays will be."""
+"""Makes a function safe to call, by keeping its accesses in range."""
 
 from __future__ import annotations
 
@@ -6,20 +6,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import Place, accesses, places
+from treadle.analysis.access import Place, places
 from treadle.analysis.bounds import checked, is_in_range, refuse_if_outside, size_check, stretched
 from treadle.analysis.cover import enter
 from treadle.analysis.region import guarded_loads
-from treadle.arith.iter_map import detect_affine
-from treadle.errors import TreadleError
-from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.printer import brief
-from treadle.ir.structural import expr_deep_equal
-from treadle.ir.traverse import rewrite_pairs, statements, substitute, variables
+from treadle.ir.traverse import rewrite_pairs, statements, variables
 from treadle.lowering.options import Options
 from treadle.lowering.packed import protect_inputs
-from treadle.lowering.scoped import function_context
+from treadle.lowering.scoped import function_context, size_variables
 
 
 def _elements(body: ir.Stmt) -> Iterator[tuple[Any, Place]]:
@@ -64,7 +60,7 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
         for s in statements(func.body)
         if type(s) is ir.Allocate and len(s.extents) == 1
     )
-    known = {*func.params, *variables(*(extent for b in func.buffer_map.values() for extent in b.shape))}
+    known = {*func.params, *size_variables(func)}
     first: list[ir.Stmt] = []
     for item, place in _elements(func.body):
         name = item.buffer.name if hasattr(item, "buffer") else item.buffer_var.name
@@ -102,59 +98,3 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     if first:
         return func.with_body(ir.sequence([*first, func.body]))
     return func.with_body(rewrite_pairs(func.body, step)) if doubts else func
-
-
-def find_in_place_pairs(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Note which outputs may be the very same array as an input: one store, once an element, reads it there."""
-    if func.attr("from_legacy_te_schedule") or not func.buffer_map:
-        return func
-    context, found = function_context(func), list(accesses(func.body, into_blocks=True))
-    position = {func.buffer_map[param]: at for at, param in enumerate(func.params) if param in func.buffer_map}
-    pairs = []
-    for output in position if all(access.region is not None for access in found) else ():
-        at = [n for n, access in enumerate(found) if access.buffer is output]
-        if len(at) != 1 or not (write := found[at[0]]).is_write:
-            continue
-        indices, loops = (
-            [dom.min for dom in write.region or ()],
-            {loop.loop_var: loop.range for loop in write.place.loops},
-        )
-        pieces = detect_affine(context, indices, loops, op.conjunction(write.place.conditions))
-        if (
-            pieces is None
-            or not all(isinstance(index, ir.Var) for index in indices)
-            or not variables(*indices).issuperset(loops)
-        ):
-            continue
-        for source in (b for b in position if b is not output and expr_deep_equal(b.shape, output.shape)):
-            reads = [(n, access) for n, access in enumerate(found) if access.buffer is source]
-            if all(
-                n < at[0]
-                and not a.is_write
-                and a.place.loops == write.place.loops
-                and expr_deep_equal(a.region, write.region)
-                for n, a in reads
-            ):
-                pairs.append((position[output], position[source]))
-    return func.with_attr("treadle.in_place", pairs)
-
-
-def bind_layouts(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
-    """Arrays are compact and start at their pointer, so give symbolic strides and offsets those values."""
-    context, values, body = function_context(func), dict[ir.Var, ir.Expr](), func.body
-    fixed = {*func.params, *variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))}
-    for buffer in func.buffer_map.values():
-        compact = buffer.replace(strides=()).actual_strides()
-        for own, real, extent in ((buffer.elem_offset, ir.ZERO, ir.ZERO), *zip(buffer.strides, compact, buffer.shape)):
-            if buffer.buffer_type == "auto_broadcast":
-                real = op.if_then_else(extent.equal(1), 0, real)
-            if isinstance(own, ir.Var) and own not in fixed and own not in values:
-                values[own] = real.astype(own.dtype)
-                continue
-            agrees = context.simplify(op.logical_or(substitute(own, values).equal(real), extent.equal(1)))
-            message = f"{buffer.name} is declared with strides or an offset that a contiguous array does not have"
-            if ir.is_const(agrees, 0):
-                raise TreadleError(message)
-            body = body if ir.is_const(agrees, 1) else ir.AssertStmt(agrees, ir.StringImm(message), body)
-    compacted = {param: buffer.replace(strides=(), elem_offset=ir.ZERO) for param, buffer in func.buffer_map.items()}
-    return func.replace(body=substitute(body, values), buffer_map=compacted)

@@ -13,6 +13,7 @@ from treadle.ir import op
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
 from treadle.ir.intrinsics import PURE
 from treadle.ir.traverse import Visit, Walker, is_pure, rebuilt
+from treadle.lowering.scoped import turning_point
 
 
 class NotVectorizable(Exception):
@@ -99,8 +100,7 @@ class Lanes(Walker):
         if form is None or not slope or self._uses_vectors(x.a) or self._uses_vectors(x.b):
             return self._lanewise(x)
         # A run of lanes: compare small lane numbers, not wide indices.
-        rest = form.where(lambda atom: atom.expr is not self.var) + form.const
-        edge = context.floordiv(rest, -slope) + 1 if slope < 0 else context.ceildiv(-rest, slope)
+        edge = turning_point(context, form, self.var, slope)
         edge = context.maximum(context.minimum(edge, constant(self.lanes)), constant(0))
         pair = ir.Ramp(ir.ZERO, ir.ONE, self.lanes), ir.Broadcast(edge.to_expr("int32"), self.lanes)
         return ir.LT(*pair) if slope < 0 else ir.GE(*pair)

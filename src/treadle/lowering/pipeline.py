@@ -15,9 +15,8 @@ from treadle import ir
 from treadle.errors import TreadleError
 from treadle.lowering.aliases import lower_aliases
 from treadle.lowering.arithmetic import spell_out_arithmetic
-from treadle.lowering.broadcast import bind_plain_layouts
 from treadle.lowering.calls import called_names, link_calls
-from treadle.lowering.checks import check_accesses, find_in_place_pairs
+from treadle.lowering.checks import check_accesses
 from treadle.lowering.compact import compact_buffers
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
@@ -35,7 +34,9 @@ from treadle.lowering.gpu.sinking import sink_virtual_threads
 from treadle.lowering.gpu.tensor_cores.spread import lower_tensor_cores
 from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
+from treadle.lowering.in_place import find_in_place_pairs
 from treadle.lowering.inits import lower_init
+from treadle.lowering.layouts import bind_layouts
 from treadle.lowering.memory import lift_allocations, plan_memory
 from treadle.lowering.narrow import narrow_indices
 from treadle.lowering.options import Options, Pass
@@ -81,7 +82,7 @@ TO_PHASE_1: tuple[Step, ...] = (
     Step(flatten_buffers),  # early, because a fused loop is contiguous only in its flat index
     Step(refuse_launches, CPU),
     Step(drop_asserts, TARGETS),  # before the checks of layouts and calls are added, which stay
-    Step(bind_plain_layouts, TARGETS),
+    Step(bind_layouts, TARGETS),
     Step(apply_rules, TARGETS),  # before calls of the library turn into operators
     Step(type_library_calls, TARGETS),  # before vectorising, which only operators take part in
     Step(restore_library_calls, TARGETS),

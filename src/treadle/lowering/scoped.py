@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.arith.linear import Linear
 from treadle.arith.simplify import Simplifier
-from treadle.ir.traverse import Visit, Walker, rebuilt
+from treadle.ir.traverse import Visit, Walker, rebuilt, variables
 
 
 def function_context(func: ir.PrimFunc, index_type: str | None = None) -> Simplifier:
@@ -15,6 +16,17 @@ def function_context(func: ir.PrimFunc, index_type: str | None = None) -> Simpli
     for buffer in func.buffer_map.values():
         context.assume_sizes(buffer.shape)
     return context
+
+
+def size_variables(func: ir.PrimFunc) -> set[ir.Var]:
+    """The variables in the shapes of a function's arguments."""
+    return variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
+
+
+def turning_point(context: Simplifier, form: Linear, var: ir.Var, slope: int) -> Linear:
+    """The least `var` at which `form >= 0` fails if `slope`, its coefficient there, is negative, and else holds."""
+    rest = form.where(lambda atom: atom.expr is not var) + form.const
+    return context.floordiv(rest, -slope) + 1 if slope < 0 else context.ceildiv(-rest, slope)
 
 
 class ScopedRewriter(Walker):

@@ -28,6 +28,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.ir import ForKind, op
 from treadle.ir.traverse import Visit, pre_order, statements
 from treadle.lowering.options import Options
+from treadle.lowering.scoped import turning_point
 from treadle.lowering.simplify import Simplify, simplifier
 from treadle.lowering.tighten import tighten_loops
 
@@ -179,8 +180,7 @@ class _Peeler(Simplify):
         if edge is None or not slope:
             return (yield from self.loop(loop, begin, extent, uncut))
         is_full = edge.room - edge.full
-        rest = is_full.where(lambda atom: atom.expr is not var) + is_full.const
-        turn = context.floordiv(rest, -slope) + 1 if slope < 0 else context.ceildiv(-rest, slope)
+        turn = turning_point(context, is_full, var, slope)
         count = context.maximum(context.minimum(turn - begin, extent), constant(0))
         early, late = (begin, count), (begin + count, extent - count)
 

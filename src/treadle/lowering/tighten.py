@@ -19,7 +19,7 @@ from treadle.arith.linear import Linear
 from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.traverse import Visit, pre_order, rebuilt
 from treadle.lowering.options import Options
-from treadle.lowering.scoped import ScopedRewriter, function_context
+from treadle.lowering.scoped import ScopedRewriter, function_context, turning_point
 
 #: Forms that must not be negative for an effect to happen, by their terms.
 Needs = dict[Any, Linear]
@@ -95,11 +95,11 @@ class _Tightener(ScopedRewriter):
         if effects and loop.kind in (ir.ForKind.SERIAL, ir.ForKind.PARALLEL) and not last.is_data:
             for form in functools.reduce(_either, effects.values()).values():
                 if slope := form.coefficient(var):
-                    rest = form.where(lambda atom: atom.expr is not var) + form.const
+                    turn = turning_point(context, form, var, slope)
                     if slope < 0:
-                        end = context.minimum(end + 1, context.floordiv(rest, -slope) + 1) - 1
+                        end = context.minimum(end + 1, turn) - 1
                     else:
-                        begin = context.maximum(begin, context.ceildiv(-rest, slope))
+                        begin = context.maximum(begin, turn)
 
         def at_best(form: Linear) -> Linear:
             return context.substitute(form, {var: first if (form.coefficient(var) or 0) < 0 else last})

@@ -14,6 +14,7 @@ from treadle.ir import ForKind
 from treadle.ir.limits import MAX_UNROLLED_STATEMENTS
 from treadle.ir.traverse import Visit, Walker, rebuilt, statements, variables
 from treadle.lowering.options import Options
+from treadle.lowering.scoped import size_variables
 from treadle.lowering.simplify import Simplify, simplifier
 
 #: What is guarded by a symbolic size is later copied for each kind of tail, so less of it is unrolled unasked.
@@ -35,7 +36,7 @@ class _Sizer(Walker):
 
     def __init__(self, func: ir.PrimFunc, options: Options) -> None:
         super().__init__()
-        self.sizes = variables(*(extent for buffer in func.buffer_map.values() for extent in buffer.shape))
+        self.sizes = size_variables(func)
         self.config, self.for_target = options.unroll, options.machine is not None
 
     def visit_Stmt(self, stmt: ir.Stmt) -> Visit[_Sized]:
