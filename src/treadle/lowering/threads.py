@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
+from treadle.analysis.threads import is_virtual
 from treadle.errors import TreadleError
 from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.lowering.options import Options
@@ -23,9 +24,7 @@ def _launch(loop: Any) -> Any:
     var, tag = loop.loop_var, loop.thread_binding.thread_tag
     axis = ir.IterVar(ir.Range(loop.extent), var, ir.IterVar.ThreadIndex, tag)
     body = loop.body if ir.is_const(loop.min, 0) else substitute(loop.body, {var: var + loop.min})
-    return ir.AttrStmt(
-        axis, "virtual_thread" if tag.startswith(("vthread", "cthread")) else "thread_extent", loop.extent, body
-    )
+    return ir.AttrStmt(axis, "virtual_thread" if is_virtual(tag) else "thread_extent", loop.extent, body)
 
 
 def launch_threads(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:

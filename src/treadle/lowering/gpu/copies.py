@@ -20,7 +20,6 @@ from treadle.arith.modular import ModularSet, modular_set
 from treadle.arith.simplify import Simplifier
 from treadle.ir import ForKind, op
 from treadle.ir.dtype import with_lanes
-from treadle.ir.intrinsics import PURE
 from treadle.ir.traverse import Visit, pre_order, replace_nodes, statements, variables
 from treadle.lowering.gpu import forms
 from treadle.lowering.gpu.sinking import sunk
@@ -147,7 +146,7 @@ class _Lanes:
 
 
 def _is_opaque(call: ir.Call) -> bool:
-    return (call.op.name not in PURE and call.op.name not in ("tir.checked_index", "tir.call_pure_extern")) or any(
+    return call.op.name not in forms.WITHOUT_EFFECT or any(
         arg.dtype == "handle" and type(arg) is not ir.StringImm for arg in call.args
     )
 

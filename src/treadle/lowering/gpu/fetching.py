@@ -23,7 +23,6 @@ from treadle.analysis.region import guarded_loads
 from treadle.errors import ScheduleError
 from treadle.ir import ForKind, op
 from treadle.ir.dtype import info
-from treadle.ir.intrinsics import PURE
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import contains, find, is_pure, pre_order, replace_nodes, statements, substitute, variables
 from treadle.lowering.gpu import forms
@@ -36,10 +35,6 @@ RINGS = "treadle.rings"
 FIRST_WITH_ASYNC_COPIES = 80
 #: A load that would hold more of a thread's registers than this is not made early.
 MAX_STAGED_BYTES = 512
-
-
-def _call(name: str, *args: Any) -> ir.Stmt:
-    return ir.Evaluate(ir.Call("int32", f"tir.{name}", args))
 
 
 def _parts(stmt: Any, arrays: list[ir.Allocate]) -> list[ir.Stmt]:
@@ -55,8 +50,7 @@ def _parts(stmt: Any, arrays: list[ir.Allocate]) -> list[ir.Stmt]:
 
 
 def _only_moves_data(stmt: ir.Stmt) -> bool:
-    harmless = (*PURE, "tir.checked_index", "tir.call_pure_extern")
-    return not forms.handed_on(stmt) and all(call.op.name in harmless for call in find(stmt, ir.Call))
+    return not forms.handed_on(stmt) and all(call.op.name in forms.WITHOUT_EFFECT for call in find(stmt, ir.Call))
 
 
 def _fetches(parts: list[ir.Stmt], outside: set[ir.Var]) -> list[int]:
@@ -114,7 +108,7 @@ def _async_copy(store: Any, condition: ir.Expr) -> ir.Stmt | None:
     if condition is not ir.TRUE and not is_pure(load.index):  # the address is worked out either way
         return None
     places = (store.buffer_var, forms.first_lane(store.index), load.buffer_var, forms.first_lane(load.index))
-    return _call("cp_async", *places, forms.bytes_of(load.dtype), condition)
+    return forms.effect("cp_async", *places, forms.bytes_of(load.dtype), condition)
 
 
 def _asynchronous(stmt: Any) -> ir.Stmt:
@@ -215,7 +209,9 @@ class _Kernel:
             else:
                 plain.append(part)
         halves = [_staged(part, [], arrays) for part in plain]
-        commit, wait = ([_call("cp_async_commit")], [_call("cp_async_wait", copies - 2)]) if issued else ([], [])
+        commit, wait = (
+            ([forms.effect("cp_async_commit")], [forms.effect("cp_async_wait", copies - 2)]) if issued else ([], [])
+        )
 
         def for_step(step: ir.Expr, fetches: list[ir.Stmt]) -> ir.Stmt:
             return ir.guarded(step < loop.min + loop.extent, substitute(ir.sequence(fetches), {var: step}))

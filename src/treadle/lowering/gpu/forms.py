@@ -13,13 +13,23 @@ from treadle.analysis.threads import is_virtual, thread_tag
 from treadle.ir import op
 from treadle.ir.buffer import pointer_to, scope_of
 from treadle.ir.dtype import info
+from treadle.ir.intrinsics import PURE
 from treadle.ir.traverse import pre_order, rebuilt, rewrite, statements
 
 BLOCK_TAGS = ("blockIdx.z", "blockIdx.y", "blockIdx.x")
 THREAD_TAGS = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
 #: The widest copy that one instruction makes, and the alignment of every allocation.
 VECTOR_BYTES = 16
-BARRIER = ir.Evaluate(ir.Call("int32", "tir.tvm_storage_sync", ["shared"]))
+#: The operators that change no memory.
+WITHOUT_EFFECT = frozenset((*PURE, "tir.checked_index", "tir.call_pure_extern"))
+
+
+def effect(name: str, *args: Any) -> ir.Stmt:
+    """A call of an operator, as a statement."""
+    return ir.Evaluate(ir.Call("int32", f"tir.{name}", args))
+
+
+BARRIER = effect("tvm_storage_sync", "shared")
 
 
 def is_barrier(stmt: Any) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from treadle import ir
 from treadle.analysis.threads import thread_tag
 from treadle.errors import ScheduleError
+from treadle.ir.launch import MAX_GRID
 from treadle.ir.traverse import statements, variables
 from treadle.lowering.gpu import forms
 from treadle.lowering.gpu.footprints import Access, Place, own_accesses
 from treadle.lowering.options import Options
 from treadle.target.gpu import KIB, Gpu
 
-MAX_EXTENTS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65535, "blockIdx.z": 65535, "threadIdx.z": 64}
+MAX_EXTENTS = {**dict(zip(reversed(forms.BLOCK_TAGS), MAX_GRID)), "threadIdx.z": 64}
 MAX_LOCAL_BYTES = 511 * KIB
 
 

@@ -24,11 +24,10 @@ from treadle.errors import ScheduleError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.traverse import rewrite_statements, statements, substitute
+from treadle.lowering.gpu import forms
 from treadle.lowering.gpu.partials import with_partial_results
 from treadle.lowering.options import Options
-
-WARP = 32
-_TAGS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+from treadle.target.gpu import WARP
 
 #: A variable and the number of values that it takes.
 Digit = tuple[ir.Expr, int]
@@ -101,7 +100,7 @@ def _combined(realize: ir.BlockRealize, loops: Sequence[ir.For], launch: Mapping
     request: Any = realize.block.body.value  # type: ignore[attr-defined]
     wanted = {axis.thread_tag: axis.range.extent.value for axis in request.axis}
     index = {thread_tag(loop): loop.loop_var - loop.min for loop in loops}
-    tags = [tag for tag in _TAGS if launch.get(tag, 1) > 1]
+    tags = [tag for tag in reversed(forms.THREAD_TAGS) if launch.get(tag, 1) > 1]
     absent = {tag: ir.Var(tag, "int32") for tag in tags if tag not in index}
     index.update(absent)
     member = _number([(index[tag], launch[tag]) for tag in tags if tag in wanted])
@@ -174,5 +173,4 @@ def lower_thread_reductions(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     if not any(is_thread(thread_tag(stmt)) for stmt in statements(func.body)):
         return func
     body = with_partial_results(func.body)
-    kernels = (stmt for stmt in statements(body, lambda stmt: not thread_tag(stmt)) if thread_tag(stmt))
-    return func.with_body(rewrite_statements(body, {id(kernel): _lowered_kernel for kernel in kernels}))
+    return func.with_body(rewrite_statements(body, {id(kernel): _lowered_kernel for kernel in forms.launches(body)}))

@@ -13,6 +13,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.ir import op
+from treadle.lowering.gpu.forms import effect
 from treadle.lowering.gpu.tensor_cores.match import Operand, Product, refusal
 from treadle.target.gpu import WARP
 from treadle.target.tensor_cores import CHUNK, LINE, STEP, warp_grid
@@ -37,13 +38,9 @@ def swizzled(buffer: ir.Buffer, indices: Sequence[ir.Expr]) -> ir.Expr:
     return (column // LINE * height + row) * LINE + chunk * CHUNK + column % CHUNK
 
 
-def _unrolled(name: str, count: int, body: Callable[[Any], ir.Stmt], kind: ir.ForKind = ir.ForKind.UNROLLED) -> ir.Stmt:
+def _unrolled(name: str, count: int, body: Callable[[Any], ir.Stmt]) -> ir.Stmt:
     var = ir.Var(name, "int32")
-    return ir.For(var, 0, count, kind, body(var))
-
-
-def _call(name: str, *args: Any) -> ir.Stmt:
-    return ir.Evaluate(ir.Call("int32", f"tir.{name}", args))
+    return ir.For(var, 0, count, ir.ForKind.UNROLLED, body(var))
 
 
 class Fragments:
@@ -84,7 +81,7 @@ class Fragments:
         line = self.lane % CHUNK
         indices = tile.indices(outer, depth + line) if tile.is_transposed else tile.indices(outer + line, depth)
         source = ir.BufferLoad(tile.buffer, indices)
-        return _call("ldmatrix", ir.BufferLoad(registers, [at * 4]), source, int(tile.is_transposed))
+        return effect("ldmatrix", ir.BufferLoad(registers, [at * 4]), source, int(tile.is_transposed))
 
     def _step(self, depth: ir.Expr) -> ir.Stmt:
         left, right, squares = self.product.left, self.product.right, self.width // STEP
@@ -94,7 +91,7 @@ class Fragments:
 
         def multiply(i: ir.Expr, j: ir.Expr) -> ir.Stmt:
             sums = ir.BufferLoad(self.sums, [i, j, ir.ZERO, ir.ZERO])
-            return _call("mma", sums, ir.BufferLoad(a, [i * 4]), ir.BufferLoad(b, [j * 2]), left.buffer.dtype)
+            return effect("mma", sums, ir.BufferLoad(a, [i * 4]), ir.BufferLoad(b, [j * 2]), left.buffer.dtype)
 
         parts = [
             _unrolled("i", self.strips, lambda i: self._load(a, i, left, self._first_row(i) + fast, depth + slow)),
