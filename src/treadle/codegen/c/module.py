@@ -16,11 +16,10 @@ from treadle.codegen.c.entry import Constants, Entry, declaration
 from treadle.codegen.c.naming import name_repeats
 from treadle.codegen.c.statements import CpuStatements
 from treadle.codegen.c.unit import STATUSES, CExport, Function, Style, Unit
-from treadle.codegen.imports import imported
+from treadle.codegen.imports import external_names, imported
 from treadle.codegen.printer.names import Names, comment
 from treadle.codegen.printer.text import Text, block, element_type, literal, signature
 from treadle.ir.dtype import info
-from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.traverse import find
 from treadle.target.machine import Machine
 
@@ -182,10 +181,8 @@ def emit_module(
     """Print functions that have been lowered for `machine`, callees first. `constants` become static arrays."""
     unit, is_packed = Unit(style, machine), style.convention == "packed"
     unit.imports = imported((func for func, _ in functions.values()), "import_c")
-    calls = (call for func, _ in functions.values() for call in find(func.body, ir.Call) if call.op.name in EXTERNS)
-    unit.names.taken.update(
-        dict.fromkeys([unit.status("H"), unit.status("NO_MALLOC"), *(call.args[0].value for call in calls)])
-    )
+    called = external_names(func for func, _ in functions.values())
+    unit.names.taken.update(dict.fromkeys([unit.status("H"), unit.status("NO_MALLOC"), *called]))
     declarations, definitions = list[str](), list[str]()
     if is_packed:
         packed.reserve_names(unit)

@@ -16,6 +16,7 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.region import guarded_loads
 from treadle.arith.simplify import Simplifier
+from treadle.codegen.common import first_lane
 from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.traverse import contains, is_pure, pre_order, replace_nodes, rewrite
 
@@ -24,7 +25,7 @@ Step = tuple[list[tuple[ir.Var, ir.Expr]], ir.Store]
 
 
 def _start(access: Any) -> ir.Expr | None:
-    start = access.index.base if type(access.index) is ir.Ramp else access.index
+    start = first_lane(access.index)
     return start if start.dtype == "int64" and is_pure(start) else None
 
 

@@ -128,11 +128,6 @@ class CpuStatements(Statements):
         text, callee = (yield from self.once(x.value)), self.unit.functions[getattr(x.value.args[0], "value", "")]
         self.lines.append(f"if ({text}) return fault->status;" if "fault" in callee.needs else f"{text};")
 
-    def visit_AttrStmt(self, x: ir.AttrStmt) -> Visit[None]:
-        if x.attr_key in ("thread_extent", "virtual_thread"):
-            raise TreadleError("the function launches GPU threads, so it cannot be built for a CPU")
-        return super().visit_AttrStmt(x)
-
     def let_value(self, x: ir.LetStmt) -> Visit[Text]:
         value = yield from super().let_value(x)
         if type(x.value) is ir.Load and self.helpers.native("in_register", x.var.dtype):

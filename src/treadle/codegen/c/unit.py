@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle.analysis.interface import Interface
 from treadle.codegen.c.helpers import CpuHelpers
+from treadle.codegen.common import Faults, fault_number
 from treadle.codegen.printer.names import Names, identifier, is_identifier, is_in_library, is_reserved
 from treadle.codegen.printer.text import Text, call
 from treadle.errors import ArgumentError
@@ -100,8 +101,7 @@ class Unit:
         self.externs: dict[str, str] = {}
         #: The code of `import_c` pragmas.
         self.imports: list[str] = []
-        #: The kind and the message of each way to fail; fault 1 is the first.
-        self.faults: list[tuple[str, str]] = []
+        self.faults: Faults = []
         self.has_local_arrays = False
         #: The text of each function's loops.
         self.loops: list[str] = []
@@ -131,8 +131,6 @@ class Unit:
 
     def report(self, kind: str, message: str, index: object, extent: object) -> Text:
         """The call that records a failure, unless another thread has, and gives its status."""
-        if (kind, message) not in self.faults:
-            self.faults.append((kind, message))
         lines = [
             *("#ifdef _OPENMP", "#pragma omp critical", "#endif"),
             "if (!fault->status) {",
@@ -145,4 +143,4 @@ class Unit:
             "fail", "int", "fault_t *fault, int status, int number, int64_t index, int64_t extent", lambda: lines
         )
         status = self.status("OUT_OF_RANGE" if kind == "index" else "ASSERTION_FAILED")
-        return call("fail", "fault", status, self.faults.index((kind, message)) + 1, index, extent)
+        return call("fail", "fault", status, fault_number(self.faults, kind, message), index, extent)

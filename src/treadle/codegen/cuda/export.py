@@ -15,6 +15,7 @@ from treadle import ir
 from treadle.codegen.c.entry import Entry, declaration
 from treadle.codegen.c.module import description, header_text
 from treadle.codegen.c.unit import STATUSES, CExport, Function, Style, Unit
+from treadle.codegen.common import Faults
 from treadle.codegen.cuda.helpers import CudaNames
 from treadle.codegen.cuda.module import Functions, emit_module
 from treadle.codegen.cuda.statements import ALIGNMENT
@@ -96,10 +97,8 @@ def _constant(name: str, array: np.ndarray) -> str:
     return f"/* The bits of {array.dtype.name}{list(array.shape)}. */\n{head} = {{\n{rows}\n}};"
 
 
-def _host_function(
-    entry: Entry, plan: Plan, constants: Mapping[ir.Var, Any], faults: list[tuple[str, str]]
-) -> list[str]:
-    host, status = _Launcher(entry, plan), entry.unit.status
+def _host_function(entry: Entry, plan: Plan, constants: Mapping[ir.Var, Any], faults: Faults) -> list[str]:
+    host = _Launcher(entry, plan)
     for _, test in entry.size_limits():
         host.leave_if(test, "BAD_ARGUMENT")
     for parameter, alignment in zip(entry.function.interface.parameters, plan.alignments):
@@ -120,7 +119,7 @@ def _host_function(
         host.leave_if("cudaStreamSynchronize(stream)", "CUDA_ERROR")
         for number, (kind, _) in enumerate(faults, 1):
             host.leave_if(f"first == {number}", "OUT_OF_RANGE" if kind == "index" else "ASSERTION_FAILED")
-    return [*host.lines, f"return {status('OK')};"]
+    return [*host.lines, f"return {entry.unit.status('OK')};"]
 
 
 def export_module(

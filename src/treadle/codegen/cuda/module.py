@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 from treadle import ir
 from treadle.analysis.interface import Interface, free_variables, written_pointers
+from treadle.codegen.common import Faults
 from treadle.codegen.cuda.helpers import CudaHelpers, CudaNames
 from treadle.codegen.cuda.statements import TILE_ALIGNMENT, KernelBody
-from treadle.codegen.imports import imported
+from treadle.codegen.imports import external_names, imported
 from treadle.codegen.printer.names import identifier
 from treadle.codegen.printer.text import Text, block, element_type, signature
 from treadle.errors import TreadleError
 from treadle.ir.dtype import info
-from treadle.ir.intrinsics import EXTERNS
 from treadle.ir.launch import LAUNCH, MAX_GRID, DeviceKernel, Plan
-from treadle.ir.traverse import Visit, Walker, find, pre_order, rebuilt, statements, substitute
+from treadle.ir.traverse import Visit, Walker, pre_order, rebuilt, statements, substitute
 from treadle.target.gpu import Gpu
 
 Functions = Mapping[str, tuple[ir.PrimFunc, Interface]]
@@ -33,8 +33,7 @@ _TAGS = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "x
 class CudaSource(NamedTuple):
     #: All the kernels. It includes no header.
     text: str
-    #: The kind and the message of each way to fail; fault 1 is the first.
-    faults: list[tuple[str, str]]
+    faults: Faults
     plans: dict[str, Plan]
     interfaces: dict[str, Interface]
 
@@ -44,7 +43,7 @@ class _Unit:
 
     def __init__(self, gpu: Gpu, taken: Sequence[str]) -> None:
         self.gpu, self.helpers, self.names = gpu, CudaHelpers(), CudaNames(taken)
-        self.faults: list[tuple[str, str]] = []
+        self.faults: Faults = []
         self.definitions: list[str] = []
 
 
@@ -168,8 +167,7 @@ class _Splitter(Walker):
 
 def emit_module(functions: Functions, gpu: Gpu) -> CudaSource:
     """Print functions that have been lowered for `gpu`."""
-    calls = (call for func, _ in functions.values() for call in find(func.body, ir.Call) if call.op.name in EXTERNS)
-    unit, plans = _Unit(gpu, [call.args[0].value for call in calls]), {}
+    unit, plans = _Unit(gpu, external_names(func for func, _ in functions.values())), {}
     for name, (func, interface) in functions.items():
         splitter = _Splitter(unit, name, interface)
         host, parameters = splitter(func.body), (*(p.var for p in interface.parameters), *interface.sizes)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from treadle import ir
+from treadle.codegen.common import Faults, fault_number, is_contiguous
 from treadle.codegen.cuda.helpers import CudaHelpers
 from treadle.codegen.cuda.ranges import Ranges
 from treadle.codegen.cuda.tensor_cores import TENSOR_CORES
@@ -28,7 +29,7 @@ from treadle.ir.printer import brief
 from treadle.ir.traverse import Visit, pre_order, statements
 
 ALIGNMENT = 16
-#: Tensor cores find swizzled tiles by the bits of their addresses.
+#: Of shared memory, and so of each buffer of whole swizzled tiles in it.
 TILE_ALIGNMENT = 1024
 COPY_SIZES = (4, 8, 16)
 
@@ -43,7 +44,7 @@ class KernelBody(Statements):
     language = "CUDA"
     helpers: CudaHelpers
 
-    def __init__(self, helpers: CudaHelpers, names: Names, faults: list[tuple[str, str]]) -> None:
+    def __init__(self, helpers: CudaHelpers, names: Names, faults: Faults) -> None:
         super().__init__(helpers, names)
         self.faults, self.takes_status = faults, False
         self.ranges = Ranges()
@@ -71,9 +72,7 @@ class KernelBody(Statements):
 
     def failure(self, kind: str, message: str, index: object = 0, extent: object = 0) -> list[str]:
         self.takes_status = True
-        if (kind, message) not in self.faults:
-            self.faults.append((kind, message))
-        report = self.helpers.report(self.faults.index((kind, message)) + 1, index, extent)
+        report = self.helpers.report(fault_number(self.faults, kind, message), index, extent)
         return [f"/* {comment(message)} */", f"{report};"]
 
     def spell_BinaryOp(self, x: ir.BinaryOp) -> Visit[Text]:
@@ -181,8 +180,7 @@ class KernelBody(Statements):
 
 
 def _is_whole_vector(access: Any) -> bool:
-    index = getattr(access, "index", None)
-    return type(index) is ir.Ramp and ir.is_const(index.stride, 1) and access.predicate is ir.TRUE
+    return type(access) in (ir.Load, ir.Store) and is_contiguous(access.index) and access.predicate is ir.TRUE
 
 
 def _checked_index(body: KernelBody, x: Any) -> Visit[Text]:

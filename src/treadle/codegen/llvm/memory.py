@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.masks import leading_lanes
+from treadle.codegen.common import first_lane, is_contiguous
 from treadle.codegen.llvm.builder import suffix_of, type_of
 from treadle.codegen.llvm.expressions import Expressions, lane_list
 from treadle.ir.dtype import info, with_lanes
@@ -39,8 +40,8 @@ class Memory(Expressions):
         kind, index = info(dtype), access.index
         mask_type = with_lanes("bool", kind.lanes)
         mask = type_of(mask_type), (yield access.predicate.astype(mask_type))
-        if type(index) is ir.Ramp and ir.is_const(index.stride, 1):
-            name, pointer_type, index = f"{verb}.{suffix_of(dtype)}.p0", "ptr", index.base
+        if is_contiguous(index):
+            name, pointer_type, index = f"{verb}.{suffix_of(dtype)}.p0", "ptr", first_lane(index)
         else:
             name = f"{'gather' if verb == 'load' else 'scatter'}.{suffix_of(dtype)}.v{kind.lanes}p0"
             pointer_type = f"<{kind.lanes} x ptr>"
@@ -57,12 +58,12 @@ class Memory(Expressions):
             return (yield from self._branch(x.predicate, x.replace(predicate=ir.TRUE), ir.const(0, x.dtype)))
         if x.predicate is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
             return self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
-        if type(index) is ir.Ramp and not ir.is_const(index.stride, 1):
+        if type(index) is ir.Ramp and not is_contiguous(index):
             places = yield from self._lane_addresses(x, kind.scalar)
             return self.from_lanes(
                 x.dtype, lambda at: self.b.value(f"load {type_of(kind.scalar)}, ptr {places[at]}, align {kind.bytes}")
             )
-        pointer = yield from self.address(x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index)
+        pointer = yield from self.address(x.buffer_var, kind.scalar, first_lane(index))
         return self.b.value(f"load {type_of(x.dtype)}, ptr {pointer}, align {kind.bytes}")
 
     def store(self, x: ir.Store) -> Visit[None]:
@@ -71,19 +72,16 @@ class Memory(Expressions):
         if kind.kind == "bool":
             return (yield from self.store(x.replace(value=x.value.astype(with_lanes("int8", kind.lanes)))))
         value, stored = (yield x.value), type_of(dtype)
-        is_contiguous = type(index) is ir.Ramp and ir.is_const(index.stride, 1)
-        if is_contiguous and (count := leading_lanes(mask)):  # narrower stores beat a masked one
+        if is_contiguous(index) and (count := leading_lanes(mask)):  # narrower stores beat a masked one
             value = self.b.pure(f"shufflevector {stored} {value}, {stored} poison, {lane_list(range(count))}")
             stored, mask = f"<{count} x {type_of(kind.scalar)}>", ir.TRUE
         if mask is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
             self.b.do((yield from self._masked("store", x, dtype, value)))
-        elif type(index) is ir.Ramp and not is_contiguous:
+        elif type(index) is ir.Ramp and not is_contiguous(index):
             for at, place in enumerate((yield from self._lane_addresses(x, kind.scalar))):
                 self.b.do(
                     f"store {type_of(kind.scalar)} {self.lane(value, dtype, at)}, ptr {place}, align {kind.bytes}"
                 )
         else:
-            pointer = yield from self.address(
-                x.buffer_var, kind.scalar, index.base if type(index) is ir.Ramp else index
-            )
+            pointer = yield from self.address(x.buffer_var, kind.scalar, first_lane(index))
             self.b.do(f"store {stored} {value}, ptr {pointer}, align {kind.bytes}")

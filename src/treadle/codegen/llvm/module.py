@@ -23,6 +23,7 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.interface import Interface, aliased_pointers, free_variables, module_buffers
 from treadle.analysis.scratch import saturated
+from treadle.codegen.common import Faults, fault_number, first_lane
 from treadle.codegen.llvm.builder import symbol, type_of
 from treadle.codegen.llvm.foreign import linked
 from treadle.codegen.llvm.memory import Memory
@@ -42,18 +43,16 @@ CALLBACK_VERSION = 1
 
 @dataclass
 class LLVMSource:
-    """A module's text, and the message of each fault that it can report (fault 1 is the first)."""
-
-    text: str = ""
-    faults: list[tuple[str, str]] = field(default_factory=list)
+    text: str
+    faults: Faults
 
 
 @dataclass
 class _Shared:
     machine: Machine
-    source: LLVMSource
-    declarations: dict[str, str]
-    definitions: list[str]
+    faults: Faults = field(default_factory=list)
+    declarations: dict[str, str] = field(default_factory=dict)
+    definitions: list[str] = field(default_factory=list)
     name: str = ""
     workspace: Sequence[ir.Expr] = ()
     #: Pointers that may reach the same memory as another.
@@ -95,11 +94,8 @@ class _Function(Memory):
         self.b.do(f"{done}:")
 
     def _fail(self, kind: str, message: str, index: str = "0", extent: str = "0") -> None:
-        faults = self.shared.source.faults
-        if (kind, message) not in faults:
-            faults.append((kind, message))
-        self.shared.declarations["fault"] = _RECORD_FAULT
-        number = faults.index((kind, message)) + 1
+        self.shared.declarations["record_fault"] = _RECORD_FAULT
+        number = fault_number(self.shared.faults, kind, message)
         self.b.do(f"call void @record_fault(ptr %call, i64 {number}, i64 {index}, i64 {extent})", "ret i32 1")
 
     def _checked_index(self, x: ir.Call) -> Visit[str]:
@@ -205,8 +201,7 @@ class _Function(Memory):
             offset = yield x.args[0]
             return self.b.pure(f"getelementptr i8, ptr {base}, i64 {offset}", offset)
         if x.op.name == "tir.address_of" and isinstance(load := x.args[0], ir.Load):
-            index = load.index.base if isinstance(load.index, ir.Ramp) else load.index
-            return (yield from self.address(load.buffer_var, info(load.dtype).scalar, index))
+            return (yield from self.address(load.buffer_var, info(load.dtype).scalar, first_lane(load.index)))
         return (yield from super().visit_Call(x))
 
     def visit_Store(self, x: ir.Store) -> Visit[None]:
@@ -224,8 +219,6 @@ class _Function(Memory):
         return self.each(x.seq)
 
     def visit_AttrStmt(self, x: ir.AttrStmt) -> Visit[None]:
-        if x.attr_key in ("thread_extent", "virtual_thread"):
-            raise TreadleError("the function launches GPU threads, so it cannot be built for a CPU")
         yield x.body
 
     def visit_LetStmt(self, x: ir.LetStmt) -> Visit[None]:
@@ -403,7 +396,7 @@ done:
 
 def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine: Machine) -> LLVMSource:
     """Print functions that have been lowered for `machine`."""
-    shared = _Shared(machine, LLVMSource(), {}, [])
+    shared = _Shared(machine)
     for name, (func, interface) in functions.items():
         shared.name, shared.workspace = f"treadle.{name}", func.attr("treadle.workspace")
         shared.aliased = aliased_pointers(func, interface)
@@ -425,5 +418,4 @@ def emit_module(functions: Mapping[str, tuple[ir.PrimFunc, Interface]], machine:
         _ALIGNED,
     )
     text, bodies = "\n\n".join(parts) + "\n", [func for func, _ in functions.values()]
-    shared.source.text = linked(text, bodies, machine, shared.valued, shared.names_intrinsics)
-    return shared.source
+    return LLVMSource(linked(text, bodies, machine, shared.valued, shared.names_intrinsics), shared.faults)

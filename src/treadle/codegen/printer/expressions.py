@@ -168,7 +168,7 @@ class Expressions(Walker):
             return lines, (yield x)
 
     def branch(self, condition: ir.Expr, a: ir.Expr, b: ir.Expr, joined: Any = choice) -> Visit[Text]:
-        test, name = (yield condition), ""
+        test = yield condition
         with self.names.block():
             name = self.names.new("chosen")
             (first, x), (second, y) = (yield from self._lazily(a)), (yield from self._lazily(b))

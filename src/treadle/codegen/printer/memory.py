@@ -7,16 +7,13 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.masks import leading_lanes
+from treadle.codegen.common import first_lane, is_contiguous
 from treadle.codegen.printer.expressions import Expressions
 from treadle.codegen.printer.helpers import Helpers, for_lanes
 from treadle.codegen.printer.names import Names
 from treadle.codegen.printer.text import UNARY, Text, call, converted, element_type, padded_lanes, unary
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, pre_order
-
-
-def _is_contiguous(index: ir.Expr) -> bool:
-    return type(index) is ir.Ramp and ir.is_const(index.stride, 1)
 
 
 def vector_cells(allocate: ir.Allocate) -> str | None:
@@ -30,7 +27,7 @@ def vector_cells(allocate: ir.Allocate) -> str | None:
             return None
         if getattr(item, "buffer_var", None) is allocate.buffer_var:
             index, dtype = item.index, (item.value if type(item) is ir.Store else item).dtype
-            is_fixed = _is_contiguous(index) and type(index.base) is ir.IntImm and index.base.value % index.lanes == 0
+            is_fixed = is_contiguous(index) and type(index.base) is ir.IntImm and index.base.value % index.lanes == 0
             if not is_fixed or item.predicate is not ir.TRUE or info(dtype).kind == "bool":
                 return None
             types.add(dtype)
@@ -57,7 +54,7 @@ class Memory(Expressions):
     def spell_Call(self, x: ir.Call) -> Visit[Text]:
         if x.op.name == "tir.address_of" and isinstance(load := x.args[0], ir.Load):
             self.used.add(load.buffer_var)
-            place = yield from self.address(load.buffer_var, load.dtype, getattr(load.index, "base", load.index))
+            place = yield from self.address(load.buffer_var, load.dtype, first_lane(load.index))
             return unary("(void *)", place)
         return (yield from super().spell_Call(x))
 
@@ -78,7 +75,7 @@ class Memory(Expressions):
             wide = with_lanes("int64", lanes)
             verb, more, at = "scatter" if value else "gather", f", {helpers.type(wide)} at", "at[i]"
             args.append((yield index.astype(wide)))
-        elif not _is_contiguous(index):
+        elif not is_contiguous(index):
             verb, more, at = f"{verb}_strided", ", int64_t stride", "i * stride"
             args.append((yield from self.index(index.stride)))
         test, base = "", index.base if type(index) is ir.Ramp else ir.ZERO
@@ -110,11 +107,11 @@ class Memory(Expressions):
         self.used.add(x.buffer_var)
         if (element := (yield from self._element(x, x.dtype))) is not None:
             return Text(element)
-        if x.predicate is not ir.TRUE or (info(x.index.dtype).lanes > 1 and not _is_contiguous(x.index)):
+        if x.predicate is not ir.TRUE or (info(x.index.dtype).lanes > 1 and not is_contiguous(x.index)):
             return (yield from self._lane_by_lane(x, x.dtype))
         start = " = {0}" * (padded_lanes(x.dtype) != kind.lanes)
         lines = [f"{self.helpers.type(x.dtype)} r{start};", f"memcpy(&r, p, {kind.bytes * kind.lanes});", "return r;"]
-        pointer = yield from self.address(x.buffer_var, x.dtype, getattr(x.index, "base", x.index))
+        pointer = yield from self.address(x.buffer_var, x.dtype, first_lane(x.index))
         return self.helpers.access("load", x.dtype, "", lambda: lines, pointer)
 
     def store(self, x: ir.Store) -> Visit[str]:
@@ -128,9 +125,9 @@ class Memory(Expressions):
             return f"{element} = {value};"
         self.used.add(x.buffer_var)
         count = kind.lanes if x.predicate is ir.TRUE else leading_lanes(x.predicate)
-        if count is None or (info(index.dtype).lanes > 1 and not _is_contiguous(index)):
+        if count is None or (info(index.dtype).lanes > 1 and not is_contiguous(index)):
             return f"{(yield from self._lane_by_lane(x, dtype, value))};"
-        pointer = yield from self.address(x.buffer_var, dtype, getattr(index, "base", index))
+        pointer = yield from self.address(x.buffer_var, dtype, first_lane(index))
         verb, copy = (
             "store" if count == kind.lanes else f"store_first_{count}",
             call("memcpy", "p", "&a", kind.bytes * count),
