@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from treadle.runtime.files import replacing
+from treadle.runtime.files import write_file
 from treadle.runtime.jit import LLVM_VERSION
 
 FORMAT = b"treadle-cache-1\n"
@@ -59,5 +59,4 @@ def store(key: str, description: Any, code: bytes) -> None:
     path = cache_folder() / "kernels" / key
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with replacing(path, is_durable=False) as draft:
-            draft.write_bytes(_seal(key, payload) + payload)
+        write_file(path, [_seal(key, payload), payload], is_durable=False)

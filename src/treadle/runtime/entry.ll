@@ -4,7 +4,7 @@
 ; if it refused the arguments (Python then converts them or explains), or (fault, index, extent, address of
 ; the call record). Fault -1 is a workspace of `index` bytes that could not be had.
 ;
-; The table, which function.py writes, is an int64 array: the packed function, the workspace function, the
+; The table, which signature.py writes, is an int64 array: the packed function, the workspace function, the
 ; ndarray type, the argument count and the slot count. Then for each argument its dtype object, required
 ; flags, item size and rank, followed for each dimension by (slot or -1, least, greatest). Then the number
 ; of pairs that must not overlap, and for each (first, second, whether they may be the same array).

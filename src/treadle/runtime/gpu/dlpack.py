@@ -11,7 +11,7 @@ import numpy as np
 
 from treadle.ir.dtype import canonical
 
-CUDA, CUDA_MANAGED = 2, 13
+CUDA = 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY, _IS_COPIED = 1, 2
 

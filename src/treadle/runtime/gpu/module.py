@@ -19,6 +19,7 @@ from treadle.runtime.module import BenchmarkResult, Module
 from treadle.runtime.ndarray import Device, cuda
 from treadle.runtime.needs import needs_of
 from treadle.runtime.signature import Signature
+from treadle.runtime.threads import shared_property
 from treadle.target.machine import Machine
 
 
@@ -39,7 +40,7 @@ class CudaModule(Module):
         plans: Mapping[str, Plan],
         compiled: tuple[bytes, dict[str, Usage]] | None = None,
     ) -> None:
-        cubin, self._report = compiled or compile_cuda(source, arch)[:2]
+        cubin, self._report = compiled or compile_cuda(source, arch)
         super().__init__(machine, source, signatures, faults, cubin)
         self.arch, self.plans, self.cubin = arch, dict(plans), cubin
         self._code_on = functools.cache(lambda device: Code(context_of(device), cubin, arch, source))
@@ -80,7 +81,7 @@ class CudaModule(Module):
     def _link(self) -> Any:
         return {}
 
-    @functools.cached_property
+    @shared_property
     def _functions(self) -> dict[str, Any]:
         return {
             name: GpuFunction(signature, self.plans[name], self._faults, self._code_on)

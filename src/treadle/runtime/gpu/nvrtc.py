@@ -27,7 +27,6 @@ class Compiled(NamedTuple):
     cubin: bytes
     #: By the kernel's symbol.
     report: dict[str, Usage]
-    log: str
 
 
 def _output(nvrtc: Any, program: Any, kind: str) -> bytes:
@@ -65,7 +64,7 @@ def compile_cuda(text: str, arch: str) -> Compiled:
     """Machine code for an architecture such as "sm_90", and what each kernel uses."""
     cubin, log = _compile(text, arch, "CUBIN")
     _, *pieces = re.split(r"Compiling entry function '([^']+)'", log)
-    return Compiled(cubin, {symbol: _usage(part) for symbol, part in zip(pieces[::2], pieces[1::2])}, log)
+    return Compiled(cubin, {symbol: _usage(part) for symbol, part in zip(pieces[::2], pieces[1::2])})
 
 
 def compile_ptx(text: str, arch: str) -> str:
