@@ -1,4 +1,4 @@
-"""The calls that reach outside an expression: to other functions, to Python, to the workspace, and to report a fault."""
+"""The calls that reach outside an expression: to functions, to Python, to the workspace, and to report a fault."""
 
 from __future__ import annotations
 
