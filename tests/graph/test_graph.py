@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,6 +58,15 @@ def test_a_scale_that_varies_by_row_or_is_read_twice_stays():
         return topi.matmul(y * weights(4) + y, weights(4, 4)) * weights(4, 1)
 
     assert [len(use.constants) for use in checked_program((4, 4), define).uses] == [2, 2]
+
+
+@pytest.mark.parametrize("place", [lambda k, j: (0, k, j), lambda k, j: (j, k, j)], ids=["slice", "diagonal"])
+def test_a_scale_after_a_part_of_the_weights(place):
+    def define(x, weights):
+        whole = weights(9, 4, 9)
+        return topi.matmul(x, te.compute((4, 6), lambda k, j: whole(*place(k, j)))) * weights(6)
+
+    checked_program((5, 4), define)
 
 
 def test_attention_is_one_kernel_and_its_reshapes_cost_nothing():

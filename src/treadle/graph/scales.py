@@ -73,8 +73,12 @@ def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Ch
 def _folded(network: Network, chain: _Chain, product: Any, name: str) -> te.Tensor | None:
     """The chain's end, given its product with the reads brought up to date."""
     load, axes = network.weights_of(product), [axis.var for axis in product.axis]
-    scale = _aligned(chain.scale, _places(axes, load.indices))
-    weights = network.constants[load.producer.op]
+    weights, places = network.constants[load.producer.op], _places(axes, load.indices)
+    if any(at is not None and places.count(at) > 1 for at in places):  # a diagonal of the weights
+        return None
+    scale = _aligned(chain.scale, places)
+    if any(n not in (1, extent) for n, extent in zip(scale.shape, weights.shape)):  # a slice of them
+        return None
     weights = np.multiply(weights, scale, out=np.empty_like(weights), casting="same_kind")
     shift = chain.shift.astype(load.dtype)
     if not (np.isfinite(weights).all() and np.isfinite(shift).all()):
