@@ -21,7 +21,7 @@ def checked_program(shape, define, strict=False):
     network, x = Network(), RANDOM.standard_normal(shape, "float32")
     network.inputs["x"] = te.placeholder(shape, name="x")
     y = define(network.inputs["x"], lambda *own: network.constant(RANDOM.standard_normal(own, "float32")))
-    network.outputs["y"] = y
+    network.outputs, network.output_names = [y], ["y"]
     expected = evaluate(y, {network.inputs["x"]: x, **{op.output(0): a for op, a in network.constants.items()}}).value
     program, arrays = program_of(network, strict), {0: x}
     for use in program.uses:

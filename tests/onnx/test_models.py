@@ -64,6 +64,16 @@ def test_outputs_may_be_inputs_constants_views_and_the_same_values_twice():
     assert flat.ravel().tolist() == [0, -2, -4, -6, -8, -10, -1, -3, -5, -7, -9, -11]
 
 
+def test_an_output_that_is_listed_twice_stays_so_in_the_cache_and_in_a_file(tmp_path):
+    g = Graph()
+    y = g.Neg(g.input("x", [3]))
+    onnx.save(proto := g.model(y, y, last := g.Abs(y)), path := tmp_path / "m.onnx")
+    (cold := treadle.onnx.load(path)).save(tmp_path / "saved")
+    for model in (cold, treadle.onnx.load(path), treadle.load(tmp_path / "saved")):
+        require_match(model, proto)
+        assert [port.name for port in model.get_outputs()] == [y, y, last]
+
+
 def test_an_input_that_carries_a_shape_is_specialised_on(tmp_path):
     g = Graph()
     model = treadle.onnx.load(proto := g.model(g.ReduceSum(g.input("x", [2, 3]), g.input("axes", [1], "int64"))))

@@ -51,7 +51,7 @@ def test_feeds_that_do_not_fit():
         (None, {"x": x[:1]}, "load the model again with shapes="),
         (None, {"x": x.astype("float64")}, "must be float32"),
         (None, {"x": "ones"}, "must be a NumPy array"),
-        (["y"], {"x": x}, "a list of the outputs"),
+        *((names, {"x": x}, "a list of the outputs") for names in (["y"], [["y"]], 3, {"x": x})),
     ):
         with pytest.raises(ArgumentError, match=message):
             model.run(names, feeds)

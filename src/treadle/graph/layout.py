@@ -46,7 +46,7 @@ def choose_layouts(network: Network) -> None:
     new: dict[te.Operation, te.Tensor] = {}
     orders: dict[te.Operation, list[int]] = {}
     moved: set[te.Operation] = set()
-    final = {tensor.op for tensor in network.outputs.values()}
+    final = {tensor.op for tensor in network.outputs}
 
     def read(load: Any) -> ir.Expr:
         source = load.producer.op

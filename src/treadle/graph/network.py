@@ -40,14 +40,16 @@ def with_reads(op: te.ComputeOp, read: Callable[[Any], ir.Expr]) -> te.ComputeOp
 @dataclass
 class Network:
     inputs: dict[str, te.Tensor] = field(default_factory=dict)
-    outputs: dict[str, te.Tensor] = field(default_factory=dict)
+    outputs: list[te.Tensor] = field(default_factory=list)
+    #: One for each output. A name may be listed twice.
+    output_names: list[str] = field(default_factory=list)
     constants: dict[te.Operation, np.ndarray] = field(default_factory=dict)
     #: What the user knows each stage by. A rewrite keeps that as the stage's name.
     labels: dict[te.Operation, str] = field(default_factory=dict)
 
     def stages(self) -> list[te.ComputeOp]:
         """Those that the outputs need, producers first."""
-        return [op for op in producers_first(t.op for t in self.outputs.values()) if isinstance(op, te.ComputeOp)]
+        return [op for op in producers_first(t.op for t in self.outputs) if isinstance(op, te.ComputeOp)]
 
     def readers(self) -> defaultdict[te.Operation, list[te.ComputeOp]]:
         found: defaultdict[te.Operation, list[te.ComputeOp]] = defaultdict(list)
@@ -76,7 +78,7 @@ class Network:
 
     def redirect(self, new: dict[te.Operation, te.Tensor]) -> None:
         """Let the outputs be what has replaced them, and forget the constants that nothing reads any more."""
-        self.outputs = {name: new[tensor.op] for name, tensor in self.outputs.items()}
+        self.outputs = [new[tensor.op] for tensor in self.outputs]
         self.inputs = {name: new.get(tensor.op, tensor) for name, tensor in self.inputs.items()}
         self.constants = {op: self.constants[op] for op in self.readers() if op in self.constants}
         self.labels = {}

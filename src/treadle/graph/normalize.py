@@ -90,9 +90,9 @@ class _Normalizer:
 
 def normalize(network: Network) -> None:
     normalizer = _Normalizer(network)
-    for op in producers_first(tensor.op for tensor in (*network.inputs.values(), *network.outputs.values())):
+    for op in producers_first(tensor.op for tensor in (*network.inputs.values(), *network.outputs)):
         normalizer.add(op)
-    for name, tensor in network.outputs.items():
+    for at, (name, tensor) in enumerate(zip(network.output_names, network.outputs, strict=True)):
         copy: Any = from_axes(name, "", tensor.shape, lambda i: tensor(*i)).op  # noqa: B023
-        network.outputs[name], normalizer.new[copy] = copy.output(0), normalizer.stage(copy, f"Output {name}")
+        network.outputs[at], normalizer.new[copy] = copy.output(0), normalizer.stage(copy, f"Output {name}")
     network.redirect(normalizer.new)

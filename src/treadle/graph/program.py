@@ -61,7 +61,7 @@ def _renames_bytes(op: Any) -> bool:
 def _aliases(network: Network) -> dict[te.Operation, te.Operation]:
     """For each stage that needs no copy, the tensor whose memory it is. Inputs and outputs each keep their own."""
     bases: dict[te.Operation, te.Operation] = {}
-    final = {tensor.op for tensor in network.outputs.values()}
+    final = {tensor.op for tensor in network.outputs}
     taken = {tensor.op for tensor in network.inputs.values()}
     for op in filter(_renames_bytes, network.stages()):
         base = bases.get(source := op.input_tensors[0].op, source)
@@ -107,7 +107,7 @@ def program_of(network: Network, strict: bool) -> Program:
         fold_scales(network)
     choose_layouts(network)
     bases = _aliases(network)
-    ports = [tensor.op for tensor in (*network.inputs.values(), *network.outputs.values())]
+    ports = [tensor.op for tensor in (*network.inputs.values(), *network.outputs)]
     numbers, sizes = {bases.get(op, op): at for at, op in enumerate(ports)}, list(map(bytes_of, ports))
     program, known = Program([], [], sizes), dict[str, int]()
     for group in group_stages([op for op in network.stages() if op not in bases], {*bases.values(), *ports}):

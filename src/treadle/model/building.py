@@ -73,8 +73,8 @@ class Builder:
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
         self.inputs, self.outputs = (
-            [Port(name, tensor.dtype, shape_of(tensor)) for name, tensor in side.items()]
-            for side in (network.inputs, network.outputs)
+            [Port(name, tensor.dtype, shape_of(tensor)) for name, tensor in side]
+            for side in (network.inputs.items(), zip(network.output_names, network.outputs))
         )
         self.program = program_of(network, strict)
         total = sum(array.nbytes for array in network.constants.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -140,15 +141,21 @@ class Model:
             raise ArgumentError(f"the model's inputs are {[port.name for port in self._inputs]}, got {list(given)}")
         return {port.name: _checked(port, given[port.name]) for port in self._inputs}
 
+    def _places(self, names: Any) -> list[int]:
+        if names is None:
+            return []
+        if not isinstance(names, str):
+            with contextlib.suppress(TypeError, ValueError):
+                return list(map(self._outputs.index, names))
+        raise ArgumentError(f"give None or a list of the outputs {self._outputs}, got {names!r}")
+
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
         """The named outputs, or with None all of them, as new NumPy arrays."""
-        if isinstance(output_names, str) or not set(names := output_names or self._outputs) <= set(self._outputs):
-            raise ArgumentError(f"give None or a list of the outputs {self._outputs}, got {output_names!r}")
-        feeds = self._feeds(input_feed)
+        places, feeds = self._places(output_names), self._feeds(input_feed)
         executable = self._executable(feeds)
-        results = {port.name: aligned_empty(port.shape, port.dtype) for port in executable.outputs}
-        executable.chain(*(feeds[port.name] for port in executable.inputs), *results.values())
-        return [results[name] for name in names]
+        results = [aligned_empty(port.shape, port.dtype) for port in executable.outputs]
+        executable.chain(*(feeds[port.name] for port in executable.inputs), *results)
+        return [results[at] for at in places] if places else results
 
     def get_inputs(self) -> list[Port]:
         """The name, dtype and shape of each."""

@@ -193,5 +193,5 @@ def imported(file: ModelFile, shapes: Mapping[str, Any], values: Mapping[str, np
                     f"{large[0]!r}; only inputs of up to {MAX_SPECIALISED} elements may carry a shape"
                 ) from None
             return Description(ports, names, None, list(needed.inputs))
-    network.outputs = {name: importer.value(name) for name in names}
+    network.outputs, network.output_names = list(map(importer.value, names)), names
     return Description(ports, names, network, [])
