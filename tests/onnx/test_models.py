@@ -165,6 +165,15 @@ def test_exported_c_builds_alone_and_takes_only_its_own_weights(flags, tmp_path)
     assert [run(data).returncode for data in (weights[:-1], weights[:30] + b"?" + weights[31:])] == [7, 7]
 
 
+@pytest.mark.parametrize(("name", "prefix"), [("FILE", ""), ("n" * 58, "p" * 55)], ids=["taken", "long"])
+def test_exported_c_builds_whatever_its_names_are(name, prefix, tmp_path):
+    g = Graph()
+    inputs = [g.input(own, [3]) for own in ("memcmp", "BUFSIZ", "SEEK_SET", "weights", "a/b", "a:b", '*/"')]
+    (proto := g.model(g.Sum(*inputs), inputs[0])).graph.node[0].name = "*/ not code\n"
+    treadle.onnx.load(proto).export_c(tmp_path, name, prefix=prefix, scalar=True)
+    subprocess.run(["gcc", "-fsyntax-only", "-Wall", "-Werror", tmp_path / f"{name}.c"], check=True)
+
+
 @pytest.mark.slow
 def test_the_commands_take_a_model(path, tmp_path):
     def command(*args):
