@@ -12,6 +12,7 @@ from support.models import Graph, convolutional, feeds_for, require_match, trans
 
 import treadle
 from treadle.errors import ArgumentError, FileError
+from treadle.onnx.operators import OPERATORS
 
 
 def dense(seed=0):
@@ -133,6 +134,27 @@ def test_external_data_is_read_and_watched(tmp_path):
         (tmp_path / "data").unlink(missing_ok=True)
         onnx.save(dense(seed), tmp_path / "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
         require_match(treadle.onnx.load(tmp_path / "m.onnx"), dense(seed))
+
+
+def test_external_data_that_changes_during_a_load_is_not_cached(tmp_path, monkeypatch):
+    def save(seed):
+        (tmp_path / "data").unlink(missing_ok=True)
+        onnx.save(dense(seed), tmp_path / "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+
+    save(0)
+    with monkeypatch.context() as patch:
+        softmax = OPERATORS["Softmax"]  # the last node: all weights have been read by then
+        patch.setitem(OPERATORS, "Softmax", lambda *args: save(1) or softmax(*args))
+        treadle.onnx.load(tmp_path / "m.onnx")
+    require_match(treadle.onnx.load(tmp_path / "m.onnx"), dense(1))
+
+
+def test_later_changes_to_a_proto_do_not_reach_the_model():
+    g = Graph()
+    proto = g.model(g.Reshape(g.Mul(g.input("x", [2]), 3.0), g.input("shape", [1], "int64")))
+    model = treadle.onnx.load(proto)
+    proto.graph.node[0].op_type = "Add"
+    assert model.run(None, {"x": np.ones(2, "float32"), "shape": np.array([2])})[0].tolist() == [3, 3]
 
 
 MAIN = """#include <stdio.h>

@@ -45,11 +45,11 @@ class Stash:
             digests_of(map(Path, notes[kind])) == notes[kind] for kind in ("sources", "winners")
         )
 
-    def require_unchanged(self, others: Iterable[Path]) -> None:
-        """Note the files that the model has just been read from. A model must not take on other weights later."""
-        for path, digest in digests_of([self.source, *others]).items():
-            if self.digests.setdefault(path, digest) != digest:
-                raise ArgumentError(f"{path} has changed since the model was loaded; load it again")
+    def require_unchanged(self, path: Path) -> None:
+        """Note a file that the model is read from. A model must not take on other weights later."""
+        digest = digests_of([path])[str(path)]
+        if self.digests.setdefault(str(path), digest) != digest:
+            raise ArgumentError(f"{path} has changed since the model was loaded; load it again")
 
     def store(self, executable: Executable, winners: dict[str, str]) -> None:
         sources = {path: digest for path, digest in self.digests.items() if path != str(self.source)}

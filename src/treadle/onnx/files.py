@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,10 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from treadle.errors import ArgumentError, FileError
-from treadle.runtime.files import as_path, read_file
+from treadle.runtime.files import read_file
 
 OLDEST_OPSET = 11
-STANDARD_DOMAINS = ("", "ai.onnx")
+_STANDARD_DOMAINS = ("", "ai.onnx")
 _FLOATS = {"FLOAT16": "float16", "BFLOAT16": "bfloat16", "FLOAT": "float32", "DOUBLE": "float64"}
 _DTYPES = {f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 _DTYPES |= {**_FLOATS, "BOOL": "bool"}
@@ -30,20 +32,22 @@ def dtype_of(number: int) -> str:
 
 
 class ModelFile:
-    def __init__(self, source: Any) -> None:
+    """A model whose functions are inlined, and whose standard operators all have the empty domain."""
+
+    def __init__(self, source: Path | onnx.ModelProto, watch: Callable[[Path], object]) -> None:
+        """`watch` sees the model's file once it has been read, and each file of external data before that is."""
         self.folder: Path | None = None
-        #: The files of external data that have been read.
-        self.others: set[Path] = set()
+        self._watch = functools.cache(watch)
         if isinstance(source, onnx.ModelProto):
             self.name, model = "the model", source
         else:
-            path = as_path(source)
-            self.name, self.folder = str(path), path.absolute().parent
+            self.name, self.folder, data = str(source), source.parent, read_file(source)
+            watch(source)
             try:
-                model = onnx.load_model_from_string(read_file(path))
+                model = onnx.load_model_from_string(data)
             except DecodeError:
                 raise self.damaged("it does not parse as ONNX") from None
-        versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
+        versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
         if not model.graph.output or not model.opset_import:
             raise self.damaged("it has no outputs or no opset")
         graph = model.graph
@@ -62,6 +66,9 @@ class ModelFile:
             self.model = onnx.inliner.inline_local_functions(model) if model.functions else model
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise self.damaged(str(error)) from None
+        for node in self.model.graph.node:
+            if node.domain in _STANDARD_DOMAINS:
+                node.domain = ""
 
     def damaged(self, reason: str) -> FileError:
         return FileError(f"{self.name} is damaged, cut short or no ONNX model: {reason}; export or copy it again")
@@ -75,7 +82,8 @@ class ModelFile:
                     f"{self.name} keeps {tensor.name} in {location!r}, which is outside the model's folder; "
                     "only files in that folder are read, so save the model with its data beside it"
                 )
-            self.others.add(self.folder / location)
+            if (self.folder / location).is_file():
+                self._watch(self.folder / location)
 
     def array(self, tensor: Any) -> np.ndarray:
         dtype = dtype_of(tensor.data_type)

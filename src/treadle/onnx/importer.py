@@ -16,7 +16,7 @@ from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
 from treadle.graph.network import NeedsValues, Network, shape_of
 from treadle.ir.dtype import info
 from treadle.model.model import Description
-from treadle.onnx.files import OLDEST_OPSET, STANDARD_DOMAINS, ModelFile, dtype_of
+from treadle.onnx.files import OLDEST_OPSET, ModelFile, dtype_of
 from treadle.onnx.node import Node
 from treadle.onnx.operators import OPERATORS
 from treadle.runtime.chain import Port
@@ -36,9 +36,9 @@ def _is_current(file: ModelFile, node: Any) -> bool:
 def _require_supported(file: ModelFile) -> None:
     nodes = file.model.graph.node
     missing = collections.Counter(
-        node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         for node in nodes
-        if node.domain not in STANDARD_DOMAINS or node.op_type not in OPERATORS
+        if node.domain or node.op_type not in OPERATORS
     )
     if missing:
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
@@ -47,10 +47,10 @@ def _require_supported(file: ModelFile) -> None:
             "treadle.onnx.supported_operators() lists those that it does"
         )
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(STANDARD_DOMAINS, file.opset)
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": file.opset}
     for node in nodes:
         try:
-            if node.op_type != "Constant" and not node.domain:  # the checker would look for a constant's file itself
+            if node.op_type != "Constant":  # the checker would look for a constant's file itself
                 onnx.checker.check_node(node, context)
         except onnx.checker.ValidationError as error:
             raise file.damaged(f"node {node.name or node.op_type}: {str(error).splitlines()[0]}") from None

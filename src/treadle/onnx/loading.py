@@ -41,10 +41,14 @@ def load(
     dimension must be known. `strict` forbids the rewrites that change rounding, and `verbose` shows progress.
     """
     _require_onnx()
-    if not isinstance(shapes or {}, Mapping):
+    if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(f'shapes is a dictionary such as {{"input": (1, 3, 224, 224)}}, got {shapes!r}')
     sizes, target, stash = copy.deepcopy(dict(shapes or {})), resolve(target), None
-    if not hasattr(path, "SerializeToString"):
+    if isinstance(path, bytes):
+        raise ArgumentTypeError("expected a path or a ModelProto, got bytes; use onnx.load_model_from_string")
+    if type(path).__name__ == "ModelProto":
+        path = copy.deepcopy(path)  # it is read again to tune or to specialise, and the caller's may change
+    else:
         path = as_path(path).absolute()
         stash = Stash(path, (sizes, str(target), target.machine, get_num_threads(), bool(strict)))
 
@@ -52,9 +56,6 @@ def load(
         from treadle.onnx.files import ModelFile  # a model from the cache does not pay for loading these
         from treadle.onnx.importer import imported
 
-        description = imported(file := ModelFile(path), sizes, values)
-        if stash is not None:
-            stash.require_unchanged(file.others)
-        return description
+        return imported(ModelFile(path, stash.require_unchanged if stash else lambda _: None), sizes, values)
 
     return Model(describe, target, strict, verbose, stash)
