@@ -27,6 +27,8 @@ def test_all_unsupported_operators_are_listed_at_once():
     [
         (("batch", 3), None, """the dimension 'batch'; give shapes={"batch": ...}"""),
         ((None, 3), None, "axis 0 of 'x'"),
+        (("batch", 3), None, "or --shape x="),
+        (("batch", 3), np.array([2, 3]), "shapes is a dictionary"),
         (None, None, "the shape of 'x'"),
         (("batch", 3), {"x": (2, 4)}, r"has the shape \(batch=2, 3\), so it cannot be \(2, 4\)"),
         (("batch", 3), {"x": (2,)}, "so it cannot be"),
@@ -104,3 +106,26 @@ def test_a_constant_index_out_of_range():
     g = Graph()
     with pytest.raises(IndexError, match="the index 3 is out of range for the extent 3"):
         treadle.onnx.load(g.model(g.Gather(g.input("x", [3]), [0, 3])))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        (onnx.helper.make_node("Constant", [], [], value_int=1), "it has no output"),
+        (onnx.helper.make_node("Concat", ["x", ""], ["y"], axis=0), "an input is left out"),
+        (onnx.helper.make_node("Round", ["x"], ["y"], domain="ai.onnx"), "No Op registered for Round"),
+    ],
+)
+def test_a_malformed_node(node, message):
+    (model := scaled((2, 3), opset=9)).graph.node.append(node)
+    with pytest.raises(FileError, match=message):
+        treadle.onnx.load(model)
+
+
+def test_sparse_weights_and_bytes():
+    model = scaled((2, 3))
+    with pytest.raises(ArgumentError, match="use onnx.load_model_from_string"):
+        treadle.onnx.load(model.SerializeToString())
+    model.graph.sparse_initializer.add()
+    with pytest.raises(ArgumentError, match="sparse initialisers"):
+        treadle.onnx.load(model)
