@@ -65,6 +65,8 @@ def test_run_takes_a_function_in_a_file(command):
         (["i,i->j", "--size", "i=4"], "in no operand"),
         (["i,i", "--size", "i=4", "--dtype", "float8"], "unknown dtype"),
         (["i,i", "--size", "i=4", "--target", "tpu"], "unknown target"),
+        (["i,i", "--size", "i=4", "--shape", "x=4"], "--shape is for a model"),
+        (["model.onnx", "--dtype", "int8"], "--dtype is for single computations"),
         (["missing.py:f"], "no file missing.py"),
         (["ops.py"], "one of: row_sums, nothing"),
         (["ops.py:row_sums"], "no size is given for n"),

@@ -106,9 +106,15 @@ def test_a_saved_model_runs_without_its_source(path, tmp_path):
         require_match(model := treadle.load(saved, rebuild=rebuild), dense())
     with pytest.raises(ArgumentError, match="no definition to tune"):
         model.tune(1)
-    saved.write_bytes(saved.read_bytes()[:-9])
-    with pytest.raises(FileError, match="cut short"):
-        treadle.load(saved)
+    for size in (-9, 11):
+        saved.write_bytes(saved.read_bytes()[:size])
+        with pytest.raises(FileError, match="cut short"):
+            treadle.load(saved)
+
+
+def test_the_wrong_load_names_the_right_one(path):
+    with pytest.raises(FileError, match=r"with treadle\.onnx\.load"):
+        treadle.load(path)
 
 
 def test_a_model_of_format_version_1_still_opens():

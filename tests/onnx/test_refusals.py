@@ -57,6 +57,9 @@ def test_feeds_that_do_not_fit():
     ):
         with pytest.raises(ArgumentError, match=message):
             model.run(names, feeds)
+    for seconds in (None, "1", float("inf")):
+        with pytest.raises(ArgumentError, match="seconds must be"):
+            model.profile(seconds=seconds)
 
 
 def test_a_file_cut_anywhere_is_refused(tmp_path):

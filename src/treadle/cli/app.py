@@ -14,9 +14,10 @@ import typer
 import treadle
 from treadle.cli import logs, models
 from treadle.cli.report import console, duration, report
-from treadle.cli.workload import load
+from treadle.cli.workload import Workload, load
 from treadle.errors import ArgumentError
 from treadle.kernel.peak import peak_flops
+from treadle.model.model import Model
 from treadle.runtime import cache, jit
 from treadle.runtime.gpu.driver import absence, device_name
 from treadle.target import Target
@@ -34,9 +35,17 @@ Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operan
 TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell" or "cuda".')]
 
 
-def _refuse_for_models(**options: Any) -> None:
-    if given := [name for name, value in options.items() if value]:
+def _model(spec: str, size: str, shape: list[str] | None, dtype: str, target: str, **unusable: bool) -> Model:
+    """`unusable` says which of the command's other options for single computations were given."""
+    if given := [name for name, is_given in {"dtype": dtype != "float32", **unusable}.items() if is_given]:
         raise ArgumentError(f"--{given[0]} is for single computations, and not for a model")
+    return models.load(spec, size, shape or (), target)
+
+
+def _workload(spec: str, size: str, shape: list[str] | None, dtype: str) -> Workload:
+    if shape:
+        raise ArgumentError("--shape is for a model; give the extents of a single computation with --size")
+    return load(spec, size, dtype)
 
 
 @app.command()
@@ -50,8 +59,8 @@ def run(
 ) -> None:
     """Compile a computation or a model, check its result and time it."""
     if models.is_model(spec):
-        return models.report(models.load(spec, size, shape or (), target), Path(spec), explain)
-    workload, start = load(spec, size, dtype), time.perf_counter()
+        return models.report(_model(spec, size, shape, dtype, target), Path(spec), explain)
+    workload, start = _workload(spec, size, shape, dtype), time.perf_counter()
     kernel = treadle.compile(workload.tensors, target, hints=workload.hints)
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
     if explain:
@@ -80,10 +89,10 @@ def tune(
     # The cluster's hardware may be unlike this computer's, which then has nothing to time.
     runs_here = cluster is None or not (Target(target).gpu or missing_features(Target(target).machine))
     if models.is_model(spec):
-        _refuse_for_models(trials=trials, log=log, plot=plot)
-        model = models.load(spec, size, shape or (), target).tune(**options)
+        unusable = {"trials": trials is not None, "log": log is not None, "plot": plot is not None}
+        model = _model(spec, size, shape, dtype, target, **unusable).tune(**options)
         return models.report(model, Path(spec)) if runs_here else None
-    workload = load(spec, size, dtype)
+    workload = _workload(spec, size, shape, dtype)
     kernel = treadle.tune(workload.tensors, target, hints=workload.hints, trials=trials, log=log, plot=plot, **options)
     if runs_here:
         report(kernel, workload, Target(target).gpu)
@@ -108,12 +117,12 @@ def export(
     """Write a computation as a C source file and a header, and for a model its weights too."""
     machine = re.sub(r"^\s*c(?=\s|$)", "llvm", target)
     if models.is_model(spec):
-        _refuse_for_models(convention=convention != "plain", runtime=runtime != "inline")
-        model = models.load(spec, size, shape or (), machine)
+        model = _model(spec, size, shape, dtype, machine, convention=convention != "plain", runtime=runtime != "inline")
         made = model.export_c(output, "model" if name is None else name, prefix=prefix, scalar=scalar)
         files = [*made.files, f"{made.name}.weights"]
     else:
-        workload, style = load(spec, size, dtype), {"convention": convention, "runtime": runtime, "prefix": prefix}
+        workload = _workload(spec, size, shape, dtype)
+        style = {"convention": convention, "runtime": runtime, "prefix": prefix}
         kernel = treadle.compile(workload.tensors, machine, hints=workload.hints)
         files = list(kernel.export_c(output, "kernel" if name is None else name, scalar=scalar, **style).files)
     console.print(f"Wrote {', '.join(str(output / file) for file in files)}.")

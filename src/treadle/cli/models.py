@@ -47,6 +47,7 @@ def load(spec: str, sizes: str, shapes: Sequence[str], target: str) -> Model:
 def _peer(path: Path, feeds: dict[str, np.ndarray]) -> Any:
     """ONNX Runtime's session, if that is installed and can run the model."""
     if importlib.util.find_spec("onnxruntime") is None:
+        console.print("The results are not checked, since ONNX Runtime is not installed.")
         return None
     import onnxruntime
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.errors import FileError
 from treadle.kernel import kernel
+from treadle.kernel.saved import MAGIC as KERNEL_MAGIC
 from treadle.model.model import Model
 from treadle.model.saved import MAGIC, read_model
 from treadle.runtime.files import AnyPath, as_path, read_file
@@ -15,6 +17,10 @@ def load(path: AnyPath, *, rebuild: bool = False) -> Any:
 
     With `rebuild`, its loops are compiled afresh for this computer, whatever it was saved for.
     """
-    if read_file(as_path(path), len(MAGIC)) == MAGIC:
-        return Model(read_model(as_path(path), rebuild)[0])
-    return kernel.load(path, rebuild=rebuild)
+    file = as_path(path)
+    start = read_file(file, len(MAGIC))
+    if MAGIC.startswith(start):
+        return Model(read_model(file, rebuild)[0])
+    if file.suffix.lower() == ".onnx" and not KERNEL_MAGIC.startswith(start):
+        raise FileError(f"{file} is no saved kernel or model; load an ONNX file with treadle.onnx.load")
+    return kernel.load(file, rebuild=rebuild)

@@ -126,7 +126,10 @@ class Model:
             return self._variants[()]
         with self._lock:
             if not all(name in feeds for name in self._special):
-                raise ArgumentError(f"the model's shapes depend on the values of {self._special}; run it once first")
+                raise ArgumentError(
+                    f"the model's shapes depend on the values of {self._special}; "
+                    "run it once first, or make those inputs constants of the model"
+                )
             values = {name: feeds[name].copy() for name in self._special}
             if _key(values) in self._variants:
                 self._last = values

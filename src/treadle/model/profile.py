@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treadle.errors import ArgumentError
 from treadle.ir.dtype import info
 from treadle.model.executable import Executable
 from treadle.runtime.chain import Port
@@ -61,8 +64,14 @@ def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray
     return np.array(rounds[1:])
 
 
+def median_times(executable: Executable, feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
+    return np.median(call_times([executable], feeds, seconds)[:, 0], axis=0)
+
+
 def profile_of(executable: Executable, feeds: Mapping[str, np.ndarray] | None, seconds: float) -> Profile:
-    times = zip(executable.calls, np.median(call_times([executable], feeds, seconds)[:, 0], axis=0).tolist())
+    if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
+        raise ArgumentError(f"seconds must be a finite number, 0 or more, got {seconds!r}")
+    times = zip(executable.calls, median_times(executable, feeds, seconds).tolist())
     return Profile(
         [Row(call.label, call.kernel, own, executable.parts[call.kernel].explanation) for call, own in times]
     )

@@ -25,7 +25,7 @@ from treadle.kernel import tuned
 from treadle.kernel.progress import Meter
 from treadle.kernel.tuner import keep_winner, queue_for, require_budget, task_of
 from treadle.model.building import Builder, Winner
-from treadle.model.profile import call_times
+from treadle.model.profile import call_times, median_times
 
 #: The trials of one round, and how many leaders of each kernel run in the whole model.
 ROUND, FINALISTS = 4, 2
@@ -69,7 +69,7 @@ class _Tuner:
     def weigh(self, deadline: float) -> None:
         """Time the kernels as they are, which counts as each one's first round."""
         if self.is_local:
-            times = np.median(call_times([self.builder.executable(self.current)], None, 0.2)[:, 0], axis=0)
+            times = median_times(self.builder.executable(self.current), None, 0.2)
             self.costs = self._by_kernel(times) / np.bincount(self.kernels)
         else:
             for at in range(len(self.costs)):
