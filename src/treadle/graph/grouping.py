@@ -85,7 +85,8 @@ def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation
             groups.append(group := [])
         group.append(op)
         home[op] = group
-        leads_to_product.update([op] * (is_product(op) or (joins and is_operand)))
+        if is_product(op) or (joins and is_operand):
+            leads_to_product.add(op)
     for group in groups:
         if (reader := only_reader(group[0])) is not None and _bulges(group, reader):
             reader += group

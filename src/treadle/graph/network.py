@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from treadle import ir, te
+from treadle.arith.simplify import Simplifier
 from treadle.ir.dtype import info
 from treadle.ir.traverse import is_pure, rewrite
 from treadle.reference.evaluator import evaluate
@@ -30,6 +31,14 @@ def is_view(op: Any) -> bool:
     """Whether each element is one of another tensor, at a place that depends on no data."""
     is_read = isinstance(op, te.ComputeOp) and type(op.body[0]) is ir.ProducerLoad
     return is_read and all(map(is_pure, op.body[0].indices))
+
+
+def simplifier_in(op: te.ComputeOp) -> Simplifier:
+    """One that knows the ranges of the stage's axes."""
+    context = Simplifier()
+    for axis in (*op.axis, *op.reduce_axis):
+        context.enter_loop(axis.var, axis.range.min, axis.range.extent)
+    return context
 
 
 def with_reads(op: te.ComputeOp, read: Callable[[Any], ir.Expr]) -> te.ComputeOp:

@@ -15,7 +15,7 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
-from treadle.graph.network import Network, is_view, shape_of, with_reads
+from treadle.graph.network import Network, is_view, shape_of, simplifier_in, with_reads
 from treadle.ir.traverse import is_pure, substitute
 from treadle.te.broadcast import from_axes
 from treadle.te.tensor import producers_first
@@ -69,10 +69,9 @@ class _Normalizer:
         return self._stored(source)(*map(context.index, at))
 
     def stage(self, op: te.ComputeOp, name: str) -> te.Tensor:
-        op, context = _without_unit_axes(op), Simplifier()
-        for axis in (*op.axis, *op.reduce_axis):
-            context.enter_loop(axis.var, axis.range.min, axis.range.extent)
-        return with_reads(op, functools.partial(self._read, context)).replace(name=name, tag="", attrs={}).output(0)
+        op = _without_unit_axes(op)
+        read = functools.partial(self._read, simplifier_in(op))
+        return with_reads(op, read).replace(name=name, tag="", attrs={}).output(0)
 
     def add(self, op: te.Operation) -> None:
         network, shape = self.network, shape_of(op.output(0))
@@ -85,7 +84,8 @@ class _Normalizer:
         else:
             new = te.placeholder(_wide(shape, shape), op.output_dtype(0), op.name)
         self.new[op] = new
-        self.fixed.update([new.op] * is_fixed)
+        if is_fixed:
+            self.fixed.add(new.op)
 
 
 def normalize(network: Network) -> None:

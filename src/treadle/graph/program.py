@@ -10,10 +10,9 @@ import numpy as np
 
 from treadle import ir, te
 from treadle.arith.linear import Linear
-from treadle.arith.simplify import Simplifier
 from treadle.graph.grouping import Group, group_stages, is_product
 from treadle.graph.layout import choose_layouts
-from treadle.graph.network import Network, bytes_of, is_view, shape_of, with_reads
+from treadle.graph.network import Network, bytes_of, is_view, shape_of, simplifier_in, with_reads
 from treadle.graph.normalize import normalize
 from treadle.graph.scales import fold_scales
 from treadle.ir.serialize import fingerprint
@@ -46,9 +45,7 @@ def _renames_bytes(op: Any) -> bool:
     """Whether the stage is a view that leaves every element where it is in memory."""
     if not is_view(op) or bytes_of(op) != bytes_of(op.body[0].producer.op):
         return False
-    load, context = op.body[0], Simplifier()
-    for axis in op.axis:
-        context.enter_loop(axis.var, axis.range.min, axis.range.extent)
+    load, context = op.body[0], simplifier_in(op)
 
     def flat(indices: Sequence[Any], shape: Sequence[int]) -> Linear:
         terms = (i.astype("int64") * math.prod(shape[at + 1 :]) for at, i in enumerate(indices) if shape[at] != 1)
@@ -67,7 +64,8 @@ def _aliases(network: Network) -> dict[te.Operation, te.Operation]:
         base = bases.get(source := op.input_tensors[0].op, source)
         if base not in network.constants and not (op in final and base in taken):
             bases[op] = base
-            taken.update([base] * (op in final))
+            if op in final:
+                taken.add(base)
     return bases
 
 

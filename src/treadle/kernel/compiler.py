@@ -19,7 +19,7 @@ T = TypeVar("T")
 Entry = tuple[dict[str, Any], bytes]
 
 
-def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[te.Schedule], T]) -> tuple[T, str]:
+def _scheduled(request: Request, winner: tuned.Winner, use: Callable[[te.Schedule], T]) -> tuple[T, str]:
     """What `use` makes of the tuned schedule or else the model's, and the explanation of that schedule."""
     # Imported here, so that a kernel from the cache does not pay for loading the compiler.
     from treadle.auto_scheduler.compute_dag import ComputeDAG
@@ -48,7 +48,7 @@ def _scheduled(request: Request, winner: dict[str, Any] | None, use: Callable[[t
     return use(search.state(search.start).replay.schedule), search.explained(search.start)
 
 
-def build_entry(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Entry:
+def build_entry(request: Request, check_bounds: bool, winner: tuned.Winner) -> Entry:
     """The kernel's entry in the cache."""
     from treadle.driver.build_module import build
     from treadle.driver.staging import staged_function
@@ -63,7 +63,7 @@ def build_entry(request: Request, check_bounds: bool, winner: dict[str, Any] | N
     return {**data, "explanation": explanation}, code
 
 
-def entry_key(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> str:
+def entry_key(request: Request, check_bounds: bool, winner: tuned.Winner) -> str:
     return cache.key_of(
         tuned.workload_key(request),
         request.machine,
@@ -77,7 +77,7 @@ def entry_key(request: Request, check_bounds: bool, winner: dict[str, Any] | Non
     )
 
 
-def kernel_for(request: Request, check_bounds: bool, winner: dict[str, Any] | None) -> Kernel:
+def kernel_for(request: Request, check_bounds: bool, winner: tuned.Winner) -> Kernel:
     """The kernel with a tuned schedule or else the model's, from the disk cache if it is there."""
     if (entry := cache.load(key := entry_key(request, check_bounds, winner))) is None:
         cache.store(key, *(entry := build_entry(request, check_bounds, winner)))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 ALIGNED_FROM_BYTES = 1 << 16
 
 
-def _packed(array: np.ndarray) -> np.ndarray:
+def compact(array: np.ndarray) -> np.ndarray:
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
@@ -94,7 +94,7 @@ class Kernel:
 
     def _prepared(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         return [
-            _packed(self._signature.convert(parameter, value)) for parameter, value in zip(self._parameters, inputs)
+            compact(self._signature.convert(parameter, value)) for parameter, value in zip(self._parameters, inputs)
         ]
 
     def _result_types(self, sizes: Mapping[Any, Any]) -> list[tuple[Any, tuple[int, ...], np.dtype]]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.errors import ArgumentError
 
 ELLIPSIS = "..."
 #: An axis's label: a letter, or for the axes under an ellipsis "_1", "_2"... counted from the right.
@@ -31,10 +31,6 @@ def _term(text: str, subscripts: str) -> list[str]:
 
 def split_terms(subscripts: str) -> tuple[list[list[str]], list[str] | None]:
     """The terms of the operands, and that of the result if it is given."""
-    if not isinstance(subscripts, str):
-        raise ArgumentTypeError(
-            f"einsum takes its subscripts first, as a string like 'ik,kj->ij', got {type(subscripts).__name__}"
-        )
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     return [_term(text, subscripts) for text in left.split(",")], _term(right, subscripts) if arrow else None
 

@@ -13,6 +13,9 @@ from treadle.runtime.files import write_file
 
 FORMAT_VERSION = 1
 
+#: The record of a tuned schedule, or None for the machine model's choice.
+Winner = dict[str, Any] | None
+
 
 def workload_key(request: Request) -> str:
     return json.dumps(["treadle", fingerprint([request.arguments, request.hints])])
@@ -35,7 +38,7 @@ def winner_path(request: Request) -> Path:
     return default_log(request).with_suffix(".best")
 
 
-def load_winner(request: Request) -> dict[str, Any] | None:
+def load_winner(request: Request) -> Winner:
     """The steps of the best tuned schedule and a note on it, if there is one."""
     try:
         winner = json.loads(winner_path(request).read_bytes())

@@ -15,8 +15,10 @@ from treadle.graph.network import Network, shape_of
 from treadle.graph.program import Definition, program_of
 from treadle.kernel import tuned
 from treadle.kernel.compiler import Entry, build_entry, entry_key
+from treadle.kernel.kernel import compact
 from treadle.kernel.recipe import Recipe
 from treadle.kernel.request import Request
+from treadle.kernel.tuned import Winner
 from treadle.model.executable import Executable, Part
 from treadle.runtime import cache
 from treadle.runtime.chain import Call, Port
@@ -29,7 +31,6 @@ from treadle.target.target import resolve
 KERNELS_A_WORKER = 3
 BUILD_SECONDS = 600
 
-Winner = dict[str, Any] | None
 #: It is told how many kernels are done, and of how many.
 Progress = Callable[[int, int], object]
 
@@ -57,7 +58,8 @@ def _built(wanted: Sequence[tuple[Request, Winner]], progress: Progress) -> list
         jobs = [(text, winner) for text, (_, winner) in zip(texts, wanted)]
         with POOL.borrowed():
             for at, answer in POOL.each(f"{__name__}:build_job", jobs, width, BUILD_SECONDS):
-                entries.update({} if answer.failure else {at: answer.value})
+                if not answer.failure:
+                    entries[at] = answer.value
                 progress(len(entries), len(wanted))
     for at, (request, winner) in enumerate(wanted):
         if at not in entries:  # what failed in a worker fails here again, with its own error
@@ -93,7 +95,7 @@ class Builder:
         for key, entry in zip(missing, _built(list(missing.values()), progress) if missing else ()):
             cache.store(key, *entry)
             found[key] = entry
-        return list(found.values())
+        return [found[key] for key in keys]
 
     def executable(self, entries: Sequence[Entry]) -> Executable:
         parts, calls, staged = [], [], []
@@ -104,7 +106,7 @@ class Builder:
         copies: dict[int, np.ndarray] = {}
         for use in self.program.uses:
             prepare, kept, _ = staged[use.kernel]
-            given = [np.require(array, requirements=["C", "A"]) for array in use.constants]
+            given = list(map(compact, use.constants))
             for at in kept:  # a constant that several kernels read as it is stays one array
                 if (key := id(use.constants[at])) not in copies:
                     copies[key] = aligned_copy(given[at])

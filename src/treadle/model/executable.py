@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from treadle.kernel.recipe import Recipe
 from treadle.runtime.chain import Call, Chain, Port
 from treadle.runtime.module import Module
@@ -28,6 +30,10 @@ class Executable:
     outputs: Sequence[Port]
     #: The bytes of each array that the calls name.
     sizes: Sequence[int]
+
+    def constants(self) -> list[np.ndarray]:
+        """Each array once, however many calls read it."""
+        return list({id(array): array for call in self.calls for array in call.constants}.values())
 
     @shared_property
     def chain(self) -> Chain:

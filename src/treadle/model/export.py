@@ -88,7 +88,7 @@ def _kernels(executable: Executable, style: Style) -> tuple[str, Unit, list[str]
 def _weights(executable: Executable) -> tuple[dict[int, int], list[np.ndarray], int]:
     """Where each constant starts, by its id; the pieces of the file after its tag; and the file's size."""
     offsets, pieces, size = dict[int, int](), list[np.ndarray](), ALIGNMENT
-    for array in (array for call in executable.calls for array in call.constants if id(array) not in offsets):
+    for array in executable.constants():
         offsets[id(array)], size = size, size + aligned(array.nbytes)
         pieces += [bytes_of(array), np.zeros(-array.nbytes % ALIGNMENT, np.uint8)]
     return offsets, pieces, size

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.kernel.kernel import compact
 from treadle.model.executable import Executable
 from treadle.model.profile import Profile, profile_of
 from treadle.model.progress import compiling
@@ -25,6 +26,7 @@ from treadle.target.cpus import missing_features
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
     from treadle.graph.network import Network
+    from treadle.kernel.tuned import Winner
     from treadle.model.building import Builder
 
 #: How many sets of values of the inputs that carry shapes stay compiled.
@@ -49,7 +51,7 @@ def _key(values: Values) -> tuple[bytes, ...]:
 
 def _checked(port: Port, value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value) if isinstance(value, np.generic) else as_numpy(value)
+        array = as_numpy(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise ArgumentTypeError(f"the input {port.name!r} must be a NumPy array or a DLPack tensor: {error}") from None
     if array.dtype != port.dtype:
@@ -59,7 +61,7 @@ def _checked(port: Port, value: Any) -> np.ndarray:
             f"the input {port.name!r} must have the shape {port.shape}, got {array.shape}; "
             "for another shape, load the model again with shapes="
         )
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+    return compact(array)
 
 
 class Model:
@@ -83,8 +85,11 @@ class Model:
         if ready := source if isinstance(source, Executable) else stash and stash.load():
             self._inputs, self._outputs = list(ready.inputs), [port.name for port in ready.outputs]
             self._variants[()] = ready
+        elif isinstance(builder := self._builder({}), list):
+            self._special = builder
         else:
-            self._compile({}, None)
+            self._build(builder, {})
+            del builder
         self._settle()
 
     def _settle(self) -> None:
@@ -104,15 +109,13 @@ class Model:
         self._inputs, self._outputs, network, needs = self._source(values)
         return needs if network is None else Builder(network, self._target, self._strict)
 
-    def _compile(self, values: Values, feeds: Values | None) -> None:
+    def _specialised(self, values: Values, feeds: Values) -> Executable:
         while isinstance(builder := self._builder(values), list):
             self._special = [*values, *builder]
-            if feeds is None:
-                return
             values = {name: feeds[name].copy() for name in self._special}
-        self._build(builder, values)
+        return self._build(builder, values)
 
-    def _build(self, builder: Builder, values: Values, winners: Sequence[Any] | None = None) -> None:
+    def _build(self, builder: Builder, values: Values, winners: Sequence[Winner] | None = None) -> Executable:
         digests = digests_of(builder.winner_paths())  # before they are read, so that a later change is a miss
         with compiling(self._verbose) as progress:
             executable = builder.executable(builder.entries(winners, progress))
@@ -120,6 +123,7 @@ class Model:
         self._variants, self._last = {**dict(newest), _key(values): executable}, values
         if self._stash is not None and not values:
             self._stash.store(executable, digests)
+        return executable
 
     def _executable(self, feeds: Values) -> Executable:
         if not self._special:
@@ -131,11 +135,10 @@ class Model:
                     "run it once first, or make those inputs constants of the model"
                 )
             values = {name: feeds[name].copy() for name in self._special}
-            if _key(values) in self._variants:
-                self._last = values
-            else:
-                self._compile(values, feeds)
-            return self._variants[_key(self._last)]
+            if (executable := self._variants.get(_key(values))) is None:
+                return self._specialised(values, feeds)
+            self._last = values
+            return executable
 
     def _feeds(self, given: Any) -> dict[str, np.ndarray]:
         if not isinstance(given, Mapping):

@@ -19,7 +19,7 @@ MAGIC = b"\x89Treadle model\r\n\x1a\n"
 
 def write_model(path: Path, executable: Executable, notes: dict[str, Any] | None = None) -> None:
     """With `notes`, the file is an entry of the cache, and nothing waits for it to reach the disk."""
-    constants = list({id(array): array for call in executable.calls for array in call.constants}.values())
+    constants = executable.constants()
     numbers = {id(array): at for at, array in enumerate(constants)}
     records = [part.module.to_record() for part in executable.parts]
     description = {

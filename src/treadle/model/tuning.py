@@ -24,7 +24,7 @@ from treadle.auto_scheduler.workers.queue import Queue
 from treadle.kernel import tuned
 from treadle.kernel.progress import Meter
 from treadle.kernel.tuner import keep_winner, queue_for, require_budget, task_of
-from treadle.model.building import Builder, Winner
+from treadle.model.building import Builder
 from treadle.model.profile import call_times, median_times
 
 #: The trials of one round, and how many leaders of each kernel run in the whole model.
@@ -133,7 +133,7 @@ class _Tuner:
                 found[at] = own[best], 1 / ratio
         return found
 
-    def keep(self, winners: dict[int, tuple[Candidate, float]]) -> list[Winner]:
+    def keep(self, winners: dict[int, tuple[Candidate, float]]) -> list[tuned.Winner]:
         records, costs = list(map(tuned.load_winner, self.builder.requests)), self.costs.copy()
         for at, (winner, gain) in winners.items():
             own, costs[at] = self.sessions[at], costs[at] / gain
@@ -148,7 +148,7 @@ class _Tuner:
 
 def tune_kernels(
     builder: Builder, began: float, seconds: float, seed: int | None, verbose: bool, cluster: Any
-) -> list[Winner]:
+) -> list[tuned.Winner]:
     """The schedule of each kernel after tuning, or None where it is the machine model's."""
     require_budget(seconds or 0, None)
     if not builder.requests:
