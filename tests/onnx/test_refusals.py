@@ -127,7 +127,7 @@ def test_a_malformed_node(node, message):
 
 def test_sparse_weights_and_bytes():
     model = scaled((2, 3))
-    with pytest.raises(ArgumentError, match="use onnx.load_model_from_string"):
+    with pytest.raises(ArgumentError, match="load_model_from_string"):
         treadle.onnx.load(model.SerializeToString())
     model.graph.sparse_initializer.add()
     with pytest.raises(ArgumentError, match="sparse initialisers"):

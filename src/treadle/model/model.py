@@ -89,7 +89,7 @@ class Model:
             self._special = builder
         else:
             self._build(builder, {})
-            del builder
+            del builder  # so that its network is garbage by the time memory is released
         self._settle()
 
     def _settle(self) -> None:
@@ -188,7 +188,7 @@ class Model:
         self._executable(values := self._last)
         builder: Any = self._builder(values)
         self._build(builder, values, tune_kernels(builder, began, seconds, seed, verbose, cluster))
-        del builder
+        del builder  # so that its network is garbage by the time memory is released
         self._settle()
         return self
 
