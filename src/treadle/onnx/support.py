@@ -27,8 +27,9 @@ def _flaw(node: Any, context: Any, opset: int) -> str | None:
     except onnx.checker.ValidationError as error:
         return str(error).splitlines()[0]
     if "" in node.input:
-        options = [formal.option.name for formal in onnx.defs.get_schema(node.op_type, opset).inputs]
-        return None if "Optional" in options else "an input is left out"
+        options = [formal.option for formal in onnx.defs.get_schema(node.op_type, opset).inputs]
+        if onnx.defs.OpSchema.FormalParameterOption.Optional not in options:
+            return "an input is left out"
     return None
 
 
