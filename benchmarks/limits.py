@@ -7,7 +7,7 @@ import numpy as np
 import treadle
 from treadle import te, topi
 from treadle.kernel.peak import peak_dot_operations, peak_flops
-from treadle.runtime.module import time_calls
+from treadle.runtime.timing import time_calls
 
 
 @functools.cache

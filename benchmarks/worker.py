@@ -13,7 +13,7 @@ from cases import CASES
 
 import treadle
 from treadle.reference.check import Checker, random_inputs
-from treadle.runtime.module import time_calls
+from treadle.runtime.timing import time_calls
 
 SECONDS_A_ROUND, TUNING_SECONDS = 0.06, 10
 

@@ -64,7 +64,7 @@ def scheduled(n):
 
 
 if __name__ == "__main__":
-    from treadle.runtime.module import time_calls
+    from treadle.runtime.timing import time_calls
 
     size = 1024
     schedule = scheduled(size)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from treadle.driver import build, export_c, lower
     from treadle.ir import IRModule, transform
     from treadle.kernel.compiler import compile
-    from treadle.kernel.contraction import einsum
+    from treadle.kernel.einsum_call import einsum
     from treadle.kernel.kernel import Kernel
     from treadle.kernel.tuner import tune
     from treadle.model.loading import load
@@ -30,7 +30,7 @@ __all__ = [
 # Everything is imported on first use, so that a kernel from the disk cache never loads the compiler.
 _HOMES = {
     **dict.fromkeys(("build", "export_c", "lower"), "driver"),
-    **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.contraction", "tune": "kernel.tuner"},
+    **{"Kernel": "kernel.kernel", "compile": "kernel.compiler", "einsum": "kernel.einsum_call", "tune": "kernel.tuner"},
     **dict.fromkeys(("cpu", "cuda", "device", "get_num_threads", "set_num_threads"), "runtime"),
     **dict.fromkeys(("get_global_func", "register_func"), "runtime.registry"),
     **{"IRModule": "ir", "transform": "ir", "load": "model.loading"},

@@ -74,6 +74,7 @@ def test_a_faulty_candidate_is_recorded_and_the_search_goes_on(fault, tmp_path, 
     np.testing.assert_array_equal(kernel(a, a), a @ a)
 
 
+@pytest.mark.slow
 def test_a_killed_tuner_resumes_with_its_records(tmp_path):
     log = tmp_path / "log"
     command = [sys.executable, "-m", "treadle", "tune", "mk,kn->mn", "--size", "m=56,k=56,n=56", "--log", str(log)]

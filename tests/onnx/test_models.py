@@ -65,6 +65,12 @@ def test_outputs_may_be_inputs_constants_views_and_the_same_values_twice():
     assert flat.ravel().tolist() == [0, -2, -4, -6, -8, -10, -1, -3, -5, -7, -9, -11]
 
 
+def test_a_squeeze_with_an_empty_list_of_axes_drops_all_that_it_can():
+    g = Graph()
+    proto = g.model(g.Squeeze(g.input("x", [1, 3, 1]), np.zeros(0, "int64")))
+    require_match(treadle.onnx.load(proto), proto)
+
+
 def test_an_output_that_is_listed_twice_stays_so_in_the_cache_and_in_a_file(tmp_path):
     g = Graph()
     y = g.Neg(g.input("x", [3]))
@@ -110,6 +116,11 @@ def test_a_saved_model_runs_without_its_source(path, tmp_path):
         saved.write_bytes(saved.read_bytes()[:size])
         with pytest.raises(FileError, match="cut short"):
             treadle.load(saved)
+
+
+def test_a_path_with_a_nul_is_refused():
+    with pytest.raises(treadle.TreadleError, match="NUL"):
+        treadle.load("a\0b")
 
 
 def test_the_wrong_load_names_the_right_one(path):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from treadle import ir
-from treadle.analysis.access import block_realizes, with_inferred_regions
+from treadle.analysis.access import block_realizes
+from treadle.analysis.block_regions import with_inferred_regions
 from treadle.arith.simplify import Simplifier
 from treadle.ir.expr_text import PythonText
 from treadle.ir.traverse import contains as contains_node

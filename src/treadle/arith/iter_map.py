@@ -19,7 +19,7 @@ from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.op import conjuncts
-from treadle.ir.traverse import is_pure, variables
+from treadle.ir.traverse import contains, is_pure, variables
 
 ONE = constant(1)
 
@@ -159,6 +159,10 @@ class _Detector:
         return Piece(whole, ONE, stride)
 
     def bound(self, conditions: Sequence[ir.Expr]) -> None:
+        late = [condition for condition in conditions if contains(condition, ir.FloorDiv, ir.FloorMod)]
+        if 0 < len(late) < len(conditions):  # the digits of a sum can be read only once its own bound is known
+            self.bound([condition for condition in conditions if not any(condition is other for other in late)])
+            conditions = late
         limits, waiting = [], []
         for condition in conditions:
             if not isinstance(condition, ir.LT):

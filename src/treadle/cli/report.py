@@ -15,8 +15,8 @@ from treadle.cli.workload import Workload
 from treadle.kernel.kernel import Kernel
 from treadle.kernel.peak import peak_flops
 from treadle.reference.check import Checker, WrongResult, random_inputs
-from treadle.runtime.module import time_calls
-from treadle.runtime.ndarray import cuda
+from treadle.runtime.devices import cuda
+from treadle.runtime.timing import time_calls
 from treadle.target.gpu import Gpu
 from treadle.te.tensor import producers_first
 

@@ -14,8 +14,8 @@ from treadle.driver import build
 from treadle.ir.dots import DOTS
 from treadle.kernel.compiler import compile
 from treadle.runtime.gpu.driver import attribute
-from treadle.runtime.module import time_calls
 from treadle.runtime.native import get_num_threads
+from treadle.runtime.timing import time_calls
 from treadle.target import Target
 from treadle.target.dots import instruction_for
 from treadle.target.gpu import Gpu

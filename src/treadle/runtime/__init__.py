@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from treadle.runtime.module import BenchmarkResult, Module
+from treadle.runtime.devices import Device, cpu, cuda, device, enabled, metal, opencl, rocm, vulkan
+from treadle.runtime.module import Module
 from treadle.runtime.native import get_num_threads, set_num_threads
-from treadle.runtime.ndarray import Device, NDArray, cpu, cuda, device, enabled, metal, opencl, rocm, vulkan
+from treadle.runtime.ndarray import NDArray
+from treadle.runtime.timing import BenchmarkResult
 
 if TYPE_CHECKING:
     from treadle.runtime.loading import load_module

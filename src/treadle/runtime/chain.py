@@ -19,7 +19,7 @@ from treadle.runtime.arena import plan_arena
 from treadle.runtime.function import Function, exports_of
 from treadle.runtime.module import Module
 from treadle.runtime.signature import Signature
-from treadle.target.cpus import describe
+from treadle.target.cpus import this_machine
 
 _WORKSPACE, _ABSOLUTE = -1, -2
 #: Where the list that `chain.ll` reads has the address for its timings.
@@ -47,7 +47,7 @@ class Call(NamedTuple):
 @functools.cache
 def _library() -> jit.Library:
     text = string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(CLOCK=time.CLOCK_MONOTONIC)
-    return native.host_library(f'target triple = "{describe("", "", ()).triple}"\n{text}', exports_of("chain"))
+    return native.host_library(f'target triple = "{this_machine().triple}"\n{text}', exports_of("chain"))
 
 
 def _parameter(port: Port, is_written: bool) -> Parameter:

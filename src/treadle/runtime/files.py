@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle.errors import ArgumentTypeError, FileError
+from treadle.errors import ArgumentError, ArgumentTypeError, FileError
 
 AnyPath = str | os.PathLike[str]
 _HEAD = struct.Struct("<QQ32s")  # the lengths of the JSON and of the raw bytes, and the digest of both
@@ -25,7 +25,9 @@ _HEAD = struct.Struct("<QQ32s")  # the lengths of the JSON and of the raw bytes,
 def as_path(path: Any) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentTypeError(f"expected the path of a file, got {type(path).__name__}")
-    return Path(os.fsdecode(path))
+    if "\0" in (text := os.fsdecode(path)):
+        raise ArgumentError(f"a path cannot hold a NUL character, got {text!r}")
+    return Path(text)
 
 
 def read_file(path: Path, size: int = -1) -> bytes:

@@ -16,7 +16,7 @@ from treadle.errors import InternalError, TreadleError
 from treadle.runtime.long_blocks import LONG_BLOCK, cut_long_blocks
 from treadle.runtime.threads import llvm_lock
 from treadle.target import llvm_backend
-from treadle.target.cpus import describe
+from treadle.target.cpus import this_machine
 from treadle.target.machine import Machine
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
@@ -92,7 +92,7 @@ def _linker(generation: int) -> Any:
 
     LLVM's older linker scatters them, and ends the process if two land too far apart.
     """
-    return llvm.create_lljit_compiler(_target_machine(describe("", "", ())), use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(_target_machine(this_machine()), use_jit_link=True, suppress_errors=True)
 
 
 def _unload(tracker: Any, linker: Any) -> None:

@@ -5,10 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,67 +15,17 @@ from treadle.analysis.interface import ModuleBuffer
 from treadle.errors import ArgumentError, TreadleError, UnknownNameError
 from treadle.ir.dtype import info
 from treadle.runtime import jit
+from treadle.runtime.devices import CPU
 from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.function import Function, exports_of
 from treadle.runtime.manifest import manifest_of, stamped
-from treadle.runtime.ndarray import CPU
 from treadle.runtime.needs import needs_of
 from treadle.runtime.registry import get_global_func
 from treadle.runtime.signature import Signature
 from treadle.runtime.threads import shared_property
+from treadle.runtime.timing import BenchmarkResult, time_calls, wall_seconds
 from treadle.target.cpus import missing_features
 from treadle.target.machine import Machine
-
-
-@dataclass(frozen=True)
-class BenchmarkResult:
-    """Seconds per call, one figure for each repeat."""
-
-    results: Sequence[float]
-
-    mean = property(lambda self: statistics.fmean(self.results))
-    median = property(lambda self: statistics.median(self.results))
-    std = property(lambda self: statistics.pstdev(self.results))
-    min = property(lambda self: min(self.results))
-    max = property(lambda self: max(self.results))
-
-    def __str__(self) -> str:
-        figures = ", ".join(
-            f"{name} {getattr(self, name) * 1e3:.4f}" for name in ("mean", "median", "max", "min", "std")
-        )
-        return f"Execution time (ms): {figures}"
-
-
-def _wall_seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def time_calls(
-    call: Callable[[], object],
-    number: int,
-    repeat: int,
-    min_repeat_ms: float,
-    before_batch: Callable[[], object] = lambda: None,
-    seconds: Callable[[Callable[[], object]], float] = _wall_seconds,
-) -> BenchmarkResult:
-    """After one warm-up call, time `repeat` batches; a batch grows until it lasts `min_repeat_ms`."""
-
-    def batch() -> None:
-        for _ in range(number):
-            call()
-
-    call()
-    results: list[float] = []
-    while len(results) < repeat:
-        before_batch()
-        elapsed = seconds(batch)
-        if elapsed * 1e3 >= min_repeat_ms:
-            results.append(elapsed / number)
-        else:
-            number = math.ceil(number * min(100, 1.2 * min_repeat_ms / max(elapsed * 1e3, 1e-6)))
-    return BenchmarkResult(tuple(results))
 
 
 def _preprocessor(name: str, machine: Machine) -> Callable[..., object]:
@@ -262,7 +209,7 @@ class Module:
             raise ArgumentError(f"number and repeat must be at least 1, got {number} and {repeat}")
         preprocess = _preprocessor(f_preproc, self._machine)
 
-        def timing(args: Sequence[Any], call: Callable[[], object], seconds: Any = _wall_seconds) -> BenchmarkResult:
+        def timing(args: Sequence[Any], call: Callable[[], object], seconds: Any = wall_seconds) -> BenchmarkResult:
             return time_calls(call, number, repeat, min_repeat_ms, functools.partial(preprocess, *args), seconds)
 
         return self._timer(func_name, dev, timing)

@@ -16,7 +16,7 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 from treadle.runtime import cache, callback, jit
-from treadle.target.cpus import architecture, describe
+from treadle.target.cpus import architecture, this_machine
 from treadle.target.machine import Machine, usable_cpus
 
 MAX_THREADS = 1024
@@ -30,7 +30,7 @@ class _MethodDef(ctypes.Structure):
 
 def host_library(source: str, exports: Iterable[str]) -> jit.Library:
     """LLVM IR of the runtime's own, compiled for this computer or taken from the cache."""
-    machine = describe("", "", ())
+    machine = this_machine()
     key = cache.key_of(source, machine)
     if (entry := cache.load(key)) is None:
         cache.store(key, *(entry := (None, jit.compile_object(source, machine))))
@@ -48,7 +48,7 @@ def runtime_source(machine: Machine) -> str:
 
 class _Runtime:
     def __init__(self) -> None:
-        source = runtime_source(describe("", "", ()))
+        source = runtime_source(this_machine())
         self.library = host_library(source, ["treadle_call", "treadle_pool", "treadle_callback"])
         ctypes.c_void_p.from_address(self.library["treadle_callback"]).value = callback.ADDRESS
         self.method = _MethodDef(b"kernel", self.library["treadle_call"], _METH_FASTCALL, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.target.cpus import architecture, describe, lacking, needed_features
+from treadle.target.cpus import architecture, lacking, needed_features, this_machine
 from treadle.target.machine import AVX, AVX2, AVX512, NEON, SSE, Caches, Machine
 
 #: The number of the calling convention, which is all that object code knows of the runtime:
@@ -43,7 +43,7 @@ def _platform(triple: str) -> str:
 
 def unmet(needs: dict[str, Any]) -> str:
     """Why this computer cannot run the code, to follow the file's name; empty if it can."""
-    here, cpu = describe("", "", ()), needs["cpu"]
+    here, cpu = this_machine(), needs["cpu"]
     if _platform(needs["triple"]) != _platform(here.triple):
         return f"was built for {_platform(needs['triple'])}, and this computer runs {_platform(here.triple)}"
     if missing := lacking(needs["features"]):

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty
-from treadle.target.cpus import describe
+from treadle.target.cpus import this_machine
 from treadle.target.machine import Machine
 
 
@@ -38,5 +38,5 @@ class Staged(NamedTuple):
     @staticmethod
     def from_record(machine: Machine, data: dict[str, Any], code: bytes) -> Staged:
         cut = data.get("run_bytes", len(code))
-        prepare = data.get("prepare") and Module.from_record(describe("", "", ()), data["prepare"], code[cut:])
+        prepare = data.get("prepare") and Module.from_record(this_machine(), data["prepare"], code[cut:])
         return Staged(prepare or None, data.get("kept", ()), Module.from_record(machine, data, code[:cut]))

@@ -17,7 +17,7 @@ from treadle.runtime.linker import SharedLibrary, run_compiler
 from treadle.runtime.manifest import stamped
 from treadle.runtime.module import Module, buffer_symbol
 from treadle.runtime.signature import Signature
-from treadle.target.cpus import describe
+from treadle.target.cpus import this_machine
 from treadle.target.machine import Machine
 
 DEFAULT_FLAGS = "-O2 -march=native -fopenmp"
@@ -84,7 +84,7 @@ class CModule(Module):
 
     def _object_file(self) -> bytes:
         """The compiler's flags decide the instructions, so the object is taken to need all of this computer's."""
-        symbol, data = self._manifest(describe("", "", ()))
+        symbol, data = self._manifest(this_machine())
         (name, source), _ = self._files.items()
         definition = f"const unsigned char {symbol}[] = {{{','.join(map(str, data))}}};\n"
         return stamped(_compiled({**self._files, name: source + definition}, "-c"))

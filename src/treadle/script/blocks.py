@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import get_block_access_region
+from treadle.analysis.block_regions import get_block_access_region
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import info

@@ -96,8 +96,12 @@ def needed_features(machine: Machine) -> list[str]:
 
 def lacking(features: Iterable[str]) -> list[str]:
     """Those of `features` that this computer does not have."""
-    here = describe("", "", ()).features.split(",")
+    here = this_machine().features.split(",")
     return [name for name in features if f"-{name}" in here]
+
+
+def this_machine() -> Machine:
+    return describe("", "", ())
 
 
 def missing_features(machine: Machine) -> list[str]:

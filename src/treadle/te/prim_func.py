@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import with_inferred_regions
+from treadle.analysis.block_regions import with_inferred_regions
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.traverse import is_pure, rewrite, substitute, variables

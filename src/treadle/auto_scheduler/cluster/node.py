@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from treadle.auto_scheduler.workers.pool import POOL, Answer
 from treadle.runtime.cache import key_of
 from treadle.runtime.gpu.driver import absence, device_name
-from treadle.target.cpus import describe
+from treadle.target.cpus import this_machine
 from treadle.target.gpu import describe_gpu
 from treadle.target.machine import Machine
 
@@ -44,7 +44,7 @@ class Node:
     def hardware(self) -> Hardware:
         POOL.start(self.cpus)
         gpu = (describe_gpu({}).arch, device_name(0)) if self.has_gpu and not absence(0) else ()
-        return Hardware(describe("", "", ()), self.cpus, *gpu)
+        return Hardware(this_machine(), self.cpus, *gpu)
 
     def run(self, name: str, jobs: Sequence[tuple[Any, ...]], timeout: float) -> list[Answer | None]:
         """An actor takes one call at a time, so a timing has the node to itself."""

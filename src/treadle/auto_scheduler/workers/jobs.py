@@ -18,10 +18,11 @@ from treadle.auto_scheduler.steps import Step
 from treadle.driver.staging import build_staged
 from treadle.errors import TreadleError
 from treadle.reference.check import Checker, WrongResult, random_inputs
-from treadle.runtime.module import Module, time_calls
+from treadle.runtime.module import Module
 from treadle.runtime.native import set_num_threads
 from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.staged import Staged, prepared
+from treadle.runtime.timing import time_calls
 from treadle.target import Target
 
 #: What `Staged.to_record` gives.

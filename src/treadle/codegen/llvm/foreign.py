@@ -17,7 +17,7 @@ from treadle.codegen.imports import imported
 from treadle.codegen.llvm.builder import quoted
 from treadle.errors import ArgumentError, TreadleError
 from treadle.target import llvm_backend
-from treadle.target.cpus import architecture, describe
+from treadle.target.cpus import architecture, this_machine
 from treadle.target.machine import Machine
 from treadle.target.programs import run_program
 
@@ -40,7 +40,7 @@ def _compiled(sources: Sequence[str], machine: Machine) -> bytes:
     source = "\n".join(sources)
     is_cplusplus = 'extern "C"' in source and "__cplusplus" not in source
     command = [*compiler, "-O2", "-fPIC", "-S", "-x", "c++" if is_cplusplus else "c", "-", "-o", "-"]
-    host = describe("", "", ())
+    host = this_machine()
     native = ["-march=native"] * (machine == host and architecture(host.triple) == "x86_64")
     if "clang" in run_program([*compiler, "--version"], failure, input="").stdout:
         foreign = [f"--target={machine.triple}"] * (machine.triple != host.triple)

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import Place, places, with_inferred_regions
+from treadle.analysis.access import Place, places
+from treadle.analysis.block_regions import with_inferred_regions
 from treadle.analysis.threads import all_reduce, is_thread, thread_tag
 from treadle.errors import ScheduleError
 from treadle.ir import op

@@ -101,7 +101,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Size": lambda node, x: node.constant(math.prod(shape_of(x)), "int64"),
     "SpaceToDepth": space_to_depth,
     "Split": split,
-    "Squeeze": lambda node, x, axes=None: topi.squeeze(x, None if axes is None else node.axes(x, axes)),
+    "Squeeze": lambda node, x, axes=None: topi.squeeze(x, None if axes is None else node.axes(x, axes) or None),
     "Tile": tile,
     "Transpose": lambda node, x, perm=None: topi.transpose(x, perm),
     "Unsqueeze": unsqueeze,

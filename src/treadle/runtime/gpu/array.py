@@ -11,11 +11,12 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import canonical
+from treadle.runtime.devices import Device
 from treadle.runtime.gpu import dlpack
 from treadle.runtime.gpu.dlpack import View
 from treadle.runtime.gpu.driver import DEFAULT_STREAM, Memory, context_of
 from treadle.runtime.gpu.libraries import OWN, PROBES, UNKNOWN, Library, in_order, library_of
-from treadle.runtime.ndarray import Device, NDArray, as_numpy, importer_like, is_on_gpu
+from treadle.runtime.ndarray import NDArray, as_numpy, importer_like, is_on_gpu
 
 
 class GpuArray(NDArray):

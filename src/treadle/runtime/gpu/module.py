@@ -10,16 +10,17 @@ from typing import Any
 
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir.launch import Plan
+from treadle.runtime.devices import Device, cuda
 from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.gpu.driver import context_of
 from treadle.runtime.gpu.function import GpuFunction
 from treadle.runtime.gpu.launcher import Code
 from treadle.runtime.gpu.nvrtc import Usage, compile_cuda, compile_ptx
-from treadle.runtime.module import BenchmarkResult, Module
-from treadle.runtime.ndarray import Device, cuda
+from treadle.runtime.module import Module
 from treadle.runtime.needs import needs_of
 from treadle.runtime.signature import Signature
 from treadle.runtime.threads import shared_property
+from treadle.runtime.timing import BenchmarkResult
 from treadle.target.machine import Machine
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import with_inferred_regions
+from treadle.analysis.block_regions import with_inferred_regions
 from treadle.ir.traverse import statements
 from treadle.tir.schedule.refusal import Refusal
 from treadle.tir.schedule.sref import StmtSRef

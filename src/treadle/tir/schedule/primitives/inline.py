@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import declares_its_points, visible_buffers, with_inferred_regions
+from treadle.analysis.block_regions import declares_its_points, visible_buffers, with_inferred_regions
 from treadle.analysis.region import bounding_box
 from treadle.ir.limits import MAX_INLINED_COPIES
 from treadle.ir.structural import expr_deep_equal

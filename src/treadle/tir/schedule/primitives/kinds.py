@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle import ir
-from treadle.analysis.threads import SHARED_SCOPES, is_thread
+from treadle.analysis.threads import SHARED_SCOPES, is_thread, thread_binding
 from treadle.ir import ForKind
 from treadle.ir.traverse import statements, variables
 from treadle.tir.schedule.refusal import Refusal
@@ -53,5 +53,5 @@ def _require_independent_steps(state: ScheduleState, sref: StmtSRef, thread: str
 def set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind, thread: str | None = None) -> None:
     if kind != ForKind.UNROLLED:
         _require_independent_steps(state, sref, thread or "")
-    binding = None if thread is None else ir.IterVar(None, ir.Var("iter", "int32"), ir.IterVar.ThreadIndex, thread)
+    binding = None if thread is None else thread_binding(thread)
     state.edit(sref, {id(sref.stmt): lambda loop: loop.replace(kind=kind, thread_binding=binding)})

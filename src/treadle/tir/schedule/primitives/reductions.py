@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import visible_buffers, with_inferred_regions
+from treadle.analysis.block_regions import visible_buffers, with_inferred_regions
 from treadle.analysis.empty import update_terms
 from treadle.ir import op
 from treadle.ir.buffer import pointer_to

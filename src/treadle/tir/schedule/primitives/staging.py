@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.access import Access, accesses, with_inferred_regions
+from treadle.analysis.access import Access, accesses
+from treadle.analysis.block_regions import with_inferred_regions
 from treadle.analysis.bounds import is_in_range
 from treadle.analysis.cover import surely_written
 from treadle.errors import ArgumentError
