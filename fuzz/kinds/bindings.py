@@ -176,6 +176,8 @@ def draw(rng: Random, session: Session) -> None:
     scheduler = _Scheduler(rng, session, in_blocks)
     for stage in reversed(stages):
         name = stage.names[0]
+        if not in_blocks and session.names[name].op not in session.names["s"].stage_map:
+            continue  # its reads were folded away
         try:
             scheduler.place(stage, [reader for reader, read in reads.items() if read.intersection(stage.names)])
             is_stored = not session.outcome.case.steps[-1].line.count("compute_inline")

@@ -161,3 +161,13 @@ def test_the_parts_of_a_mixed_loop_keep_their_order():
     outer, inner = sch.split(sch.fuse(*sch.get_loops(sch.get_block("B"))), [None, 16])
     with pytest.raises(ScheduleError, match="its init would no longer come first"):
         sch.reorder(inner, outer)
+
+
+def test_a_split_of_a_symbolic_product_of_sums_still_covers_it():
+    m, n = te.var("m"), te.var("n")
+    x = te.placeholder((m, n), name="x")
+    wide = te.compute((m, n + 2), lambda i, j: (i * 10 + j).astype("float32"), "wide")
+    sch = tir.Schedule(te.create_prim_func([x, te.compute((m, n), lambda i, j: x[i, j] + wide[i, j + 2], "y")]))
+    sch.vectorize(sch.split(sch.fuse(*sch.get_loops(sch.get_block("wide"))), [None, 2])[1])
+    treadle.build(sch.mod)(np.ones((3, 1), "float32"), y := np.empty((3, 1), "float32"))
+    assert y.ravel().tolist() == [3, 13, 23]

@@ -18,6 +18,7 @@ from treadle.target import Target
 seeds = st.integers(0, 2**32)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(seeds)
 def test_built_kernel_matches_the_definition(seed):
@@ -38,6 +39,7 @@ def test_every_pass_keeps_the_numbers(seed):
         lower_function(func, options, lambda _, lowered: check_interpreted(lowered, tensors, inputs))
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(seeds)
 def test_compile_matches_the_definition(seed):

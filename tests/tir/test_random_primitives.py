@@ -39,6 +39,7 @@ def assert_round_trips(func):
     ir.assert_structural_equal(from_source(func.script()), func)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(seeds)
 @example(309)  # a loop that feeds a spatial and a reduce iterator

@@ -102,6 +102,11 @@ class _Detector:
             return constant(x.value)
         if not variables(x).isdisjoint(self.loops) or not is_pure(x):
             raise _NotAffine
+        if x.dtype in INDEX_TYPES and contains(x, ir.Mul):  # a split's extent must spell a product as its bound does
+            if type(x) is ir.FloorDiv and isinstance(x.b, ir.IntImm) and x.b.value > 0:
+                return self.context.floordiv(self._invariant(x.a), x.b.value)
+            if type(x) is ir.Add and isinstance(x.b, ir.IntImm):
+                return self._invariant(x.a) + x.b.value
         return multiplied_out(self.context.linear(x))
 
     def read(self, x: Any) -> tuple[_Terms, Linear]:
