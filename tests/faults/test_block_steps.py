@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.exact import blocks_of, require_exact, whole
 
+import treadle
 from treadle import ir, te, tir
 from treadle.arith.algebra import exact_quotient
 from treadle.arith.iter_map import detect_affine
