@@ -185,7 +185,8 @@ class _Detector:
                 # A limit that we cannot compare is still the extent: a tail is what splits leave.
                 is_loose = self.context.proves(limit - piece.extent)
                 whole = Whole([(piece, ONE)], piece.extent if is_loose else limit)
-                self.zeros[whole] = {key for group, other in self.bounded if other.extent.value == 1 for key in group}
+                units = [group for group, other in self.bounded if other.extent.value == 1 and len(group) < len(terms)]
+                self.zeros[whole] = set().union(*units)
                 self.bounded.insert(0, (terms, whole))
             elif not self.context.proves(limit - 1):
                 raise _NotAffine
