@@ -226,6 +226,12 @@ def check_rare_forms():
     for a, b in itertools.product((x * 0, x * 6, x * y * 4, x + 1), (x * 0, x * 0 + 3, x * 0 - 2, x * 2, x + 1)):
         if (quotient := algebra.exact_quotient(context.linear(a), context.linear(b))) is not None:
             assert (values(quotient.to_expr() * b, points) == values(a, points)).all()
+    sums = Simplifier(expand=False).linear((x + 1) * (y + 2))
+    assert (values(algebra.multiplied_out(sums).to_expr(), points) == values((x + 1) * (y + 2), points)).all()
+    product, factor = context.linear(x * y), context.linear(y)
+    with linear.fresh_atoms():  # the terms do not cancel, and the division must still end
+        quotient = algebra.exact_quotient(product, factor)
+    assert quotient is None or (values(quotient.to_expr(), points) == points[x]).all()
 
 
 def test_a_sample_of_the_checks():
@@ -311,9 +317,24 @@ def abs_of(a):
     return te.max(a, -a)
 
 
+def check_rare_maps():
+    """Splits of a symbolic product, a bound that another must come before, and loops of which digits are left out."""
+    size = (n + 1) * (m + 2)
+    loops, index = {x: ir.Range((size + 3) // 4), y: ir.Range(4)}, x * 4 + y
+    (found,) = iter_map.detect_affine(Simplifier(), [index], loops, index < size)
+    sizes = grid({n: range(4), m: range(4)})
+    assert (values(iter_map.reached(found, Simplifier()).to_expr(), sizes) == values(size, sizes)).all()
+    loops, inner = {x: ir.Range(2), y: ir.Range(4), z: ir.Range(4)}, z // 2 * 4 + y
+    index = inner // 3 * 2 + x
+    (found,) = iter_map.detect_affine(Simplifier(), [index], loops, te.all(index < 3, inner < 6))
+    assert found.extent.value == 3
+    assert iter_map.partly_used(Simplifier(), [x, y // 2, z // 2, z % 2], loops, ir.TRUE) == {y}
+
+
 @pytest.mark.slow
 def test_iterator_maps_are_what_they_claim():
     with every_line_runs(iter_map):
+        check_rare_maps()
         loops = {x: ir.Range(4), y: ir.Range(n)}
         (found,) = iter_map.detect_affine(Simplifier(), [x * n + y], loops)
         assert brief(found.extent.to_expr()) == "n * 4"

@@ -83,9 +83,9 @@ def test_a_read_only_folder_is_read_and_not_written(folder):
         if os.getuid() == 0:
             os.setuid(65534)
         print(os.access("kernels", os.W_OK))
-        build, compiler._build = compiler._build, None
+        build, compiler.build_entry = compiler.build_entry, None
         product(3)
-        compiler._build = build
+        compiler.build_entry = build
         product(4)
         """
     try:

@@ -19,7 +19,7 @@ from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.op import conjuncts
-from treadle.ir.traverse import contains, is_pure, variables
+from treadle.ir.traverse import contains, find, is_pure, variables
 
 ONE = constant(1)
 
@@ -163,8 +163,11 @@ class _Detector:
         whole = self.wholes.setdefault(tuple(piece.key for piece, _ in parts), Whole(parts, stride))
         return Piece(whole, ONE, stride)
 
+    def _takes_digits(self, x: ir.Expr) -> bool:
+        return not variables(*find(x, (ir.FloorDiv, ir.FloorMod))).isdisjoint(self.loops)
+
     def bound(self, conditions: Sequence[ir.Expr]) -> None:
-        late = [condition for condition in conditions if contains(condition, ir.FloorDiv, ir.FloorMod)]
+        late = list(filter(self._takes_digits, conditions))
         if 0 < len(late) < len(conditions):  # the digits of a sum can be read only once its own bound is known
             self.bound([condition for condition in conditions if not any(condition is other for other in late)])
             conditions = late
