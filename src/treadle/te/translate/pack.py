@@ -79,7 +79,7 @@ def _is_always_in_range(nest: Nest, load: ir.Expr) -> bool:
     """Whether the read is of inputs, and safe even if one of the stage's other loops is empty."""
     context, reads = nest.context, find(nest.plan.graph.inlined(load), ir.ProducerLoad)
     with context.scope():
-        for axis in (axis for axis in nest.plan.roots if axis.var in variables(load)):
+        for axis in nest.plan.roots_in(load):
             context.enter_loop(axis.var, axis.range.min, axis.range.extent)
         return all(
             isinstance(read.producer.op, PlaceholderOp)
@@ -152,12 +152,9 @@ def _copy_loops(nest: Nest, dims: Sequence[Loop], value: ir.Expr, body: ir.Stmt)
 def add_panel(nest: Nest, panel: Panel) -> None:
     """Fill the panel at its depth, and have the stage read it."""
     plan, load = nest.plan, panel.loads[0]
-    used = variables(load)
-    needed = plan.leaves_of(axis for axis in plan.roots if axis.var in used)
-    split = {
-        loop: _unfused(nest, loop, [axis for axis in plan.roots if axis.var in used])
-        for loop in _dimensions(nest, panel, needed)
-    }
+    used = plan.roots_in(load)
+    needed = plan.leaves_of(used)
+    split = {loop: _unfused(nest, loop, used) for loop in _dimensions(nest, panel, needed)}
     dims = [part for parts, _, _ in split.values() for part in parts]
     position = [value.to_expr(loop.var.dtype) for loop, (_, values, _) in split.items() for value in values]
     rejoined = {loop.var: value.to_expr(loop.var.dtype) for loop, (parts, _, value) in split.items() if parts != [loop]}
@@ -176,7 +173,7 @@ def add_panel(nest: Nest, panel: Panel) -> None:
         body = renamed(_copy_loops(nest, dims, value, body), {var: var.fresh(f"{var.name}.pack") for var in at})
     # The read was proved in range only for when the stage's other loops run too.
     runs = op.conjunction(
-        nest.context.not_negative(plan.extents[axis] - 1) for axis in plan.roots if axis.var not in used
+        nest.context.not_negative(plan.extents[axis] - 1) for axis in plan.roots if axis not in set(used)
     )
     body = body if ir.is_const(runs, 1) or _is_always_in_range(nest, load) else ir.guarded(runs, body)
     if panel.pack.once:

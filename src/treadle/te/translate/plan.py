@@ -14,7 +14,7 @@ from treadle.arith.linear import Linear, constant, leaf
 from treadle.arith.simplify import Simplifier
 from treadle.ir import IterVar
 from treadle.ir.structural import expr_deep_equal
-from treadle.ir.traverse import replace_nodes
+from treadle.ir.traverse import replace_nodes, variables
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.matrices import PADDED
 from treadle.te.relations import Fuse, extents_down, leaves_below, overrun, values_down, values_up, whole_axes
@@ -164,6 +164,12 @@ class Plan:
 
     def leaves_of(self, axes: Iterable[IterVar]) -> set[IterVar]:
         return leaves_below(self.stage.relations, list(axes))
+
+    def roots_in(self, x: ir.Expr) -> list[IterVar]:
+        """The axes that a part of the body varies with, also where it names them by their fusion."""
+        used = set(variables(x))
+        used.update(*(form.variables for axis, form in self.fusions.items() if axis.var in used))
+        return [axis for axis in self.roots if axis.var in used]
 
     def _axis_values(self, offsets: dict[IterVar, Linear]) -> dict[ir.Var, Linear]:
         values: dict[ir.Var, Linear] = {}

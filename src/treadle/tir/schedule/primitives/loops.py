@@ -160,6 +160,15 @@ def _never_empty(loops: Sequence[ir.For], sizes: Sequence[ir.Expr]) -> list[ir.F
     return [loop.replace(extent=padded(loop.extent), body=body) for loop in loops]
 
 
+def _one_negative(context: Simplifier, loops: Sequence[ir.For]) -> list[ir.For]:
+    """The nest with at most one extent that may be negative: the product of two would not be empty."""
+    doubtful = [loop for loop in loops if not context.can_prove(loop.extent >= 0)][:-1]
+    return [
+        loop.replace(extent=context.simplify(op.maximum(loop.extent, 0))) if any(loop is x for x in doubtful) else loop
+        for loop in loops
+    ]
+
+
 def fuse(state: ScheduleState, srefs: Sequence[StmtSRef], keep_units: bool = False) -> StmtSRef:
     loops, context = [sref.stmt for sref in srefs], state.context(srefs[0])
     for at, loop in enumerate(loops):
@@ -172,6 +181,7 @@ def fuse(state: ScheduleState, srefs: Sequence[StmtSRef], keep_units: bool = Fal
             raise Refusal("the extent of {0} depends on a loop that it is to be fused with", loop)
     if sizes := _vanishing(context, srefs):
         loops = _never_empty(loops, sizes)
+    loops = _one_negative(context, loops)
     size = math.prod(loop.extent.value for loop in loops if isinstance(loop.extent, ir.IntImm))
     dtype = "int64" if size >= 2**31 or any(loop.loop_var.dtype == "int64" for loop in loops) else "int32"
     fused = ir.Var("_".join(loop.loop_var.name for loop in loops) + "_fused", dtype)
