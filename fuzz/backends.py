@@ -16,6 +16,7 @@ import numpy as np
 import treadle
 from fuzz import oracle
 from fuzz.case import Failure, gist
+from treadle.analysis.aliases import check_aliases
 from treadle.driver.build_module import functions_of, lowered_for
 from treadle.errors import ArgumentError, TreadleError
 from treadle.lowering.options import Options
@@ -50,6 +51,7 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
         if backend in ("interpreter", "lowered"):
             functions, options = functions_of(subject, args, target, "main", None, Options(check_bounds=checks))
             func = lowered_for(functions, options)["main"][0] if backend == "lowered" else functions["main"]
+            check_aliases(func)  # the interpreter refuses only once it is called
             return functools.partial(interpret, func)
         built = treadle.build(subject, args, target, check_bounds=checks)
     return on_cuda(built) if backend == "cuda" else built

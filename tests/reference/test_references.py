@@ -6,6 +6,9 @@ from support.common import matmul, rand
 
 import treadle
 from treadle import te, tir
+from treadle.driver.build_module import functions_of
+from treadle.errors import TreadleError
+from treadle.lowering.options import Options
 from treadle.reference import check_kernel, evaluate, interpret
 
 
@@ -68,3 +71,20 @@ def test_an_unwritten_element_may_be_copied_but_not_used():
     ):
         with pytest.raises(treadle.TreadleError, match="element 1 of first is read before it is written"):
             run(use)
+
+
+def test_the_interpreter_refuses_a_pointer_whose_strides_are_not_its_sources():
+    x, a = te.placeholder((2,), name="x"), te.placeholder((2, 2), name="a")
+    copy = te.decl_tensor_intrin(
+        te.compute((2,), lambda i: x[i]).op,
+        lambda ins, outs: outs[0].vstore([0], ins[0].vload([0], "float32x2")),
+        default_buffer_params={"offset_factor": 1},
+    )
+    b = te.compute((2, 2), lambda i, j: a[i, j], "b")
+    c = te.compute((2, 2), lambda i, j: b[i, j] + 1, "c")
+    s = te.create_schedule(c.op)
+    s[b].tensorize(b.op.axis[1], copy)
+    s[b].storage_order(b.op.axis[::-1])
+    func = functions_of(s, [a, c], "llvm", "main", None, Options())[0]["main"]
+    with pytest.raises(TreadleError, match="strides are not those of its source"):
+        interpret(func, *np.ones((2, 2, 2), "float32"))

@@ -5,29 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir
-from treadle.arith.simplify import Simplifier
-from treadle.errors import TreadleError
+from treadle.analysis.aliases import alias_values
 from treadle.ir import op
-from treadle.ir.traverse import pre_order, rewrite, statements, substitute
+from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.lowering.options import Options
 
 
 def _without_alias(body: ir.Stmt, match: ir.MatchBufferRegion) -> ir.Stmt:
     alias, source, region = match.buffer, match.source.buffer, match.source.region
     spare, starts = len(region) - len(alias.shape), [dom.min for dom in region]
-    wanted = [*alias.shape, *alias.strides]
-    actual = [*(dom.extent for dom in region[spare:]), *source.actual_strides()[spare:]]
-    values = {own: real.astype(own.dtype) for own, real in zip(wanted, actual) if isinstance(own, ir.Var)}
-    offset = source.offset_of(starts)
-    if isinstance(alias.elem_offset, ir.Var):
-        values[alias.elem_offset] = offset.astype(alias.elem_offset.dtype)
-    if any(getattr(part, "buffer_var", part) is alias.data for part in pre_order(body)):
-        layout = zip((alias.elem_offset, *alias.actual_strides()), (offset, *actual[len(alias.shape) :]))
-        if not all(Simplifier().equal(substitute(own, values), real) for own, real in layout):
-            raise TreadleError(
-                f"the pointer of {alias.name} is used, but its offset or strides are not those of its source "
-                f"{source.name}; declare it with offset_factor=1 and symbolic strides"
-            )
 
     def step(item: Any) -> Any:
         if type(item) in (ir.BufferLoad, ir.BufferStore) and item.buffer is alias:
@@ -37,7 +23,7 @@ def _without_alias(body: ir.Stmt, match: ir.MatchBufferRegion) -> ir.Stmt:
             return ir.BufferRegion(source, [*region[:spare], *shifted])
         return item
 
-    return substitute(rewrite(body, step), {**values, alias.data: source.data})
+    return substitute(rewrite(body, step), alias_values(match, body))
 
 
 def lower_aliases(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle import ir
+from treadle.analysis.aliases import check_aliases
 from treadle.errors import ArgumentError, BoundsError, TreadleError
 from treadle.ir.dtype import info
 from treadle.ir.traverse import Visit, Walker
@@ -291,6 +292,7 @@ def interpret(func: ir.PrimFunc, *args: Any) -> None:
     """Run `func` on NumPy arrays and numbers, writing its outputs in place."""
     if len(args) != len(func.params):
         raise ArgumentError(f"the function takes {len(func.params)} arguments, got {len(args)}")
+    check_aliases(func)
     machine = _Interpreter()
     for param, arg in zip(func.params, args):
         if (buffer := func.buffer_map.get(param)) is None:

@@ -77,6 +77,8 @@ def init_nest(
     )
     init = init.replace(reads=with_inferred_regions(init).reads)
     terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], {*spatial, *outer})
+    # No loop keeps an iterator that is bound to a constant inside its range, which may be empty.
+    terms += [axis.range.extent > 0 for axis, value in pairs if not variables(value)]
     bound = substitute(ir.BlockRealize([value for _, value in pairs], op.conjunction(reversed(terms)), init), names)
     return _around(kept, bound, names, kind=ir.ForKind.SERIAL, thread_binding=None, annotations=None), bound.block
 
