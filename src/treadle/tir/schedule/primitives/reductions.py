@@ -46,6 +46,11 @@ def _terms_without(predicate: ir.Expr, dropped: Sequence[ir.For], others: set[ir
     return [substitute(term, starts) for term in terms]
 
 
+def _not_empty(pairs: Sequence[tuple[ir.IterVar, ir.Expr]]) -> list[ir.Expr]:
+    """That the iterators bound to constants have a range. A loop that is dropped may have been what ensured it."""
+    return [axis.range.extent > 0 for axis, value in pairs if not variables(value)]
+
+
 def init_nest(
     realize: ir.BlockRealize, inner: Sequence[ir.For], outer: Sequence[ir.Var] = ()
 ) -> tuple[ir.Stmt, ir.Block]:
@@ -77,8 +82,7 @@ def init_nest(
     )
     init = init.replace(reads=with_inferred_regions(init).reads)
     terms = _terms_without(realize.predicate, [x for x in inner if x.loop_var not in names], {*spatial, *outer})
-    # No loop keeps an iterator that is bound to a constant inside its range, which may be empty.
-    terms += [axis.range.extent > 0 for axis, value in pairs if not variables(value)]
+    terms += _not_empty(pairs)
     bound = substitute(ir.BlockRealize([value for _, value in pairs], op.conjunction(reversed(terms)), init), names)
     return _around(kept, bound, names, kind=ir.ForKind.SERIAL, thread_binding=None, annotations=None), bound.block
 
@@ -222,7 +226,7 @@ def _total_block(
         for term in terms
         if not context.can_prove(term)
     )
-    return ir.BlockRealize([k, *(value for _, value in pairs)], op.conjunction(needed), made)
+    return ir.BlockRealize([k, *(value for _, value in pairs)], op.conjunction([*needed, *_not_empty(pairs)]), made)
 
 
 def rfactor(state: ScheduleState, sref: StmtSRef, factor_axis: int) -> StmtSRef:
