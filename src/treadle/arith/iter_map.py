@@ -18,7 +18,7 @@ from treadle.arith.algebra import exact_quotient, multiplied_out
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir.dtype import INDEX_TYPES
-from treadle.ir.op import conjuncts
+from treadle.ir.op import conjunction, conjuncts
 from treadle.ir.traverse import contains, find, is_pure, variables
 
 ONE = constant(1)
@@ -288,7 +288,13 @@ def partly_used(
     context: Simplifier, indices: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range], predicate: ir.Expr
 ) -> set[ir.Var]:
     """The loops of which affine indices use some digits and leave out others, so that their values come again."""
-    found = detect_affine(context, indices, loops, predicate) or ()
+    # Digits that the predicate holds at 0 take one value, so they count as used.
+    terms = conjuncts(predicate)
+    held = [term for term in terms if isinstance(term, ir.LT) and ir.is_const(term.b, 1)]
+    rest = conjunction(term for term in terms if not any(term is other for other in held))
+    found = detect_affine(context, [*indices, *(term.a for term in held)], loops, rest) if held else None
+    if found is None or any(index.offset.value != 0 for index in found[len(indices) :]):
+        found = detect_affine(context, indices, loops, predicate) or []
     pieces = [index.piece for index in found if index.piece is not None]
     wholes = [
         whole

@@ -95,6 +95,7 @@ class _InitLowerer(ScopedRewriter):
         mine = outer if not _is_scope(realize) else {}
         self.forced = {} if mine else outer
         body = yield block.body
+        init = ir.NO_OP if block.init is None else (yield block.init)
         self.forced = outer
         steps = _reduction_only(realize) if block.init is not None else set()
         forced = [test for var, test in mine.items() if var in steps]
@@ -123,9 +124,7 @@ class _InitLowerer(ScopedRewriter):
             terms, late = [term for term in terms if not any(term is bound for bound in bounds)], [*late, *bounds]
         if forced or bounds:  # the loops may run for an output that has no elements
             is_first = op.logical_and(is_first, self.context.simplify(has_points(realize, reducing=False)))
-        body = ir.sequence(
-            [ir.guarded(is_first, (yield block.init)), ir.guarded(op.conjunction([*forced, *late]), body)]
-        )
+        body = ir.sequence([ir.guarded(is_first, init), ir.guarded(op.conjunction([*forced, *late]), body)])
         return realize.replace(predicate=op.conjunction(terms), block=block.replace(body=body, init=None))
 
 

@@ -25,7 +25,7 @@ def feeding(realize: ir.BlockRealize, spatial: bool) -> set[ir.Var]:
     return variables(*(value for axis, value in pairs if (axis.iter_type == SPATIAL) == spatial))
 
 
-def _single_steps(block: StmtSRef) -> set[ir.Var]:
+def single_steps(block: StmtSRef) -> set[ir.Var]:
     """The loops in just one step of which the block runs: by their extent, or as parts of such a loop."""
     loops = [at.stmt for at in block.loops]
     found = {loop.loop_var for loop in loops if ir.is_const(loop.extent, 1)}
@@ -40,7 +40,7 @@ def _single_steps(block: StmtSRef) -> set[ir.Var]:
 def repeating(state: ScheduleState, block: StmtSRef) -> set[ir.Var]:
     """The loops that run the block again on the same point: no binding uses them, or one of the loops fused in them."""
     loops, node = block.loop_ranges, block.node
-    unused = loops.keys() - variables(*node.iter_values) - _single_steps(block)
+    unused = loops.keys() - variables(*node.iter_values) - single_steps(block)
     return unused | partly_used(state.context(block.top), node.iter_values, loops, node.predicate)
 
 

@@ -25,6 +25,7 @@ from treadle.tir.schedule.requirements import (
     not_compact,
     require_compact,
     require_pipeline,
+    single_steps,
 )
 from treadle.tir.schedule.sref import StmtSRef
 from treadle.tir.schedule.state import ScheduleState
@@ -123,7 +124,8 @@ def _carried_predicate(state: ScheduleState, block: StmtSRef, values: list[ir.Ex
     if (found := detect_affine(context, old, loops, conjunction(terms), exact=True)) is not None:
         return conjunction(_cuts(context, block, found, values))
     moved = {var: new.astype(var.dtype) for var, new in zip(old, values) if isinstance(var, ir.Var) and var in loops}
-    known = {**{var: dom.min for var, dom in loops.items() if ir.is_const(dom.extent, 1)}, **moved}
+    unused = single_steps(block) - variables(*old)
+    known = {**{var: dom.min for var, dom in loops.items() if ir.is_const(dom.extent, 1) or var in unused}, **moved}
     carried, dropped = list[ir.Expr](), list[ir.Expr]()
     for term in terms:
         (carried if variables(term) & loops.keys() <= known.keys() else dropped).append(term)
