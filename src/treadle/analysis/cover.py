@@ -9,6 +9,7 @@ from treadle import ir
 from treadle.analysis.access import Access, Place
 from treadle.analysis.empty import update_terms
 from treadle.analysis.region import Extent
+from treadle.arith.algebra import multiplied_out
 from treadle.arith.iter_map import detect_affine, reached
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjunction, conjuncts
@@ -126,7 +127,9 @@ def is_covered(context: Simplifier, read: Access, writes: Sequence[Access]) -> b
             if context.proves(-position - 1) or context.proves(position - context.linear(extent)):
                 return True  # its guard never holds
             context.assume(position)
-            context.assume(context.linear(extent) - 1 - position)
+            context.assume(size := context.linear(extent) - 1 - position)
+            if (spread := multiplied_out(size)) is not size:  # as the boxes spell products
+                context.assume(spread)
         return any(
             all(context.proves(at - low) and context.proves(high - at) for at, (low, high) in zip(point, box))
             for box in available
