@@ -77,11 +77,12 @@ def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Exten
     if own and write.place.realize is not None:
         late = list(map(write.place.resolved, update_terms(context, write.place.realize, write.place.loops[fixed:])))
         terms = [term for term in terms if not any(expr_deep_equal(term, other) for other in late)]
+    units = {var for var, dom in idle.items() if ir.is_const(dom.extent, 1)}
     conditions = [
         substitute(term, {var: dom.min for var, dom in idle.items()})
         for term in terms
         if own.isdisjoint(idle)
-        or not variables(term).intersection(loops).issubset(own.intersection(idle))
+        or not variables(term).intersection(loops).issubset(units | own.intersection(idle))
         or variables(term).isdisjoint(own)
         or not isinstance(term, ir.LT)
     ]

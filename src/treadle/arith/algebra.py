@@ -146,6 +146,8 @@ class Algebra(Facts):
         return compound(Kind.DIGIT, rest, upper=divisor)
 
     def _symbolic_divide(self, kind: Kind, x: Linear, divisor: Linear) -> Linear:
+        if x.value == 0:  # a zero divisor gives zero too
+            return x
         quotient, rest = constant(0), x
         if (key := (x.key, divisor.key)) not in self._stubborn and self.proves(divisor - 1):
             quotient, rest = _symbolic_multiples(x, divisor)

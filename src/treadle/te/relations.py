@@ -51,6 +51,7 @@ def extents_down(
                 given = context.maximum(given, constant(1))
             sized = step.inner if step.factor is not None else step.outer
             is_exact = bool(bound) and not leaves_below(relations, [sized]).isdisjoint(bound)
+            is_exact |= bool(whole.terms) and not given.terms  # a constant size lets the loop be unrolled
             chosen = whole if not is_exact and context.proves(given - whole) and context.proves(whole - 1) else given
             pair = (context.ceildiv(whole, chosen), chosen)
             extents[step.outer], extents[step.inner] = pair if step.factor is not None else pair[::-1]
