@@ -1,3 +1,4 @@
+import io
 import sys
 
 import pytest
@@ -81,3 +82,9 @@ def test_mistakes_end_in_one_line(command, words, message):
 def test_info(command):
     code, printed = command("info")
     assert code == 0 and all(word in printed for word in ("registers", "L2", "threads", "GFLOP/s"))
+
+
+def test_a_terminal_without_unicode_gets_escapes(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert command("export", "ops.py:row_sums", "--size", "n=64", "-o", "größe")[0] == 0
+    assert rb"gr\xf6\xdfe/kernel.c" in terminal.buffer.getvalue()

@@ -156,8 +156,12 @@ class _Detector:
                     parts.insert(0, (piece, stride))
                     stride = stride * piece.extent
                     break
-            else:
-                raise _NotAffine
+            else:  # a sum that is held at 0 fits at any stride
+                units = (entry for entry in self.bounded if is_bounded and entry[1].extent.value == 1)
+                if (unit := next((entry for entry in units if entry[0].keys() & left.keys()), None)) is None:
+                    raise _NotAffine
+                left = {key: term for key, term in left.items() if key not in unit[0]}
+                parts.insert(0, (Piece(unit[1], ONE, ONE), stride))
         if len(parts) == 1:
             return parts[0][0]
         whole = self.wholes.setdefault(tuple(piece.key for piece, _ in parts), Whole(parts, stride))

@@ -152,6 +152,7 @@ def info() -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_: f"treadle: warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (treadle.TreadleError, MemoryError) as error:

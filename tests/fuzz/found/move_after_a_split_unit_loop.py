@@ -1,4 +1,4 @@
-# legal, but refused: ScheduleError: the predicate of block "_" bounds several iterators at once, and would be lost; move the block 
+# legal, but refused: ScheduleError: the predicate of block "_" bounds several iterators at once, and would be lost; move the block
 import numpy as np
 import treadle
 from treadle import te, tir
