@@ -204,3 +204,21 @@ def test_a_producer_cannot_be_computed_between_two_panels_of_it():
     s[c].pack(b, c.op.axis[1])
     with pytest.raises(ScheduleError, match="packs it outside that loop"):
         treadle.build(s, [a, c])
+
+
+@pytest.mark.parametrize("is_fed_in_steps", [False, True])
+def test_a_sum_moved_inside_its_own_reduction_loop_needs_all_its_terms(is_fed_in_steps):
+    a, k, x = te.placeholder((3, 4), name="A"), te.reduce_axis((0, 4), "k"), whole(3, 4)
+    b = te.compute((3, 4), lambda i, j: a[i, j] * 2, "B")
+    c = te.compute((3,), lambda i: te.sum(b[i, k], axis=k), "C")
+    sch = blocks_of(a, c)
+    total = sch.get_block("C")
+    copy = sch.cache_write(total, 0, "global")
+    sch.reverse_compute_at(copy, sch.get_loops(total)[1], preserve_unit_loops=True)
+    sch.compute_at(sch.get_block("B"), sch.get_loops(total)[1 if is_fed_in_steps else 0])
+    if is_fed_in_steps:
+        with pytest.raises(ScheduleError, match="not known to produce all"):
+            sch.compute_at(total, sch.get_loops(copy)[-1])
+    else:
+        sch.compute_at(total, sch.get_loops(copy)[-1])
+    require_exact(sch, [a, c], [x], [(x * 2).sum(1)])

@@ -216,6 +216,8 @@ def move(
     func = state.edited(scope, edits)
     if not is_producer:
         _require_sound(state, block, loop, ScheduleState(func))
+    elif producers and feeding(block.node, spatial=False) & {at.stmt.loop_var for at in loop.loops}:
+        _require_covered(block, loop, ScheduleState(func))  # it now does its whole reduction in each of those steps
     state.install(scope.func_name, func)
 
 
@@ -230,14 +232,20 @@ def _require_whole_domain(state: ScheduleState, block: StmtSRef, producers: list
             )
 
 
-def _require_sound(state: ScheduleState, block: StmtSRef, loop: StmtSRef, trial: ScheduleState) -> None:
-    """A consumer in its new place must find all that it reads, and must not race with itself."""
+def _require_covered(block: StmtSRef, loop: StmtSRef, trial: ScheduleState) -> StmtSRef:
+    """The block in its new place, where it and its readers must find all that they read."""
     moved = next(sref for sref in trial.srefs["main"] if sref.stmt is block.stmt)
     readers = [
         at for at in trial.get_block_scope(moved.scope).consumers(moved) if at.loops and moved.is_under(at.loops[0])
     ]
     if not all(map(trial.is_covered, (moved, *readers))):
         raise Refusal("one step of {1} is not known to produce all that {0} would read in it", block.stmt, loop.stmt)
+    return moved
+
+
+def _require_sound(state: ScheduleState, block: StmtSRef, loop: StmtSRef, trial: ScheduleState) -> None:
+    """A consumer in its new place must be covered, must run, and must not race with itself."""
+    moved = _require_covered(block, loop, trial)
     used = variables(*moved.node.iter_values)
     for outer in (at for at in (*loop.loops, loop) if at.stmt.loop_var not in used and not block.is_under(at)):
         if not state.context(outer).can_prove(outer.stmt.extent > 0):
