@@ -28,7 +28,6 @@ from treadle.lowering.gpu.launches import form_launches
 from treadle.lowering.gpu.limits import check_limits
 from treadle.lowering.gpu.races import refuse_races
 from treadle.lowering.gpu.reductions import lower_thread_reductions
-from treadle.lowering.gpu.scalars import restore_lane_loops
 from treadle.lowering.gpu.shared import lift_shared
 from treadle.lowering.gpu.sinking import sink_virtual_threads
 from treadle.lowering.gpu.tensor_cores.spread import lower_tensor_cores
@@ -36,6 +35,7 @@ from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.in_place import find_in_place_pairs
 from treadle.lowering.inits import lower_init
+from treadle.lowering.lane_loops import restore_lane_loops
 from treadle.lowering.layouts import bind_layouts
 from treadle.lowering.memory import lift_allocations, plan_memory
 from treadle.lowering.narrow import narrow_indices
@@ -89,7 +89,7 @@ TO_PHASE_1: tuple[Step, ...] = (
     Step(link_calls, CPU),
     Step(drop_likely, GPU),  # no tail is peeled there
     Step(form_launches, GPU),  # before the simplifier trusts a guard that cooperating threads ignore
-    Step(restore_lane_loops, GPU),
+    Step(restore_lane_loops, TARGETS),
     Step(simplify),
     Step(narrow_indices, CLASSIC),
 )
