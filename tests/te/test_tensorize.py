@@ -101,3 +101,14 @@ def test_prefetching_past_the_end_is_harmless():
     assert check_schedule(s, tensors).get_source().count('call void @"llvm.prefetch') == 3  # 40 floats are 3 lines
     treadle.build(s, tensors, "c")(rand(3, 10), rand(10, 40), out := np.empty((3, 40), "float32"))
     np.testing.assert_allclose(out, rand(3, 10) @ rand(10, 40), atol=1e-5)
+
+
+@pytest.mark.parametrize("letters", range(4, 10))
+def test_a_prefetch_with_a_long_index_compiles_as_c(letters):
+    tensors = _, b, c = matmul(3, 10, 40)
+    s, k = te.create_schedule(c), c.op.reduce_axis[0]
+    s[c].reorder(k, c.op.axis[1])
+    terms, out = [te.var(letter * letters) for letter in "mnopqrs"], np.empty((3, 40), "float32")
+    s[c].prefetch(b, k, sum(terms))
+    treadle.build(s, [*tensors, *terms], "c")(rand(3, 10), rand(10, 40), out, *range(len(terms)))
+    np.testing.assert_allclose(out, rand(3, 10) @ rand(10, 40), atol=1e-5)

@@ -125,7 +125,7 @@ class CpuStatements(Statements):
     def visit_Evaluate(self, x: ir.Evaluate) -> Visit[None]:
         if not ir.is_call(x.value, "tir.call_linked"):
             return (yield from super().visit_Evaluate(x))
-        text, callee = (yield from self.once(x.value)), self.unit.functions[getattr(x.value.args[0], "value", "")]
+        text, callee = (yield from self.effect(x.value)), self.unit.functions[getattr(x.value.args[0], "value", "")]
         self.lines.append(f"if ({text}) return fault->status;" if "fault" in callee.needs else f"{text};")
 
     def let_value(self, x: ir.LetStmt) -> Visit[Text]:

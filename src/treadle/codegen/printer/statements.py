@@ -15,6 +15,11 @@ class Statements(Memory):
         with self.statement(x):
             return (yield from self.index(x)) if is_index else (yield x)
 
+    def effect(self, x: ir.Expr) -> Visit[Text]:
+        """A call made for its effect may return void, so it gets no temporary, however long its text."""
+        with self.statement(x):
+            return (yield from self.spell_Call(x)) if type(x) is ir.Call else (yield x)
+
     def inside(self, stmt: ir.Stmt) -> Visit[list[str]]:
         with self.block() as lines:
             yield stmt
@@ -40,7 +45,7 @@ class Statements(Memory):
 
     def visit_Evaluate(self, x: ir.Evaluate) -> Visit[None]:
         if not ir.is_no_op(x):
-            text = yield from self.once(x.value)
+            text = yield from self.effect(x.value)
             self.lines.append(f"{unary('(void)', text)};")
 
     def visit_AttrStmt(self, x: ir.AttrStmt) -> Visit[None]:
