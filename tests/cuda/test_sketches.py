@@ -6,7 +6,7 @@ import pytest
 from support.cuda import check_cuda
 
 import treadle
-from treadle import auto_scheduler
+from treadle import auto_scheduler, te, tir
 from treadle.auto_scheduler.sketches import filling
 from treadle.reference.check import Checker, random_inputs
 from treadle.testing import auto_scheduler as workloads
@@ -65,3 +65,14 @@ def test_samples_and_their_descendants_keep_to_the_limits():
         table = bounded.ANNOTATION_TRANS_TABLE
         assert extents[table["threadIdx.x"]] <= 128
         assert extents[table["vthread"]] <= 8
+
+
+def test_a_write_cache_of_a_computed_size_is_made_once():
+    n = te.var("n")
+    a, b, k = te.placeholder((n + 2, 5), name="a"), te.placeholder((5, 7), name="b"), te.reduce_axis((0, 5), "k")
+    both = te.comm_reducer(lambda x, y: (x[0] + y[0], x[1] + y[1]), lambda *types: [tir.const(0, t) for t in types])
+    outputs = te.compute((n + 2, 7), lambda i, j: both((a[i, k] * b[k, j], a[i, k]), axis=k))
+    dag = auto_scheduler.ComputeDAG([a, b, *outputs])
+    task = auto_scheduler.SearchTask(compute_dag=dag, workload_key="pair", target="cuda -arch=sm_80")
+    (sketch,) = auto_scheduler.SketchPolicy(task).generate_sketches()
+    assert [step.kind for step in sketch.transform_steps].count("CHW") == 1

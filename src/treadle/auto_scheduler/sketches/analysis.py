@@ -10,6 +10,7 @@ from treadle import ir, te
 from treadle.auto_scheduler.replay import ANNOTATIONS, INLINED, REDUCE, ROOT, Replay, Stage
 from treadle.auto_scheduler.steps import INSERTING
 from treadle.ir.op import is_choice
+from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import pre_order, variables
 
 #: Attributes of an operation that list some of its axes by name.
@@ -34,10 +35,6 @@ def _axes_in_order(load: Any, op: te.ComputeOp) -> list[int] | None:
     found = [_simple_axis(index, op) for index in load.indices]
     used = [at for at in found if at is not None and at >= 0]
     return used if None not in found and used == sorted(set(used)) else None
-
-
-def _same_extent(a: ir.Expr, b: ir.Expr) -> bool:
-    return bool(a == b)
 
 
 def _points(axes: Sequence[ir.IterVar]) -> float:
@@ -103,7 +100,7 @@ class Analysis:
             if len(self.readers[s]) != 1 or not self.is_compute(s) or not self.is_compute(reader := self.readers[s][0]):
                 return False
             op, shape = self.stages[reader].op, self.stages[s].op.output_shape(0)
-            if len(shape) != len(op.axis) or not all(map(_same_extent, shape, op.output_shape(0))):
+            if len(shape) != len(op.axis) or not all(map(expr_deep_equal, shape, op.output_shape(0))):
                 return False
             if any(_axes_in_order(load, op) != list(range(len(shape))) for load in self.reads[reader][s]):
                 return False
@@ -130,7 +127,7 @@ class Analysis:
             op, loads = self.stages[reader].op, self.reads[reader][producer]
             extents = enumerate(zip(self.stages[producer].op.output_shape(0), op.output_shape(0)))
             same = [
-                _same_extent(*pair) and all(_simple_axis(load.indices[at], op) == at for load in loads)
+                expr_deep_equal(*pair) and all(_simple_axis(load.indices[at], op) == at for load in loads)
                 for at, pair in extents
             ]
             return [*same, False].index(False)
