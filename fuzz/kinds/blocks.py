@@ -190,10 +190,10 @@ class Scheduler:
         if own.reads and self.rng.random() < 0.5:
             at = self.rng.randrange(len(own.reads))
             only = f", [{b}]" * (self.rng.random() < 0.3)
-            self._add(
-                f'cache_read({b}, {at}, "{scope}"{only})',
-                legal=not self._is_inner(own.reads[at].buffer) and own.init is None and self._is_alone(b),
-            )
+            buffer = own.reads[at].buffer
+            writers = set(self.sch.state.get_block_scope(self._sref(b).scope).writers.get(buffer, ()))
+            legal = not self._is_inner(buffer) and len(writers) < 2 and own.init is None and self._is_alone(b)
+            self._add(f'cache_read({b}, {at}, "{scope}"{only})', legal=legal)
         else:
             self._add(f'cache_write({b}, 0, "{scope}")', legal=self._is_alone(b))
 
