@@ -117,3 +117,8 @@ def twice(A: T.Buffer((4,), "float32")):
     ir.assert_structural_equal(again, func)
     treadle.build(again)(x := np.ones(4, "float32"))
     assert x.tolist() == [1, 2, 4, 1]
+
+
+def test_a_null_handle_is_printed_and_read_back():
+    func = tir.PrimFunc([], tir.Evaluate(tir.call_extern("int32", "fflush", tir.const(0, "handle"))))
+    ir.assert_structural_equal(script.from_source(func.script()), func)

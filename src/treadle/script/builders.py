@@ -39,7 +39,7 @@ def is_type_name(name: str) -> bool:
 def typed(name: str, *args: Any) -> Any:
     """`T.float32(x)` converts, `T.int32()` declares, and `T.handle("float32", scope)` declares a pointer."""
     dtype = "bool" if name == "boolean" else name
-    if not args or dtype == "handle":
+    if not args or (dtype == "handle" and not isinstance(args[0], int | ir.IntImm)):
         return Unnamed(lambda var: pointer_to(var, *args) if args else ir.Var(var, dtype))
     (value,) = args
     if isinstance(value, str) and value.lstrip("+-") in ("inf", "nan"):
