@@ -276,9 +276,8 @@ class Scheduler:
             self.rng.shuffle(order)
             axes = [f"s[{t}].op.axis[{at}]" for at in order]
             calls = [f"storage_order([{', '.join(axes)}])", f"storage_align({axes[0]}, {self.rng.choice(FACTORS)}, 1)"]
-            self._do(
-                f"s[{t}].{self.rng.choice([*calls, *calls, 'double_buffer()', 'set_scope(' + repr('local') + ')'])}"
-            )
+            call = self.rng.choice([*calls, *calls, "double_buffer()", "set_scope('local')"])
+            self._do(f"s[{t}].{call}", self.is_static or not call.startswith("storage_order"))
 
     def hint(self, t: str) -> None:
         forms = [f'pragma({{}}, "auto_unroll_max_step", {self.rng.choice([4, 16, 64])})', "pipeline({}, 2)"]
