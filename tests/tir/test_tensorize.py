@@ -110,6 +110,14 @@ def test_blockize_counts_tiles_and_takes_the_init():
     check(func, sch, tensors)
 
 
+@pytest.mark.parametrize("shared", range(3))
+def test_a_blockized_init_keeps_its_sums_across_an_outer_reduce_loop(shared):
+    func, sch, (rows, columns, depth), inner = tiles(tensors := product())
+    sch.reorder(depth, rows, columns)
+    sch.reverse_compute_at(sch.cache_write(sch.blockize(inner[0]), 0, "global"), [depth, rows, columns][shared])
+    check(func, sch, tensors)
+
+
 @pytest.mark.parametrize("at", range(6))
 def test_blockize_at_any_depth(at):
     func, sch, outer, inner = tiles(tensors := product())

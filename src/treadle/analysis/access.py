@@ -24,6 +24,8 @@ class Place(NamedTuple):
     #: The innermost block, and whether this is its `init`.
     realize: ir.BlockRealize | None = None
     in_init: bool = False
+    #: For each `init` around, an outer block's too: the variables in whose first step alone it runs.
+    inits: tuple[set[ir.Var], ...] = ()
 
     def resolved(self, x: Any) -> Any:
         if type(x) is ir.Range:  # by far the most common, and its parts are mostly leaves
@@ -42,6 +44,9 @@ class Place(NamedTuple):
         """The variables that feed the reduce iterators of the block, if it has an init."""
         axes = self.realize.block.iter_vars if self.realize and self.realize.block.init else ()
         return variables(*(self.values[axis.var] for axis in axes if axis.iter_type == axis.CommReduce))
+
+    def initialising(self) -> Place:
+        return self._replace(in_init=True, inits=(*self.inits, self.reduction_loops()))
 
     def aliasing(self, block: ir.Block) -> Place:
         return self._replace(
@@ -144,7 +149,7 @@ def places(root: ir.Stmt, start: Place, into_blocks: bool) -> Iterator[tuple[Any
             below = [(stmt.block, place.inside(stmt))] * into_blocks
         elif isinstance(stmt, ir.Block):
             place = place.aliasing(stmt)
-            below = [*([(stmt.init, place._replace(in_init=True))] if stmt.init else ()), (stmt.body, place)]
+            below = [*([(stmt.init, place.initialising())] if stmt.init else ()), (stmt.body, place)]
         elif isinstance(stmt, ir.For):
             below = [(stmt.body, place._replace(loops=(*place.loops, stmt)))]
         elif isinstance(stmt, ir.IfThenElse):

@@ -51,7 +51,7 @@ def _through_pointer(buffer: ir.Buffer, access: Access) -> list[Access]:
 def _init_depth(write: Access) -> int:
     """How many loops stand outside a reduction: its `init` runs only once in each iteration of those."""
     place = write.place
-    reducing = place.reduction_loops() if place.in_init else ()
+    reducing = set[ir.Var]().union(*place.inits)
     return next((at for at, loop in enumerate(place.loops) if loop.loop_var in reducing), len(place.loops))
 
 
@@ -153,7 +153,7 @@ class _Compactor:
             inner = _inside_threads(buffer, found, depth, inner)
             origin, shape = _shrunk(self.context, buffer, found, inner)
             home = id(loops[inner - 1]) if inner > depth else home
-            if any(access.place.in_init for access in found):  # threads that shared it could update it together
+            if any(access.place.inits for access in found):  # threads that shared it could update it together
                 self.serial.update(id(loop) for loop in loops[inner:] if not self._divides(loop, found))
         elif found and buffer in self.aliased and buffer.scope() != MODULE_SCOPE:
             home = self._private_home(buffer, found, depth) or home
