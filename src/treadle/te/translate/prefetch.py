@@ -22,6 +22,7 @@ def add_prefetch(nest: Nest, request: Prefetch) -> None:
         reads = [tensor(*plan.op.axis)]
     if not reads:
         raise nest.stage.refuse(f"it cannot prefetch {tensor.name}, which it neither writes nor reads from memory")
+    reads = [load for load in reads if not any(context.linear(index).is_data for index in load.indices)] or reads
     loop = plan.loops[depth - 1]
     later = {loop.var: loop.value + context.linear(request.offset)}
     indices, counts = [], list[tuple[ir.Var, int]]()
