@@ -136,6 +136,7 @@ class Plan:
         dtype = counter_type(axis.var.dtype, self.extents.values())
         attr = self.stage.attr(axis)
         tag = "" if attr.bind_thread is None else attr.bind_thread.thread_tag
+        extent = constant(0) if (extent.value or 0) < 0 else extent  # as a strided read by an empty stage gives
         return Loop(axis, ir.Var(axis.var.name, dtype), extent, thread=tag, pipeline=attr.pipeline)
 
     @property
