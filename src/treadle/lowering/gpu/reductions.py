@@ -45,13 +45,19 @@ def _number(digits: Sequence[Digit]) -> Digit:
     return value, math.prod(count for _, count in digits)
 
 
+def _mask(thread: Digit, lanes: int) -> ir.Expr:
+    """The bits of a thread's own group of `lanes`. Other groups of its warp may run a loop more or less often."""
+    (rank, count), bits = thread, ir.const(2**lanes - 1, "uint32")
+    return bits if lanes == min(count, WARP) else bits << (rank % WARP // lanes * lanes).astype("uint32")
+
+
 class _Combiner:
     """Writes the statements that leave the total in each thread's accumulators."""
 
-    def __init__(self, name: str, request: ir.Reduce, threads: int) -> None:
+    def __init__(self, name: str, request: ir.Reduce, mask: ir.Expr) -> None:
         self.name, self.reducer = name, request.combiner
         self.own: list[Any] = list(request.source)
-        self.mask = ir.const(2 ** min(threads, WARP) - 1, "uint32")
+        self.mask = mask
 
     def assign(self, values: Sequence[ir.Expr]) -> ir.Stmt:
         return ir.sequence(ir.BufferStore(own.buffer, value, own.indices) for own, value in zip(self.own, values))
@@ -111,7 +117,8 @@ def _combined(realize: ir.BlockRealize, loops: Sequence[ir.For], launch: Mapping
     leading = next((at for at, tag in enumerate(tags) if tag not in wanted), len(tags))
     lanes = math.gcd(math.prod(launch[tag] for tag in tags[:leading]), WARP)
 
-    combiner = _Combiner(realize.block.name_hint, request, math.prod(launch.values()))
+    mask = _mask(_number([(index[tag], launch[tag]) for tag in tags]), lanes)
+    combiner = _Combiner(realize.block.name_hint, request, mask)
     is_idle = op.any_of(*(index[tag] >= count for tag, count in wanted.items() if count < launch[tag]), False)
     steps = [ir.guarded(is_idle, combiner.assign(request.combiner.identity_element)), *combiner.within(lanes)]
     body = ir.sequence([*steps, *([combiner.across(member, team, lanes)] if member[1] > lanes else ())])
