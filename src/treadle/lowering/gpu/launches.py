@@ -165,7 +165,8 @@ class _Unifier:
             pending.append(limit := var < loop.extent)
             if isinstance(loop.extent, ir.IntImm):
                 self.cut_offs[id(limit)] = limit
-        value = (loop.min + var if var in self.several else loop.min).astype(loop.loop_var.dtype)
+        moves = var in self.several and not ir.is_const(loop.extent, 1)  # threads past a single step may help in it
+        value = (loop.min + var if moves else loop.min).astype(loop.loop_var.dtype)
         body = _substituted(loop.body, loop.loop_var, value)
         return self(body, _Around(around.bound | {var}, tuple(pending), around.deciding))
 

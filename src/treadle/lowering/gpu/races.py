@@ -173,7 +173,9 @@ class _Checker:
     def _check_update(self, write: Access, depth: int) -> None:
         """No two threads may add to one element."""
         place, indices = write.place, _indices(write)
-        used = variables(*indices)
+        used, steps = variables(*indices), [place.resolved(loop.range) for loop in place.loops]
+        if any(ir.is_const(dom.extent, 0) for dom in steps):
+            return
         for at, loop in enumerate(place.loops):
             tag = thread_tag(loop)
             if not tag or (not is_virtual(tag) and _innermost(place, tag) is not loop):
@@ -182,7 +184,7 @@ class _Checker:
                 continue
             is_shared = write.buffer.scope() in SHARED_SCOPES  # type: ignore[union-attr]
             is_widest = all(self.context.can_prove(x.extent <= loop.extent) for x in self.bound if thread_tag(x) == tag)
-            is_unused = loop.loop_var not in variables(*indices, *place.conditions)
+            is_unused = loop.loop_var not in variables(*indices, *place.conditions, *steps)
             if is_shared and is_thread(tag) and is_widest and is_unused:
                 continue  # it will be left to the first thread
             with self.context.scope():
