@@ -391,3 +391,15 @@ def test_reading_what_another_thread_keeps_in_private_is_refused():
 
     with pytest.raises(ScheduleError, match="each thread computes a part of own and reads other parts"):
         Lowered(by_hand(write))
+
+
+def test_threads_that_add_to_overlapping_parts_of_a_shared_tile_are_refused():
+    a, k = te.placeholder((2, 20, 3), name="A"), te.reduce_axis((0, 3), "k")
+    b = te.compute((2, 20), lambda i, j: te.sum(a[i, j, k], k), "B")
+    sch = tir.Schedule(te.create_prim_func([a, te.compute((2, 20), lambda i, j: b[i, j] + 1, "C")]))
+    thread, _ = sch.split(sch.split(sch.fuse(*sch.get_loops("C")), [None, 5])[1], [None, 4])
+    sch.bind(thread, X)
+    sch.compute_at("B", thread)  # only the extents of its loops differ between the threads
+    sch.set_scope("B", 0, "shared")
+    with pytest.raises(ScheduleError, match=r"several steps of threadIdx.x would update the same element of B"):
+        treadle.build(sch.mod, target="cuda")
