@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -63,6 +64,17 @@ def test_many_terms(way, name, shallow):
 
 def test_a_long_maximum_of_integers(shallow):
     check_folded("llvm", "max", 130, "int32")
+
+
+def test_printing_a_long_sum_takes_memory_in_proportion_to_its_text():
+    terms = [te.var(f"term{at}") for at in range(3000)]
+    total = tir.Evaluate(functools.reduce(operator.add, terms))
+    tracemalloc.start()
+    text = str(total)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert " + ".join(term.name for term in terms) in text
+    assert peak < 300 * len(text)
 
 
 @pytest.mark.slow

@@ -32,6 +32,7 @@ _INFIX: dict[type, tuple[str, str, int]] = {
     e.FloorMod: ("", "%", 6),
 }
 _NOT, _COMPARE, _SUM, _ATOM = 3, 4, 5, 9
+_REMEMBERED_CHARACTERS = 1000
 
 
 def quoted(text: str) -> str:
@@ -126,6 +127,14 @@ class ClassicText(Walker):
         return f"range(min={(yield x.min)}, ext={(yield x.extent)})"
 
 
+class _ShortTexts(dict[int, Any]):
+    """A memo that drops long texts. Keeping every prefix of a long sum would take quadratic memory."""
+
+    def __setitem__(self, key: int, entry: tuple[e.Expr, tuple[str, int]]) -> None:
+        if len(entry[1][0]) <= _REMEMBERED_CHARACTERS:
+            super().__setitem__(key, entry)
+
+
 class PythonText(Walker):
     """Script syntax with the fewest parentheses. A visit gives the text and its precedence."""
 
@@ -142,6 +151,7 @@ class PythonText(Walker):
     def text(self, x: Any) -> str:
         require_printable(x)
         with self.scope():
+            self.memo = _ShortTexts()
             return self(x)[0]
 
     def _list(self, items: Any) -> Visit[str]:
