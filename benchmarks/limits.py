@@ -1,4 +1,7 @@
-"""What this machine can do at best, measured when first asked for."""
+"""What this machine can do at best. Each call measures again, and gives the best figure seen so far.
+
+A shared host has slow spells. A limit that was measured only once, in one of them, would flatter every kernel.
+"""
 
 import functools
 
@@ -10,14 +13,25 @@ from treadle.kernel.peak import peak_dot_operations, peak_flops
 from treadle.runtime.timing import time_calls
 
 
-@functools.cache
+def best_so_far(measure):
+    best = {}
+
+    @functools.wraps(measure)
+    def again(key):
+        best[key] = max(best.get(key, 0), measure(key))
+        return best[key]
+
+    return again
+
+
+@best_so_far
 def operations(dtype):
-    return max(peak_dot_operations() if dtype == "int8" else peak_flops() for _ in range(8))
+    return peak_dot_operations() if dtype == "int8" else peak_flops()
 
 
-@functools.cache
+@best_so_far
 def bandwidth(size):
-    """The best of a plain sum and a plain copy over this many bytes, in whatever cache they fit."""
+    """The better of a plain sum and a plain copy over this many bytes, in whatever cache they fit."""
     rows = max(2, size >> 15)
     x, data = te.placeholder((rows, 4096)), np.ones((2 * rows, 4096), "float32")
     whole = te.placeholder(data.shape)

@@ -30,6 +30,8 @@ from cases import CASES
 from treadle.auto_scheduler import ComputeDAG
 from treadle.cli.report import duration
 
+#: How often the machine's limits are measured again during a race.
+ROUNDS_A_PROBE = 3
 #: Groups that are no race between kernels.
 OTHERS = {
     "models": models.report,
@@ -61,13 +63,12 @@ class Contender:
         return tuple(map(float, answer.split()))
 
 
-def share_of_limit(case, seconds):
-    """The larger share of the two limits: of arithmetic, and of moving each argument once."""
+def floor(case):
+    """The time that the tighter limit allows, and its name. They are of arithmetic and of moving each argument once."""
     tensors = case.define()
     size = sum(math.prod(map(int, tensor.shape)) * np.dtype(tensor.dtype).itemsize for tensor in tensors)
-    arithmetic = ComputeDAG(tensors).flop_ct / seconds / limits.operations(tensors[0].dtype)
-    share, limit = max((arithmetic, "peak"), (size / seconds / limits.bandwidth(size), "bandwidth"))
-    return f"{share:4.0%} of {limit:9}"
+    arithmetic = ComputeDAG(tensors).flop_ct / limits.operations(tensors[0].dtype)
+    return max((arithmetic, "peak"), (size / limits.bandwidth(size), "bandwidth"))
 
 
 def race(cases, options, contenders):
@@ -76,14 +77,18 @@ def race(cases, options, contenders):
     for case in cases:
         names = ["treadle", *["tuned"] * options.tune, *case.peers, *case.variants]
         contenders.update((name, Contender(name)) for name in names if name not in contenders)
-        rounds = [[contenders[name].time(case) for name in names] for _ in range(options.rounds)]
+        rounds = []
+        for number in range(options.rounds):
+            rounds.append([contenders[name].time(case) for name in names])
+            if number % ROUNDS_A_PROBE == 0:
+                least, limit = floor(case)
         best = dict(zip(names, map(min, zip(*rounds))))
         rival = min(case.peers or ["treadle"], key=best.get)
         for name in (name for name in names if name not in case.peers and name != rival):
             (seconds, ready), theirs = best[name], best[rival][0]
             results.append((case.name, name, rival, theirs / seconds))
             print(
-                f"  {case.name:28} {name:9}{duration(seconds):>9} {share_of_limit(case, seconds)} "
+                f"  {case.name:28} {name:9}{duration(seconds):>9} {least / seconds:4.0%} of {limit:9} "
                 f"ready in {ready:4.1f} s  {rival:>11} {duration(theirs):>9}   {theirs / seconds:.2f}×",
                 flush=True,
             )
@@ -107,7 +112,6 @@ def main():
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
     contenders, results = {}, []
-    print(f"measured peak: {limits.operations('float32') / 1e9:.0f} GFLOP/s")
     try:
         for group in options.groups or groups:
             print(group)
@@ -116,6 +120,7 @@ def main():
             else:
                 cases = [case for case in CASES if case.group == group and re.search(options.only, case.name)]
                 results += race(cases, options, contenders)
+        print(f"measured peak: {limits.operations('float32') / 1e9:.0f} GFLOP/s")
         if options.chart:
             chart.draw(results, options.chart)
     finally:

@@ -10,14 +10,16 @@ from pathlib import Path
 from cases import CASES
 
 COMPILE = """
-import resource, sys, time
+import re, sys, time
 import treadle
 from cases import CASES
 case = next(case for case in CASES if case.name == sys.argv[1])
 start = time.perf_counter()
 for make in case.variants.values() or [lambda: treadle.compile(case.define()).module.entry_func]:
     make()
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+took = time.perf_counter() - start
+peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]  # getrusage would count the parent's too
+print(took, int(peak) / 1024)
 """
 
 
