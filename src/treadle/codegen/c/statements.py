@@ -34,6 +34,8 @@ class CpuStatements(Statements):
         self.needs: set[str] = set()
         #: Inside a parallel loop: the label at its end, and whether anything jumps there.
         self._skip, self._skips, self._labels = "", False, 0
+        #: The `vector_cells` of each body, by its id, so that a long run of allocations reads their body once.
+        self._cells_in: dict[int, tuple[ir.Stmt, dict[ir.Var, str | None]]] = {}
 
     def failure(self, kind: str, message: str, index: object = 0, extent: object = 0) -> list[str]:
         self.needs.add("fault")
@@ -135,8 +137,12 @@ class CpuStatements(Statements):
         return value
 
     def visit_Allocate(self, x: ir.Allocate) -> Visit[None]:
-        name, count = self.names.new(x.buffer_var.name), element_count(x)
-        if (cell := vector_cells(x)) is not None:
+        name, count, body = self.names.new(x.buffer_var.name), element_count(x), x.body
+        while isinstance(body, ir.Allocate):
+            body = body.body
+        if id(body) not in self._cells_in:
+            self._cells_in[id(body)] = body, vector_cells(body)
+        if (cell := self._cells_in[id(body)][1].get(x.buffer_var)) is not None:
             self.cells.add(x.buffer_var)
             declaration = f"{self.helpers.type(cell)} {name}[{-(-count // info(cell).lanes)}];"
         else:

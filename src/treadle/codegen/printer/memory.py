@@ -16,22 +16,24 @@ from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit, pre_order
 
 
-def vector_cells(allocate: ir.Allocate) -> str | None:
-    """The one vector type, if there is one, that the buffer is only ever accessed as, at fixed places.
+def vector_cells(body: ir.Stmt) -> dict[ir.Var, str | None]:
+    """For each buffer, the one vector type, if there is one, that it is only ever accessed as, at fixed places.
 
     Declared as an array of that type, it needs no helpers, and compilers keep it in registers.
     """
-    types = set()
-    for item in pre_order(allocate.body):
-        if item is allocate.buffer_var or ir.is_call(item, "tir.address_of"):
-            return None
-        if getattr(item, "buffer_var", None) is allocate.buffer_var:
-            index, dtype = item.index, (item.value if type(item) is ir.Store else item).dtype
+    cells: dict[ir.Var, str | None] = {}
+    for item in pre_order(body):
+        if ir.is_call(item, "tir.address_of"):
+            return {}
+        if isinstance(item, ir.Var):
+            cells[item] = None
+        elif isinstance(item, ir.Load | ir.Store):
+            index: Any = item.index
+            dtype = (item.value if isinstance(item, ir.Store) else item).dtype
             is_fixed = is_contiguous(index) and type(index.base) is ir.IntImm and index.base.value % index.lanes == 0
-            if not is_fixed or item.predicate is not ir.TRUE or info(dtype).kind == "bool":
-                return None
-            types.add(dtype)
-    return types.pop() if len(types) == 1 else None
+            fits = is_fixed and item.predicate is ir.TRUE and info(dtype).kind != "bool"
+            cells[item.buffer_var] = dtype if fits and cells.get(item.buffer_var, dtype) == dtype else None
+    return cells
 
 
 def element_count(allocate: ir.Allocate) -> int:
