@@ -1,6 +1,6 @@
 """How the cost of compiling grows with ten times the stages or terms: `python benchmarks/scaling.py [REGEX]`.
 
-Each figure is taken in a forked process: its CPU time, and how far its peak memory rose.
+Each figure is taken in a forked process: its CPU time, and how far its peak memory rose. The fastest round counts.
 """
 
 import functools
@@ -94,15 +94,16 @@ def _cost(define, way, count):
         return tuple(map(operator.sub, _usage(), before))
 
 
-def report(rounds=1, only=""):
-    """One round is enough, since CPU time varies little."""
+def report(rounds=3, only=""):
     import treadle.auto_scheduler.cpu.search  # noqa: F401
 
     rows = [(define, way) for define in WORKLOADS for way in WAYS if re.search(only, f"{define.__name__} {way}")]
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0)), maxtasksperchild=1) as pool:
-        costs = [[pool.apply_async(_cost, (*row, count)) for count in WORKLOADS[row[0]]] for row in rows]
-        for (define, way), pair in zip(rows, costs):
-            (few, many), ((short, low), (long, high)) = WORKLOADS[define], (cost.get() for cost in pair)
+        jobs = [(*row, count) for row in rows for count in WORKLOADS[row[0]]]
+        costs = [{job: pool.apply_async(_cost, job) for job in jobs} for _ in range(rounds)]
+        for define, way in rows:
+            few, many = WORKLOADS[define]
+            (short, low), (long, high) = (min(own[define, way, n].get() for own in costs) for n in (few, many))
             print(
                 f"  {define.__name__:12}{way:9}{few:4} to {many:4}: {short:5.2f} to {long:5.2f} s "
                 f"({long / short:4.1f}×), {low:3.0f} to {high:3.0f} MB more",
