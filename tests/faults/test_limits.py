@@ -111,3 +111,15 @@ def test_a_pragma_unrolls_little_under_a_symbolic_size():
         return treadle.build(s, [x, y]).get_source().count("fmul")
 
     assert statements(te.var("n")) <= 2 < 64 <= statements(6400)
+
+
+@pytest.mark.parametrize(("rows", "loops"), [(8, 8), (3000, 2)])
+def test_a_loop_stays_rolled_if_its_copies_would_hold_very_many_loops(rows, loops):
+    a, k = te.placeholder((rows, 37), "int32"), te.reduce_axis((0, 37))
+    total = te.compute((rows,), lambda i: te.sum(a[i, k], axis=k))
+    schedule = te.create_schedule(total.op)
+    schedule[total].unroll(total.op.axis[0])
+    assert treadle.build(schedule, [a, total], "c").get_source().count("for (int64_t") == loops
+    data, out = np.arange(rows * 37, dtype="int32").reshape(rows, 37), np.empty(rows, "int32")
+    treadle.build(schedule, [a, total])(data, out)
+    np.testing.assert_array_equal(out, data.sum(1))

@@ -19,6 +19,8 @@ from treadle.lowering.simplify import Simplify, simplifier
 
 #: What is guarded by a symbolic size is later copied for each kind of tail, so less of it is unrolled unasked.
 MAX_GUARDED_STATEMENTS = 16
+#: A loop stays rolled if its copies would hold more loops than this. LLVM takes many minutes over thousands.
+MAX_COPIED_LOOPS = 512
 #: Marks, until `unroll_loops`, a loop that is not to be written out.
 _KEPT = "treadle.kept_rolled"
 _PRAGMAS = {"pragma_auto_unroll_max_step": "auto_max_step", "pragma_unroll_explicit": "explicit_unroll"}
@@ -26,9 +28,10 @@ _PRAGMAS = {"pragma_auto_unroll_max_step": "auto_max_step", "pragma_unroll_expli
 
 class _Sized(NamedTuple):
     stmt: ir.Stmt
-    #: How many statements it is once unrolled, and how deep its unrolled loops nest.
+    #: How many statements it is once unrolled, how deep its unrolled loops nest, and how many loops are left.
     size: int
     depth: int
+    loops: int
 
 
 class _Sizer(Walker):
@@ -40,12 +43,12 @@ class _Sizer(Walker):
         self.config, self.for_target = options.unroll, options.machine is not None
 
     def visit_Stmt(self, stmt: ir.Stmt) -> Visit[_Sized]:
-        children, count, deepest = [], 0, 0
+        children, count, deepest, left = [], 0, 0, 0
         for child in stmt.children():
-            new, size, depth = (yield child) if isinstance(child, ir.Stmt) else (child, 0, 0)
+            new, size, depth, loops = (yield child) if isinstance(child, ir.Stmt) else (child, 0, 0, 0)
             children.append(new)
-            count, deepest = count + size, max(deepest, depth)
-        return _Sized(rebuilt(stmt, children), max(count, 1), deepest)
+            count, deepest, left = count + size, max(deepest, depth), left + loops
+        return _Sized(rebuilt(stmt, children), max(count, 1), deepest, left)
 
     def visit_AttrStmt(self, attr: ir.AttrStmt) -> Visit[_Sized]:
         if attr.attr_key not in _PRAGMAS:
@@ -82,7 +85,7 @@ class _Sizer(Walker):
         if loop.kind == ForKind.SERIAL and steps and self._is_worth_unrolling(steps, body):
             loop = loop.replace(kind=ForKind.UNROLLED)
         if loop.kind != ForKind.UNROLLED or not steps:
-            return _Sized(loop, body.size, body.depth)
+            return _Sized(loop, body.size, body.depth, body.loops + (loop.kind != ForKind.VECTORIZED and steps != 1))
         size = body.size * steps
         if not (self.config.explicit_unroll or self.for_target):  # a back end does not unroll by itself
             loop = loop.replace(annotations={**loop.annotations, _KEPT: True})
@@ -91,7 +94,9 @@ class _Sizer(Walker):
                 f"unrolling loop {loop.loop_var.name} would make {size} statements, and the limit is "
                 f"{MAX_UNROLLED_STATEMENTS}; split it and unroll the inner part"
             )
-        return _Sized(loop, size, body.depth + 1)
+        elif self.for_target and steps > 1 and body.loops * steps > MAX_COPIED_LOOPS:
+            return _Sized(loop.replace(kind=ForKind.SERIAL), body.size, body.depth, body.loops + 1)
+        return _Sized(loop, size, body.depth + 1, body.loops * steps)
 
 
 def mark_unrolled(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
