@@ -239,6 +239,27 @@ def test_literals_are_exact(dtype):
     assert np.array(results).tobytes() == values.tobytes()
 
 
+@pytest.mark.parametrize("lanes", [1, 3, 4, 8, 16])
+def test_every_float16_widens_and_every_tie_rounds_as_in_numpy(lanes):
+    halves = np.arange(1 << 16, dtype="uint16").view("float16")
+    with np.errstate(all="ignore"):
+        # The bits that narrowing drops: none, about a half, and nearly a whole. Subnormals drop more of them.
+        near = halves.astype("float32").view("uint32")[:, None] + np.array([0, 1, 0xFFF, 0x1000, 0x1001], "uint32")
+        ties = (np.arange(2048, dtype="float32") * np.float32(2**-25)).view("uint32")[:, None] + np.uint32([0, 1])
+        floats = np.concatenate([near.ravel(), ties.ravel(), ties.ravel()[2:] - 2]).view("float32")
+        pairs = [(halves, halves.astype("float32")), (floats, floats.astype("float16"))]
+    for data, expected in pairs:
+        a = te.placeholder(data.shape, data.dtype.name)
+        b = te.compute(data.shape, lambda i: a[i].astype(expected.dtype.name))
+        schedule, got = te.create_schedule(b.op), np.empty_like(expected)
+        schedule[b].vectorize(schedule[b].split(b.op.axis[0], lanes)[1])
+        built = treadle.build(schedule, [a, b], "c")
+        built(data, got)
+        np.testing.assert_array_equal(got, expected)
+        assert (np.signbit(got) == np.signbit(expected)).all()
+        assert "half_u16(a[i])" not in built.get_source()
+
+
 def test_the_same_input_gives_the_same_bytes(monkeypatch):
     code = """
         import treadle

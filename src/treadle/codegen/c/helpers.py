@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.codegen.printer.helpers import Helpers
 from treadle.codegen.printer.text import Text, suffix
 from treadle.errors import TreadleError
-from treadle.ir.dtype import info
+from treadle.ir.dtype import info, with_lanes
 
 
 class _Native(NamedTuple):
@@ -18,7 +18,17 @@ class _Native(NamedTuple):
     code: str
 
 
+_X86_HALVES = {
+    ("from_half", "float32x8"): _Native("__F16C__", "return _mm256_cvtph_ps((__m128i)a);"),
+    ("from_half", "float32x16"): _Native("__AVX512F__", "return _mm512_maskz_cvtph_ps(-1, (__m256i)a);"),
+    ("to_half", "float16x8"): _Native("__F16C__", "return (u16x8)_mm256_cvtps_ph(a, 0);"),
+    ("to_half", "float16x16"): _Native("__AVX512F__", "return (u16x16)_mm512_maskz_cvtps_ph(-1, a, 0);"),
+}
+
+
 def _x86(verb: str, dtype: str) -> _Native | None:
+    if (verb, dtype) in _X86_HALVES:
+        return _X86_HALVES[verb, dtype]
     kind = info(dtype)
     width = kind.bits * kind.lanes
     if not kind.is_float or kind.bits < 32 or width not in (128, 256, 512):
@@ -64,6 +74,19 @@ const uint32_t sign = (bits >> 16) & 0x8000u, rest = bits & 0x7fffffffu;
 if (rest >= 0x47800000u) return (uint16_t)(sign | (rest > 0x7f800000u ? 0x7e00u : 0x7c00u));
 if (rest < 0x38800000u) return (uint16_t)(sign | (uint32_t)nearbyintf(fabsf(a) * 16777216.0f));
 return (uint16_t)(sign | ((rest - 0x38000000u + 0xfffu + ((rest >> 13) & 1u)) >> 13));"""
+# The same on whole vectors. GCC takes minutes over a tile that inlines a loop over the lanes for each conversion.
+_FROM_HALVES = """const {uint32} bits = __builtin_convertvector(a, {uint32}), rest = bits & 0x7fffu;
+const {uint32} wide = (rest << 13) + 0x38000000u + (({uint32})(rest >= 0x7c00u) & 0x38000000u);
+const {uint32} tiny = ({uint32})(__builtin_convertvector(({int32})rest, {float32}) * 5.9604645e-08f);
+const {uint32} is_tiny = ({uint32})(rest < 0x400u);
+return ({float32})((is_tiny & tiny) | (~is_tiny & wide) | ((bits & 0x8000u) << 16));"""
+_TO_HALVES = """const {uint32} bits = ({uint32})a, rest = bits & 0x7fffffffu;
+const {uint32} is_huge = ({uint32})(rest >= 0x47800000u), is_tiny = ({uint32})(rest < 0x38800000u);
+const {uint32} huge = (({uint32})(rest > 0x7f800000u) & 0x200u) | 0x7c00u;
+const {uint32} tiny = ({uint32})(({float32})rest + 0.5f) - 0x3f000000u; /* the sum rounds to a subnormal's last place */
+const {uint32} usual = (rest - 0x38000000u + 0xfffu + ((rest >> 13) & 1u)) >> 13;
+const {uint32} size = (is_huge & huge) | (is_tiny & tiny) | (~(is_huge | is_tiny) & usual);
+return __builtin_convertvector(size | ((bits >> 16) & 0x8000u), {uint16});"""
 
 
 class CpuHelpers(Helpers):
@@ -95,6 +118,14 @@ class CpuHelpers(Helpers):
         if widens:
             return self.function("from_half", "float32", ["uint16"], _FROM_HALF.splitlines, value)
         return self.function("to_half", "uint16", ["float32"], _TO_HALF.splitlines, value)
+
+    def halves(self, source: str, target: str, value: Text) -> Text:
+        old = info(source)
+        if old.lanes == 1:
+            return super().halves(source, target, value)
+        verb, code = ("from_half", _FROM_HALVES) if old.scalar == "float16" else ("to_half", _TO_HALVES)
+        types = {name: self.type(with_lanes(name, old.lanes)) for name in ("uint16", "uint32", "int32", "float32")}
+        return self.function(verb, target, [source], code.format(**types).splitlines, value)
 
     def includes(self) -> list[str]:
         test = " || ".join(f"defined({macro})" for macro in sorted(self.macros))

@@ -229,10 +229,7 @@ class Expressions(Walker):
     def cast(self, source: str, target: str, value: Text) -> Text:
         old, new, helpers = info(source), info(target), self.helpers
         if "float16" in (old.scalar, new.scalar):
-            widens = old.scalar == "float16"
-            return helpers.lanewise(
-                "from_half" if widens else "to_half", target, [source], lambda a: helpers.half(a, widens), value
-            )
+            return helpers.halves(source, target, value)
         if old.is_float and new.is_integer:
             lane = functools.partial(self._saturated, old.scalar, new.scalar)
             return helpers.lanewise(f"saturate_{suffix(new.scalar)}", target, [source], lane, value)

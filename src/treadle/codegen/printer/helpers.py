@@ -27,6 +27,12 @@ class Helpers:
         """Convert between float and the bits of a float16."""
         raise NotImplementedError
 
+    def halves(self, source: str, target: str, value: Text) -> Text:
+        """The same for any number of lanes."""
+        widens = info(source).scalar == "float16"
+        verb = "from_half" if widens else "to_half"
+        return self.lanewise(verb, target, [source], lambda a: self.half(a, widens), value)
+
     def type(self, dtype: str) -> str:
         kind = info(held_as(dtype))
         if kind.lanes == 1:
