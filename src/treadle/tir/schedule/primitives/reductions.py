@@ -163,6 +163,13 @@ def _factorable_block(state: ScheduleState, loop: StmtSRef) -> StmtSRef:
             )
     if state.place(block).conditions:
         raise Refusal("{0} stands under a condition", block.stmt)
+    late = update_terms(state.context(block.scope, inside=True), block.node, [at.stmt for at in block.loops])
+    if any(variables(term).isdisjoint(reducing) and not state.context(block).can_prove(term) for term in late):
+        raise Refusal(
+            "the reduction of {0} may be empty, and only its predicate says so, which would skip the init of the "
+            "total; call rfactor before fusing",
+            block.stmt,
+        )
     return block
 
 
