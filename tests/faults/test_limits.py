@@ -6,6 +6,7 @@ import pytest
 import treadle
 from treadle import auto_scheduler, script, te, tir
 from treadle.ir import limits
+from treadle.lowering import tails
 from treadle.tir.schedule.primitives import inline
 
 HEAD = "@T.prim_func\ndef f(A: T.Buffer((4,), 'float32')):\n"
@@ -123,3 +124,20 @@ def test_a_loop_stays_rolled_if_its_copies_would_hold_very_many_loops(rows, loop
     data, out = np.arange(rows * 37, dtype="int32").reshape(rows, 37), np.empty(rows, "int32")
     treadle.build(schedule, [a, total])(data, out)
     np.testing.assert_array_equal(out, data.sum(1))
+
+
+def test_partial_tiles_get_no_more_copies_once_the_code_is_long(monkeypatch):
+    a = te.placeholder((te.var("n"), te.var("m")), "int32")
+    b = te.compute(a.shape, lambda i, j: a[i, j] + 1)
+    schedule, data = te.create_schedule(b.op), np.arange(77, dtype="int32").reshape(7, 11)
+    _, _, row, lane = schedule[b].tile(*b.op.axis, 4, 8)
+    schedule[b].unroll(row)
+    schedule[b].vectorize(lane)
+    lengths = []
+    for budget in (tails.MAX_COPIED_STORES, 0):
+        monkeypatch.setattr(tails, "MAX_COPIED_STORES", budget)
+        built = treadle.build(schedule, [a, b], "c")
+        built(data, out := np.empty_like(data))
+        np.testing.assert_array_equal(out, data + 1)
+        lengths.append(built.get_source().count("if ("))
+    assert lengths[0] != lengths[1]

@@ -34,6 +34,8 @@ from treadle.lowering.tighten import tighten_loops
 
 #: Each nested test multiplies the code; past this many, guards become masks.
 MAX_NESTED_TESTS = 5
+#: So they do once this many stores have been written under one outermost test.
+MAX_COPIED_STORES = 512
 #: Leftover rows get a tile for each possible count, if there are at most this many.
 MAX_LEFTOVERS = 8
 _TILE_KINDS = (ForKind.VECTORIZED, ForKind.UNROLLED)
@@ -57,7 +59,12 @@ class _Peeler(Simplify):
     def __init__(self, context: Simplifier) -> None:
         super().__init__(context)
         self.settled: list[Any] = []
+        self.stores = 0
         self._conditions: dict[int, list[ir.Expr]] = {}
+
+    def visit_Store(self, store: ir.Store) -> Any:
+        self.stores += 1
+        return super().visit_Store(store)
 
     def in_tile(self, loop: ir.For) -> bool:
         return loop.kind in _TILE_KINDS and "tail" not in loop.annotations and isinstance(loop.extent, ir.IntImm)
@@ -88,7 +95,9 @@ class _Peeler(Simplify):
     def next_edge(self, body: ir.Stmt) -> _Edge | None:
         """The first group of the tile's conditions that can be decided here and has not been."""
         context, edges = self.context, dict[Any, _Edge]()
-        for form, inner in self._forms(body) if len(self.settled) < MAX_NESTED_TESTS else ():
+        self.stores = self.stores if self.settled else 0
+        may_copy = len(self.settled) < MAX_NESTED_TESTS and self.stores <= MAX_COPIED_STORES
+        for form, inner in self._forms(body) if may_copy else ():
             tile = form.where(lambda atom: not atom.variables.isdisjoint(inner))  # noqa: B023
             loops: list[Any] = [inner.get(var) for var in tile.variables]
             rest = form - tile
