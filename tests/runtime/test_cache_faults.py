@@ -73,13 +73,14 @@ def test_a_read_only_folder_is_read_and_not_written(folder):
     run("product(3)")
     before = set(folder.iterdir())
     code = f"""
+        import tempfile
+        with tempfile.TemporaryDirectory() as os.environ["TREADLE_CACHE_DIR"]:
+            product(5)  # loads the compiler and the runtime, whose sources another user may be unable to read
         os.chdir({str(folder.parent)!r})
         os.environ["TREADLE_CACHE_DIR"] = "."
         for path in (".", "kernels"):
             os.chmod(path, 0o555)
-        import numpy.random, treadle.auto_scheduler.cpu.search, treadle.driver.staging
         from treadle.kernel import compiler
-        treadle.einsum, treadle.runtime.cache.key_of()  # another user may be unable to read the sources
         if os.getuid() == 0:
             os.setuid(65534)
         print(os.access("kernels", os.W_OK))
@@ -89,7 +90,7 @@ def test_a_read_only_folder_is_read_and_not_written(folder):
         product(4)
         """
     try:
-        assert run(code) == ["False", "27.0", "64.0"]
+        assert run(code) == ["125.0", "False", "27.0", "64.0"]
     finally:
         for path in (folder.parent, folder):
             path.chmod(0o700)
