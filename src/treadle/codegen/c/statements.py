@@ -148,7 +148,9 @@ class CpuStatements(Statements):
         else:
             self.cells.discard(x.buffer_var)
             self.elements[x.buffer_var] = element_type(x.dtype)
-            declaration = f"{element_type(x.dtype)} {name}[{count}];"
+            # Left to choose, GCC 12 can store to a local array with aligned moves without aligning it.
+            alignment = " __attribute__((aligned(32)))" * (self.helpers.has_vectors and count > 1)
+            declaration = f"{element_type(x.dtype)} {name}[{count}]{alignment};"
         self.unit.has_local_arrays = True
         yield from self.in_scope(x.buffer_var, name, declaration, x.body)
 
