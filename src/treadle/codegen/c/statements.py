@@ -148,7 +148,7 @@ class CpuStatements(Statements):
         else:
             self.cells.discard(x.buffer_var)
             self.elements[x.buffer_var] = element_type(x.dtype)
-            # Left to choose, GCC 12 can store to a local array with aligned moves without aligning it.
+            # With no alignment stated, GCC 12 has made AVX-512 code that crashes on the copy of a local array.
             alignment = " __attribute__((aligned(32)))" * (self.helpers.has_vectors and count > 1)
             declaration = f"{element_type(x.dtype)} {name}[{count}]{alignment};"
         self.unit.has_local_arrays = True
