@@ -11,12 +11,14 @@ from treadle.auto_scheduler.replay import ANNOTATIONS, INLINED, REDUCE, ROOT, Re
 from treadle.auto_scheduler.steps import INSERTING
 from treadle.ir.op import is_choice
 from treadle.ir.structural import expr_deep_equal
-from treadle.ir.traverse import pre_order, variables
+from treadle.ir.traverse import LOADS, pre_order, variables
+from treadle.te.commuting import commutes
 
 #: Attributes of an operation that list some of its axes by name.
 CONSTANT_INDICES = "auto_scheduler_simplify_const_tensor_indices"
 NO_SPLIT = "auto_scheduler_no_split_at_inner"
 ALWAYS_UNROLL = "auto_scheduler_always_unroll_inner"
+_DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
 
 
 def _simple_axis(index: Any, op: te.ComputeOp) -> int | None:
@@ -66,6 +68,10 @@ class Analysis:
     def reduces(self, s: int) -> bool:
         return self.is_compute(s) and bool(self.stages[s].op.reduce_axis)
 
+    def commutes(self, s: int) -> bool:
+        """Whether the stage is a reduction whose partial results threads may combine."""
+        return self.reduces(s) and commutes(self.stages[s].op.reduction.combiner)
+
     def listed(self, s: int, attribute: str) -> list[str]:
         return list(self.stages[s].op.attrs.get(attribute, ()))
 
@@ -80,6 +86,15 @@ class Analysis:
             return False
         moving = {axis.var for axis in op.axis if not ir.is_const(axis.range.extent, 1)}
         return sum(not moving <= variables(*loads) for loads in self.reads[s].values()) >= (1 if self.reduces(s) else 2)
+
+    def can_cache(self, s: int, reader: int) -> bool:
+        """Whether a tile of `reader` reads a tile of the first output of `s`: no gather, no wrap at a symbolic size."""
+        loads = [load for load in self.reads[reader].get(s, ()) if load.producer.value_index == 0]
+        parts = (part for load in loads for index in load.indices for part in pre_order(index))
+        return bool(loads) and not any(
+            isinstance(part, LOADS) or (isinstance(part, _DIVISIONS) and not isinstance(part.b, ir.IntImm))
+            for part in parts
+        )
 
     def _through_inlined(self, s: int, edges: Any) -> list[int]:
         found = {

@@ -35,12 +35,19 @@ class Turn:
         return Outcome([(state, self.s - (not stays)) for state in states], final)
 
     @property
+    def is_output(self) -> bool:
+        """An output is computed in full at the root, wherever a step attaches it, so it needs loops of its own."""
+        return any(tensor.op is self.state[self.s].origin for tensor in self.state.compute_dag.tensors)
+
+    @property
+    def fusible_consumer(self) -> int | None:
+        return None if self.is_output else self.facts.fusible_consumer(self.s)
+
+    @property
     def can_inline(self) -> bool:
         facts, s = self.facts, self.s
         is_plain = facts.is_compute(s) and bool(facts.readers[s]) and not facts.reduces(s)
-        if self.on_gpu:  # an output is stored in any case, and its loops must then be bound
-            return is_plain and all(tensor.op is not self.state[s].origin for tensor in self.state.compute_dag.tensors)
-        return is_plain and facts.is_strictly_inlineable(s)
+        return is_plain and (not self.is_output if self.on_gpu else facts.is_strictly_inlineable(s))
 
 
 Rule = Callable[[Turn], Outcome | None]
@@ -96,7 +103,7 @@ def _rfactor(turn: Turn) -> Outcome | None:
 
 
 def _cache_write(turn: Turn) -> Outcome | None:
-    if not turn.facts.needs_tiling(turn.s) or turn.facts.fusible_consumer(turn.s) is not None:
+    if not turn.facts.needs_tiling(turn.s) or turn.fusible_consumer is not None:
         return None
     (state := turn.state.copy()).cache_write(turn.s, "local")
     return turn.then(state, final=turn.on_gpu, stays=True)
@@ -126,7 +133,7 @@ def _tiled(turn: Turn) -> tuple[State, list[int]]:
 
 
 def _tile_and_fuse(turn: Turn) -> Outcome | None:
-    target = turn.facts.fusible_consumer(turn.s) if turn.facts.needs_tiling(turn.s) else None
+    target = turn.fusible_consumer if turn.facts.needs_tiling(turn.s) else None
     if target is None or turn.facts.listed(turn.s, NO_SPLIT) or not turn.state[target].iters:
         return None
     (base, splits), states = _tiled(turn), []
@@ -148,7 +155,7 @@ def _cache_read(turn: Turn) -> Outcome | None:
     consumers = facts.consumers(s)
     if not consumers or not facts.needs_tiling(consumers[0]) or facts.has_cross_thread_reduction(consumers[0]):
         return None
-    if not all(s in facts.reads[c] and facts.reduces(c) for c in consumers):
+    if not all(facts.reduces(c) and facts.can_cache(s, c) for c in consumers):
         return None
     state = turn.state.copy()
     for reader in [state[c].origin for c in consumers]:
@@ -178,11 +185,13 @@ def _cross_thread(turn: Turn) -> Outcome | None:
         if facts.needs_tiling(s)
         else reduce > max(1, warp)
     )
-    if not wanted or facts.has_step("CHW", s):
+    if not wanted or facts.has_step("CHW", s) or not facts.commutes(s):
         return None
-    state, host = turn.state.copy(), facts.host(s)
+    state, host = turn.state.copy(), None if turn.is_output else facts.host(s)
     loop = _fused_reduction(state, s)
-    shared = 0 if host is None or facts.needs_tiling(host) else facts.common_outer_loops(s, host)
+    # The host's last loop goes to the threads too, and may be a reduction's.
+    can_host = host is not None and not facts.needs_tiling(host) and (facts.commutes(host) or not facts.reduces(host))
+    shared = facts.common_outer_loops(s, host) if host is not None and can_host else 0
     if host is None or not shared:
         state.bind(s, state.split(s, loop, [warp])[1], "threadIdx.x")
         return turn.then(state, final=False)
