@@ -11,6 +11,7 @@ from treadle.analysis.empty import update_terms
 from treadle.analysis.region import Extent
 from treadle.arith.algebra import multiplied_out
 from treadle.arith.iter_map import detect_affine, reached
+from treadle.arith.linear import Linear
 from treadle.arith.simplify import Simplifier
 from treadle.ir.op import conjunction, conjuncts
 from treadle.ir.structural import expr_deep_equal
@@ -61,6 +62,15 @@ def _clipped(
     return box
 
 
+def _plainer(conditions: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range]) -> list[ir.Expr]:
+    """The conditions as the loops' ranges let them be spelled, without those that always hold."""
+    context = Simplifier()
+    for var, dom in loops.items():
+        context.enter_loop(var, *dom.children())
+    spelled = (c if (form := context.inequality(c)) is None else context.not_negative(form) for c in conditions)
+    return [condition for condition in spelled if not ir.is_const(condition, 1)]
+
+
 def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Extent] | None:
     """A box whose every element is written while all but the first `fixed` loops run."""
     if write.region is None or write.has_gaps:
@@ -96,7 +106,10 @@ def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Exten
             loops[offset := ir.Var("offset", dom.min.dtype)] = ir.Range(dom.extent)
             indices[-1] += offset
     box = _filled(context, indices, loops, inner)
-    return _clipped(context, indices, loops, inner) if box is None else box
+    box = _clipped(context, indices, loops, inner) if box is None else box
+    if box is None and inner:
+        return _filled(context, indices, loops, _plainer(inner, {v: loops[v] for v in loops if v not in idle}))
+    return box
 
 
 def _joined(context: Simplifier, boxes: list[list[Extent]]) -> list[list[Extent]]:
@@ -109,6 +122,14 @@ def _joined(context: Simplifier, boxes: list[list[Extent]]) -> list[list[Extent]
                 union = [*a[:at], Extent(a[at].low, context.maximum(a[at].high, b[at].high)), *a[at + 1 :]]
                 return _joined(context, [union, *(box for box in boxes if box is not a and box is not b)])
     return boxes
+
+
+def _is_between(context: Simplifier, at: Linear, extent: Extent) -> bool:
+    """A box keeps the spelling of the splits that made it, so a gap that looks open is tried in its normal form too."""
+    return all(
+        context.proves(gap) or context.proves(multiplied_out(context.linear(gap.to_expr("int64"))))
+        for gap in (at - extent.low, extent.high - at)
+    )
 
 
 def is_covered(context: Simplifier, read: Access, writes: Sequence[Access]) -> bool:
@@ -131,7 +152,4 @@ def is_covered(context: Simplifier, read: Access, writes: Sequence[Access]) -> b
             context.assume(size := context.linear(extent) - 1 - position)
             if (spread := multiplied_out(size)) is not size:  # as the boxes spell products
                 context.assume(spread)
-        return any(
-            all(context.proves(at - low) and context.proves(high - at) for at, (low, high) in zip(point, box))
-            for box in available
-        )
+        return any(all(_is_between(context, *pair) for pair in zip(point, box)) for box in available)

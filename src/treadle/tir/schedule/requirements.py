@@ -30,8 +30,12 @@ def single_steps(block: StmtSRef) -> set[ir.Var]:
     loops = [at.stmt for at in block.loops]
     found = {loop.loop_var for loop in loops if ir.is_const(loop.extent, 1)}
     from_zero = {loop.loop_var for loop in loops if ir.is_const(loop.min, 0)}
-    for term in conjuncts(block.node.predicate):
-        if isinstance(term, ir.LT) and ir.is_const(term.b, 1) and not (form := Simplifier().linear(term.a)).const:
+    held = [term.a for term in conjuncts(block.node.predicate) if isinstance(term, ir.LT) and ir.is_const(term.b, 1)]
+    context = Simplifier()
+    for loop in loops if held else ():
+        context.enter_loop(loop.loop_var, loop.min, loop.extent)
+    for form in map(context.linear, held):
+        if not form.const:
             parts = form.variables
             found |= parts if parts <= from_zero and all((form.coefficient(var) or 0) > 0 for var in parts) else set()
     return found
