@@ -79,6 +79,11 @@ class _InitLowerer(ScopedRewriter):
             body = ir.For(var, axis.range.min, axis.range.extent, ir.ForKind.SERIAL, substitute(body, {axis.var: var}))
         return ir.guarded(is_empty, body)
 
+    def _trims_a_split(self, term: ir.Expr) -> bool:
+        """Whether a constant bound passes the first step. It may cut off steps that would run the init again."""
+        first = substitute(term, {loop.loop_var: loop.min for loop in self.path})
+        return isinstance(term, ir.LT) and isinstance(term.b, ir.IntImm) and self.sizes.can_prove(first)
+
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         leaves = _leaves(loop)
         first = [self._init_if_empty(loop, inner) for inner in _reductions(leaves)]
@@ -97,7 +102,7 @@ class _InitLowerer(ScopedRewriter):
         body = yield block.body
         init = ir.NO_OP if block.init is None else (yield block.init)
         self.forced = outer
-        steps = _reduction_only(realize) if block.init is not None else set()
+        steps = _reduction_only(realize) & {loop.loop_var for loop in self.path} if block.init is not None else set()
         forced = [test for var, test in mine.items() if var in steps]
         bounds = update_terms(self.sizes, realize, self.path)
         if others := [test for var, test in mine.items() if var not in steps]:
@@ -108,8 +113,8 @@ class _InitLowerer(ScopedRewriter):
         is_first = op.conjunction(axis.var.equal(axis.range.min) for axis, _ in reducing)
         terms, late = op.conjuncts(realize.predicate), []
         if forced:  # an empty reduction is still initialised, so what bounds it may guard only the update
-            late = [term for term in terms if not variables(term).isdisjoint(steps)]
-            terms = [term for term in terms if variables(term).isdisjoint(steps)]
+            late = [term for term in terms if variables(term) & steps and not self._trims_a_split(term)]
+            terms = [term for term in terms if not any(term is other for other in late)]
         for at, term in enumerate(terms):  # a bound can also empty the reduction while its loops still run
             starts = {loop.loop_var: loop.min for loop in self.loops if loop.loop_var in variables(term)}
             moving = starts.keys() - {loop.loop_var for loop in self.loops if ir.is_const(loop.extent, 1)}

@@ -105,8 +105,7 @@ def decompose_reduction(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -
 
     context, loops = state.context(block.scope, inside=True), [at.stmt for at in block.loops]
     require_init_runs(context, realize, loops)
-    late = update_terms(context, realize, loops)
-    early_terms = (term for term in op.conjuncts(realize.predicate) if not any(term is other for other in late))
+    early_terms = _others(realize.predicate, _late_terms(state, block, realize))
     nest, init = init_nest(
         realize.replace(predicate=op.conjunction(early_terms)), inner, [at.stmt.loop_var for at in loop.loops]
     )
@@ -163,14 +162,27 @@ def _factorable_block(state: ScheduleState, loop: StmtSRef) -> StmtSRef:
             )
     if state.place(block).conditions:
         raise Refusal("{0} stands under a condition", block.stmt)
-    late = update_terms(state.context(block.scope, inside=True), block.node, [at.stmt for at in block.loops])
-    if any(variables(term).isdisjoint(reducing) and not state.context(block).can_prove(term) for term in late):
-        raise Refusal(
-            "the reduction of {0} may be empty, and only its predicate says so, which would skip the init of the "
-            "total; call rfactor before fusing",
-            block.stmt,
-        )
     return block
+
+
+def _late_terms(state: ScheduleState, block: StmtSRef, realize: ir.BlockRealize) -> list[ir.Expr]:
+    """The terms that would not apply to the init of `realize`, if it stood in the place of `block`."""
+    return update_terms(state.context(block.scope, inside=True), realize, [at.stmt for at in block.loops])
+
+
+def _others(predicate: ir.Expr, terms: Sequence[ir.Expr]) -> list[ir.Expr]:
+    return [term for term in op.conjuncts(predicate) if not any(term is other for other in terms)]
+
+
+def _with_guarded_update(state: ScheduleState, block: StmtSRef, partial: ir.BlockRealize) -> ir.BlockRealize:
+    """Moves to the update the terms that say that the sum is not empty, where the new iterators no longer show it."""
+    context, kept = state.context(block), _late_terms(state, block, partial)
+    lost = _others(op.conjunction(_late_terms(state, block, block.node)), kept)
+    guards = [term for term in lost if variables(term).isdisjoint(block.loop_ranges) and not context.can_prove(term)]
+    if not guards:
+        return partial
+    guarded = partial.block.replace(body=ir.IfThenElse(op.conjunction(guards), partial.block.body))
+    return partial.replace(predicate=op.conjunction(_others(partial.predicate, guards)), block=guarded)
 
 
 def _partial_block(block: StmtSRef, loop: ir.For, partials: ir.Buffer, place: int) -> ir.BlockRealize:
@@ -205,8 +217,37 @@ def _partial_block(block: StmtSRef, loop: ir.For, partials: ir.Buffer, place: in
     return ir.BlockRealize([value for _, value in axes], block.node.predicate, made)
 
 
+def _where_partials_exist(
+    state: ScheduleState, block: StmtSRef, k: ir.Var, dropped: Sequence[ir.For], partial: ir.BlockRealize
+) -> tuple[list[ir.Expr], list[ir.Expr]]:
+    """A partial result exists only where its predicate let its init run. Gives those terms for the total's predicate.
+
+    Any that an empty sum may falsify are given apart, since they must guard only the total's update.
+    """
+    context, loops = state.context(block), [at.stmt for at in block.loops]
+    spatial, late = feeding(block.node, spatial=True) & block.loop_ranges.keys(), _late_terms(state, block, block.node)
+    starts = {x.loop_var: x.min for x in dropped}
+    idle = {x.loop_var: x.min for x in loops if x.loop_var not in spatial and x.loop_var is not k}
+    terms: list[ir.Expr] = []
+    guards: list[ir.Expr] = []
+    for term in _others(partial.predicate, _late_terms(state, block, partial)):
+        if context.can_prove(first := substitute(term, starts)):
+            continue
+        if any(term is other for other in late) and variables(term).isdisjoint(spatial):
+            guards.append(context.simplify(substitute(term, idle)))
+        else:
+            terms.append(first if variables(first).isdisjoint([k]) else context.simplify(first))
+    return terms, guards
+
+
 def _total_block(
-    state: ScheduleState, block: StmtSRef, loop: ir.For, partials: ir.Buffer, place: int, dropped: Sequence[ir.For]
+    state: ScheduleState,
+    block: StmtSRef,
+    loop: ir.For,
+    partials: ir.Buffer,
+    place: int,
+    dropped: Sequence[ir.For],
+    partial: ir.BlockRealize,
 ) -> ir.BlockRealize:
     own, k = block.stmt, loop.loop_var
     over = ir.IterVar(loop.range, k.fresh(f"v{k.name}"), REDUCE)
@@ -217,23 +258,16 @@ def _total_block(
     part = ir.BufferLoad(partials, [*at[:place], over.var, *at[place:]])
     body = ir.BufferStore(output, own.body.value.with_children([ir.BufferLoad(output, at), part]), at)
     regions = [ir.BufferRegion.point(output, at), ir.BufferRegion.point(partials, part.indices)]
+    terms, guards = _where_partials_exist(state, block, k, dropped, partial)
     made = ir.Block(
         [over, *(axis.replace(var=fresh[axis.var]) for axis, _ in pairs)],
         regions,
         regions[:1],
         own.name_hint,
-        body,
+        ir.guarded(substitute(op.conjunction(guards), {k: over.var}), body),
         init,
     )
-    # A partial result exists only where the old predicate let the first step of its reduction run.
-    context, starts = state.context(block), {x.loop_var: x.min for x in dropped}
-    terms = (substitute(term, starts) for term in op.conjuncts(block.node.predicate))
-    needed = (
-        term if variables(term).isdisjoint([k]) else context.simplify(term)
-        for term in terms
-        if not context.can_prove(term)
-    )
-    return ir.BlockRealize([k, *(value for _, value in pairs)], op.conjunction([*needed, *_not_empty(pairs)]), made)
+    return ir.BlockRealize([k, *(value for _, value in pairs)], op.conjunction([*terms, *_not_empty(pairs)]), made)
 
 
 def rfactor(state: ScheduleState, sref: StmtSRef, factor_axis: int) -> StmtSRef:
@@ -251,9 +285,10 @@ def rfactor(state: ScheduleState, sref: StmtSRef, factor_axis: int) -> StmtSRef:
     )
     loops, reducing = [at.stmt for at in block.loops], feeding(block.node, spatial=False)
     names: dict[ir.Var, Any] = {x.loop_var: x.loop_var.fresh() for x in loops}
-    first = substitute(_partial_block(block, loop, partials, place), names)
+    partial = _with_guarded_update(state, block, _partial_block(block, loop, partials, place))
+    first = substitute(partial, names)
     dropped = [x for x in loops if x.loop_var in reducing and x is not loop]
-    second = _total_block(state, block, loop, partials, place, dropped)
+    second = _total_block(state, block, loop, partials, place, dropped, partial)
     edits: Edits = {id(block.node): lambda _: second, **{id(x): lambda rest: rest.body for x in dropped}}
     chain(edits, loops[0], lambda rest: [_around(loops, first, names), rest])
     allocate(edits, block.scope, [partials])
