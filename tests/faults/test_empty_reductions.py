@@ -43,6 +43,15 @@ def test_rfactor_after_fusing_with_a_unit_loop(reduced):
     check()
 
 
+@pytest.mark.parametrize("rows", [3, "m"])
+def test_rfactor_where_a_tail_skips_the_first_step_of_a_partial_sum(rows):
+    schedule, check = summed((), (rows, 2))
+    row, column = schedule.get_loops(schedule.get_block("total"))
+    fused = schedule.fuse(row, *schedule.split(column, [None, 3]))
+    schedule.rfactor(schedule.split(fused, [2, None])[1], 0)
+    check()
+
+
 def reshaped(seed):
     rng = Random(seed)
     extents = ("n", "n", "m", 1, 2, 3)

@@ -22,6 +22,7 @@ from treadle.tir.schedule.primitives import (
     layout,
     loops,
     reductions,
+    rfactor,
     sampling,
     staging,
     storage,
@@ -267,7 +268,7 @@ class Schedule(Handles):
 
     def rfactor(self, loop: LoopRV, factor_axis: int) -> BlockRV:
         """Add a block of partial results, one for each step of a reduce loop."""
-        return self._step("RFactor", reductions.rfactor, [(loop, LoopRV)], operator.index(factor_axis))
+        return self._step("RFactor", rfactor.rfactor, [(loop, LoopRV)], operator.index(factor_axis))
 
     def storage_align(self, block: Block, buffer_index: int, axis: int, factor: int, offset: int) -> None:
         """Pad a buffer that the block writes, so that the stride of `axis` is `offset` modulo `factor`."""
