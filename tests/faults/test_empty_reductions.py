@@ -52,6 +52,14 @@ def test_rfactor_where_a_tail_skips_the_first_step_of_a_partial_sum(rows):
     check()
 
 
+def test_the_total_reads_no_partial_sum_that_a_separate_init_left_out():
+    schedule, check = summed((), (3, "n"))
+    fused = schedule.fuse(*schedule.get_loops(schedule.get_block("total")))
+    partial = schedule.rfactor(schedule.split(fused, [None, 2])[1], 0)
+    schedule.decompose_reduction(partial, schedule.get_loops(partial)[0])
+    check()
+
+
 def reshaped(seed):
     rng = Random(seed)
     extents = ("n", "n", "m", 1, 2, 3)

@@ -152,7 +152,10 @@ def _where_partials_exist(
 
     Any that an empty sum may falsify are given apart, since they must guard only the total's update.
     """
-    context, loops = state.context(block), [at.stmt for at in block.loops]
+    context, loops = state.context(block.scope, inside=True), [at.stmt for at in block.loops]
+    for x in loops:
+        if not any(x is other for other in dropped):  # the total runs even if a dropped loop has no steps
+            context.enter_loop(x.loop_var, x.min, x.extent)
     spatial, late = feeding(block.node, spatial=True) & block.loop_ranges.keys(), late_terms(state, block, block.node)
     starts = {x.loop_var: x.min for x in dropped}
     idle = {x.loop_var: x.min for x in loops if x.loop_var not in spatial and x.loop_var is not k}
