@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 SECONDS_BETWEEN_LINES = 2.0
 
 
 class Meter:
     def __init__(self) -> None:
+        # Imported here, so that a quiet search does not pay for them in memory.
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
         self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         # It is redrawn between trials only: a thread that drew it would disturb the timings.
         columns = BarColumn(20), TextColumn("{task.description}", markup=False)
