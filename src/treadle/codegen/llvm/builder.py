@@ -102,7 +102,9 @@ class Builder:
     def alloca(self, kind: str, hint: str) -> str:
         made = self.name(hint)
         self._depth_of[made] = 0
-        self.allocas.append(f"{made} = alloca {kind}, align 64")
+        # The marker keeps LLVM 22's SROA from merging vector stores as a tree, which may use a value before it is made.
+        marker = self.declared("void", "llvm.lifetime.start.p0", ("ptr", made))
+        self.allocas += (f"{made} = alloca {kind}, align 64", marker)
         return made
 
     def declared(self, result: str, name: str, *args: tuple[str, str]) -> str:
