@@ -24,6 +24,9 @@ from treadle.te.tensor import ComputeOp, PlaceholderOp
 from treadle.te.translate.graph import Graph
 from treadle.te.wide import counter_type
 
+#: The box of a gather may be as wide as its index's type. Past this size, it is cut down to the tensor's.
+MAX_GATHERED = 256
+
 
 @dataclass(eq=False)
 class Loop:
@@ -319,7 +322,7 @@ def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Re
     touched = [read.reader.touched(read.indices, len(path), spanned) for read in reads]
     # A block's tile of a padded matrix keeps its padding, even if it is the only one along an axis.
     is_padded = PADDED in stage.op.attrs and all(is_block(loop.thread) for loop in path)
-    for domain, intervals in zip(graph.domain[stage], zip(*touched)):
+    for domain, intervals, indices in zip(graph.domain[stage], zip(*touched), zip(*(read.indices for read in reads))):
         low, high = hull(context, intervals)
         size = low and high and span_of(context, low, high, outer)
         if (
@@ -330,6 +333,9 @@ def _needed_box(graph: Graph, stage: Stage, path: list[Loop], reads: Sequence[Re
             or (is_padded and not low.terms)
         ):
             box.append(domain)
+        elif context.bounds(size)[0] > MAX_GATHERED and any(context.linear(index).is_data for index in indices):
+            low = context.maximum(low, domain.low)
+            box.append(Extent(low, low + context.minimum(size, domain.size) - 1))
         else:
             box.append(Extent(low, low + size - 1))
     if isinstance(stage.op, TensorComputeOp):
