@@ -8,12 +8,12 @@ from treadle import te, tir
 
 
 def attached(dtype):
-    n = te.var("n")
-    table, picks = te.placeholder((n,), "int32"), te.placeholder((n,), dtype)
+    n, m = te.var("n"), te.size_var("m")
+    table, picks = te.placeholder((n,), "int32"), te.placeholder((n, m), dtype)
     doubled = te.compute((n,), lambda i: table[i] * 2, "doubled")
-    picked = te.compute((n,), lambda i: doubled[picks[i].astype("int32")] + doubled[i], "picked")
+    picked = te.compute((n, m), lambda i, j: doubled[picks[i, j].astype("int32")] + doubled[i], "picked")
     schedule = te.create_schedule(picked.op)
-    outer, inner = schedule[picked].split(picked.op.axis[0], 8)
+    outer, inner = schedule[picked].split(schedule[picked].fuse(*picked.op.axis), 8)
     schedule[picked].reorder(inner, outer)
     schedule[doubled].compute_at(schedule[picked], inner)
     return schedule, [table, picks, picked]
@@ -25,8 +25,8 @@ def test_every_pick_is_computed(dtype):
     for size in (4, 300, 70_000):
         table = np.arange(size, dtype="int32")
         picks = table[::-1].clip(0, np.iinfo(dtype).max).astype(dtype)
-        kernel(table, picks, out := np.empty(size, "int32"))
-        np.testing.assert_array_equal(out, 2 * (table[picks] + table))
+        kernel(table, picks[:, None], out := np.empty((size, 1), "int32"))
+        np.testing.assert_array_equal(out[:, 0], 2 * (table[picks] + table))
 
 
 @pytest.mark.parametrize("dtype", ["int16", "uint16"])
@@ -35,5 +35,5 @@ def test_a_short_table_gets_a_short_buffer(dtype):
     sizes = []
     body = treadle.lower(schedule, args)["main"].body
     tir.stmt_functor.post_order_visit(body, lambda x: sizes.extend(x.extents if isinstance(x, tir.Allocate) else ()))
-    at_nine = [tir.stmt_functor.substitute(size, {args[0].shape[0]: tir.const(9)}) for size in sizes]
+    at_nine = [tir.stmt_functor.substitute(size, dict.fromkeys(args[1].shape, tir.const(9))) for size in sizes]
     assert [int(treadle.arith.Analyzer().simplify(size)) for size in at_nine] == [9]
