@@ -1,4 +1,5 @@
 import itertools
+import json
 import subprocess
 import sys
 import threading
@@ -110,6 +111,17 @@ def test_damaged_lines_are_skipped_by_number(classic_log, tmp_path):
     with pytest.warns(UserWarning) as said:
         assert len(results_in(log)) == 2
     assert ["line 3" in str(said[0].message), "line 4" in str(said[1].message), len(said)] == [True, True, 2]
+
+
+@pytest.mark.parametrize("result", ["[1], 0, 1, NaN", "[1], 0, 1, 1e999", "[1], 0, NaN, 1", "[1e308, 1e308], 0, 1, 1"])
+def test_a_record_whose_times_are_not_finite_is_skipped(classic_log, tmp_path, result):
+    first = classic_log.read_text().splitlines()[0]
+    (log := tmp_path / "log").write_text(
+        json.dumps({**json.loads(first), "r": json.loads(f"[{result}]")}) + "\n" + first
+    )
+    with pytest.warns(UserWarning, match="line 1 is skipped"):
+        auto_scheduler.measure_record.distill_record_file(log, tmp_path / "best")
+    assert len(results_in(tmp_path / "best")) == 1
 
 
 def test_each_reason_for_no_best_record_has_its_message(classic_log, tmp_path):

@@ -57,8 +57,10 @@ def load_record_from_string(record: str) -> Record:
         defaults: list[Any] = [None, "", 0, ()]
         hardware, host, layout, names = rest + defaults[len(rest) :]
         notes, message = data.get("notes", {}), data.get("error", "")
-        if not isinstance(key, str) or not isinstance(notes, dict) or not all(0 < cost < math.inf for cost in costs):
+        if not isinstance(key, str) or not isinstance(notes, dict) or not all(cost > 0 for cost in costs):
             raise ValueError("its key, notes or costs have the wrong form")
+        if not math.isfinite(math.fsum([*costs, float(all_cost), float(timestamp)])):
+            raise ValueError("its times are not finite")
         task = Task(None, key, Target(target, host or None), hardware and HardwareParams(*hardware), int(layout), names)
         result = MeasureResult(costs, error_no, str(message), float(all_cost), float(timestamp))
         return MeasureInput(task, StateObject(list(map(Step.from_record, steps))), notes), result
