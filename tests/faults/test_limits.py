@@ -76,6 +76,55 @@ def test_shared_parts_build_but_may_be_too_many_to_print():
         str(treadle.lower(schedule, tensors))
 
 
+def padded(factor, offset, rows, by_blocks):
+    a = te.placeholder((rows, 12), "int32")
+    b = te.compute((rows, 12), lambda i, j: a[i, j] + 1, "B")
+    c = te.compute((rows, 12), lambda i, j: b[rows - 1 - i, j])
+    if by_blocks:
+        (sch := tir.Schedule(te.create_prim_func([a, c]))).storage_align("B", 0, 0, factor, offset)
+        return treadle.lower(sch.mod)
+    (schedule := te.create_schedule(c.op))[b].storage_align(b.op.axis[0], factor, offset)
+    return treadle.lower(schedule, [a, c])
+
+
+@pytest.mark.parametrize("by_blocks", [False, True])
+@pytest.mark.parametrize("rows", [8, te.var("n")], ids=["constant", "symbolic"])
+def test_padding(rows, by_blocks):
+    a = np.arange(96, dtype="int32").reshape(8, 12)
+    for factor, offset in ((limits.MAX_ALIGN_FACTOR, 1), (7, 2**63), (8, -(2**31))):
+        treadle.build(padded(factor, offset, rows, by_blocks))(a, out := np.empty_like(a))
+        np.testing.assert_array_equal(out, a[::-1] + 1)
+    for factor in (limits.MAX_ALIGN_FACTOR + 1, 2**31 - 1, 2**62):
+        with refused(limits.MAX_ALIGN_FACTOR):
+            padded(factor, 1, rows, by_blocks)
+
+
+def test_padding_that_takes_a_buffer_past_32_bits():
+    assert f"[T.int64({2**32})]" in str(padded(2**20, 0, 2**12, False))
+
+
+@pytest.mark.parametrize("shape", [(2**31, 2**31), (2**40, 2**40), (2**30, 2**30, 16)])
+def test_scratch_whose_size_would_wrap_around(shape):
+    at = te.placeholder((4,), "int64")
+    huge = te.compute(shape, lambda *axes: axes[0].astype("int32"))
+    out = te.compute((4,), lambda i: huge[(at[i],) * len(shape)])
+    with refused(limits.MAX_SCRATCH_BYTES):
+        treadle.build(schedule := te.create_schedule(out.op), [at, out])
+    schedule[huge].compute_inline()
+    treadle.build(schedule, [at, out])(np.arange(4), got := np.empty(4, "int32"))
+    assert got.tolist() == [0, 1, 2, 3]
+    with refused(limits.MAX_SCRATCH_BYTES):
+        treadle.build(script.from_source(HEAD + f" B = T.allocate({list(shape)}, 'float32', 'global')\n A[0] = 1.0"))
+
+
+def test_a_symbolic_count_of_huge_rows_is_refused_when_called():
+    at, n = te.placeholder((4,), "int64"), te.var("n")
+    huge = te.compute((n, 2**20, 2**20), lambda i, j, k: i + j + k)
+    out = te.compute((4,), lambda i: huge[at[i], at[i], at[i]])
+    with pytest.raises(treadle.errors.AllocationError):
+        treadle.build(te.create_schedule(out.op), [at, out, n])(np.arange(4), np.empty(4, "int32"), 2**22)
+
+
 SCRIPTS = {
     "indents": ("".join(" " * n + "for i in range(1):\n" for n in range(1, 120)), limits.MAX_SCRIPT_INDENTS),
     "brackets": (" A[0] = " + "(" * 300 + "1" + ")" * 300, limits.MAX_SCRIPT_BRACKETS),

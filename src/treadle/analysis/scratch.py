@@ -30,9 +30,13 @@ def _estimate(x: Any) -> ir.Expr:
     return ir.const(float(x.value), "float64") if kind is ir.IntImm else ir.Cast("float64", x)
 
 
+def _may_be_large(factor: ir.Expr) -> bool:
+    return factor.value > TOO_MANY_BYTES >> 31 if isinstance(factor, ir.IntImm) else bool(variables(factor))
+
+
 def saturated(size: ir.Expr) -> ir.Expr:
     """A lowered count of bytes, or `TOO_MANY_BYTES` if it is more than that."""
-    has_product = any(type(x) is ir.Mul and variables(x.a) and variables(x.b) for x in pre_order(size))
+    has_product = any(type(x) is ir.Mul and _may_be_large(x.a) and _may_be_large(x.b) for x in pre_order(size))
     if not has_product and all(var.dtype == "int32" for var in variables(size)):
         return size
     fits = _estimate(size) < ir.const(float(TOO_MANY_BYTES), "float64")

@@ -8,6 +8,8 @@ from typing import Any
 from treadle import ir
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
+from treadle.errors import ArgumentError
+from treadle.ir.limits import MAX_ALIGN_FACTOR
 
 #: What a symbolic size is taken to be when there is no hint.
 DEFAULT_SIZE = 512
@@ -41,8 +43,13 @@ def typical_stride(
 def aligned_strides(shape: Sequence[ir.Expr], wishes: Sequence[tuple[int, int] | None]) -> list[ir.Expr]:
     """Strides padded so that each is its wish's offset modulo its factor. Empty if there are no wishes."""
     strides: list[ir.Expr] = []
-    stride: ir.Expr = ir.ONE
+    stride: Any = 1  # a Python int while it is constant, which cannot wrap around
     for extent, wish in zip(reversed(shape), reversed(wishes)) if any(wishes) else ():
-        strides.insert(0, stride if wish is None else stride + (wish[1] - stride) % wish[0])
-        stride = strides[0] * extent
+        if wish is not None:
+            factor, offset = wish
+            if factor > MAX_ALIGN_FACTOR:
+                raise ArgumentError(f"storage_align has the factor {factor}, and the limit is {MAX_ALIGN_FACTOR}")
+            stride += (offset % factor - stride) % factor
+        strides.insert(0, ir.as_expr(stride))
+        stride *= extent.value if isinstance(extent, ir.IntImm) else extent
     return strides

@@ -9,14 +9,27 @@ is held as int8. Every access goes to the address that it had, so no result chan
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir
 from treadle.errors import TreadleError
 from treadle.ir.buffer import MODULE_SCOPE
 from treadle.ir.dtype import info, stored_type, with_lanes
+from treadle.ir.limits import MAX_SCRATCH_BYTES
 from treadle.ir.traverse import Visit, Walker
 from treadle.lowering.options import Options
+
+
+def _check_size(name: str, dtype: str, shape: Sequence[ir.Expr], strides: Sequence[ir.Expr] = ()) -> None:
+    element, spans = info(stored_type(dtype)), (shape, *zip(shape, strides))
+    count = max(math.prod(x.value for x in span if isinstance(x, ir.IntImm) and x.value) for span in spans)
+    if (size := count * element.bytes * element.lanes) > MAX_SCRATCH_BYTES:
+        raise TreadleError(
+            f"{name} needs {size} bytes of scratch memory, and the limit is {MAX_SCRATCH_BYTES}; "
+            "inline it, or compute it at a loop of its consumer"
+        )
 
 
 class _Flattener(Walker):
@@ -46,11 +59,16 @@ class _Flattener(Walker):
         return ir.Store(buffer.data, (yield store.value).astype(dtype).astype(stored_type(dtype)), index)
 
     def _allocated(self, buffer: ir.Buffer, body: ir.Stmt) -> Visit[ir.Stmt]:
+        _check_size(buffer.name, buffer.dtype, buffer.shape, buffer.strides)
         if buffer.scope() == MODULE_SCOPE:  # its users see its shape and type
             if buffer.strides or not ir.is_const(buffer.elem_offset, 0):
                 raise TreadleError(f"the module buffer {buffer.name} must be compact; drop its strides and offset")
             return ir.Allocate(buffer.data, buffer.dtype, buffer.shape, ir.TRUE, body)
         return ir.Allocate(buffer.data, stored_type(buffer.dtype), [(yield buffer.size())], ir.TRUE, body)
+
+    def visit_Allocate(self, allocate: ir.Allocate) -> Any:
+        _check_size(allocate.buffer_var.name, allocate.dtype, allocate.extents)
+        return self.visit_Node(allocate)
 
     def visit_BlockRealize(self, realize: ir.BlockRealize) -> Visit[ir.Stmt]:
         block, predicate = realize.block, (yield realize.predicate)
