@@ -11,6 +11,7 @@ from treadle.codegen.llvm.builder import suffix_of, type_of
 from treadle.codegen.llvm.expressions import Expressions, lane_list
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.traverse import Visit
+from treadle.target.machine import AVX512
 
 
 class Memory(Expressions):
@@ -50,6 +51,24 @@ class Memory(Expressions):
             return self.b.declared(type_of(dtype), f"llvm.masked.{name}", pointer, mask, (type_of(dtype), value))
         return self.b.declared("void", f"llvm.masked.{name}", (type_of(dtype), value), pointer, mask)
 
+    def _fenced(self, value: str, dtype: str) -> str:
+        """The same vector, whose load cannot become an operand of its user.
+
+        LLVM 22 folds a masked load into an AVX-512 instruction with the same mask, and may then take it out again
+        without the mask, which reads past the array's end. Its fence is for floats, so other bits pose as those.
+        """
+        kind, own = info(dtype), type_of(dtype)
+        words = -(-kind.lanes * kind.bytes // 4)
+        lanes = words * 4 // kind.bytes
+        padded = type_of(with_lanes(kind.scalar, lanes))
+        floats = dtype if kind.scalar == "float64" else with_lanes("float32", words)
+        value = self.b.pure(f"shufflevector {own} {value}, {own} zeroinitializer, {lane_list(range(lanes))}")
+        value = self.b.pure(f"bitcast {padded} {value} to {type_of(floats)}")
+        fence = f"llvm.arithmetic.fence.{suffix_of(floats)}"
+        value = self.b.pure(self.b.declared(type_of(floats), fence, (type_of(floats), value)))
+        value = self.b.pure(f"bitcast {type_of(floats)} {value} to {padded}")
+        return self.b.pure(f"shufflevector {padded} {value}, {padded} poison, {lane_list(range(kind.lanes))}")
+
     def visit_Load(self, x: ir.Load) -> Visit[str]:
         kind, index = info(x.dtype), x.index
         if kind.kind == "bool":
@@ -57,7 +76,8 @@ class Memory(Expressions):
         if x.predicate is not ir.TRUE and kind.lanes == 1:
             return (yield from self._branch(x.predicate, x.replace(predicate=ir.TRUE), ir.const(0, x.dtype)))
         if x.predicate is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
-            return self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
+            value = self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
+            return self._fenced(value, x.dtype) if is_contiguous(index) and self.machine.vector == AVX512 else value
         if type(index) is ir.Ramp and not is_contiguous(index):
             places = yield from self._lane_addresses(x, kind.scalar)
             return self.from_lanes(
