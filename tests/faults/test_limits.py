@@ -190,3 +190,42 @@ def test_partial_tiles_get_no_more_copies_once_the_code_is_long(monkeypatch):
         np.testing.assert_array_equal(out, data + 1)
         lengths.append(built.get_source().count("if ("))
     assert lengths[0] != lengths[1]
+
+
+@pytest.mark.parametrize("how", ["factor", "nparts"])
+@pytest.mark.parametrize("sizes", [[2**31], [2**32], [2**63 - 1], [2**16, 2**16], [2**16] * 4])
+def test_huge_splits_of_a_symbolic_axis_are_refused(sizes, how):
+    a = te.placeholder((te.var("n"),), "int32")
+    b = te.compute(a.shape, lambda i: a[i] + 1)
+    schedule, rest = te.create_schedule(b.op), b.op.axis[0]
+    for size in sizes:
+        rest = schedule[b].split(rest, **{how: size})[how == "nparts"]
+    with refused(limits.MAX_SYMBOLIC_SPLIT):
+        treadle.build(schedule, [a, b])
+
+
+def test_a_fused_loop_whose_count_would_wrap_around_is_refused():
+    a = te.placeholder([te.var(name) for name in "lmn"], "int32")
+    b = te.compute(a.shape, lambda *at: a[at] + 1)
+    stage = (schedule := te.create_schedule(b.op))[b]
+    outer, inner = zip(*(stage.split(axis, 2**22) for axis in b.op.axis))
+    stage.reorder(*outer, *inner)
+    stage.fuse(*inner)
+    with refused(limits.MAX_FUSED_STEPS):
+        treadle.build(schedule, [a, b])
+
+
+@pytest.mark.parametrize(("factor", "again"), [(2**28, False), (2**16, True)])
+def test_block_loops_of_a_symbolic_axis_count_past_32_bits(factor, again):
+    a = te.placeholder((te.var("n"), 12), "int32")
+    b = te.compute(a.shape, lambda i, j: a[i, j] + 1, "b")
+    schedule = tir.Schedule(te.create_prim_func([a, b]))
+    rows, columns = schedule.get_loops(schedule.get_block("b"))
+    outer, inner = schedule.split(rows, [None, factor])
+    if again:
+        schedule.split(outer, [None, factor])
+    else:
+        schedule.fuse(outer, inner, columns)
+    data = np.arange(96, dtype="int32").reshape(8, 12)
+    treadle.build(schedule.mod)(data, out := np.zeros_like(data))
+    np.testing.assert_array_equal(out, data + 1)

@@ -37,8 +37,9 @@ class Whole:
     @property
     def is_wide(self) -> bool:
         """Whether it, or what it is made of, counts past 32 bits."""
-        parts = self.source if isinstance(self.source, list) else ()
-        return self.extent.const >= 2**31 or any(piece.whole.is_wide for piece, _ in parts)
+        if isinstance(self.source, list):
+            return self.extent.is_wide or any(piece.whole.is_wide for piece, _ in self.source)
+        return self.extent.is_wide or self.source.dtype == "int64"
 
 
 class Piece(NamedTuple):

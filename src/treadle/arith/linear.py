@@ -55,7 +55,7 @@ class Atom:
         self.is_data: bool = any(atom.is_data for atom in below)
         self.is_mutable: bool = any(atom.is_mutable for atom in below)
         #: Whether it must be worked out in 64 bits.
-        self.is_wide: bool = any(atom.is_wide for atom in below)
+        self.is_wide: bool = any(arg.is_wide for arg in args)
         self.limits = UNBOUNDED
         if expr is not None:
             self._describe_leaf(expr)
@@ -180,6 +180,11 @@ class Linear:
     def is_data(self) -> bool:
         return any(atom.is_data for atom in self.terms)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it must be worked out in 64 bits."""
+        return abs(self.const) >= 2**31 or any(atom.is_wide or abs(c) >= 2**31 for atom, c in self.terms.items())
+
     def uses(self, var: ir.Var) -> bool:
         return any(var in atom.variables for atom in self.terms)
 
@@ -219,8 +224,7 @@ class Linear:
 
     def to_expr(self, dtype: str = "int32") -> ir.Expr:
         """The normal form: positive terms by falling factor, a constant, then subtracted terms."""
-        wide = dtype == "int64" or any(atom.is_wide or abs(c) >= 2**31 for atom, c in self.terms.items())
-        working = "int64" if wide or (self.terms and abs(self.const) >= 2**31) else "int32"
+        working = "int64" if dtype == "int64" or (self.terms and self.is_wide) else "int32"
 
         def number(value: int) -> ir.Expr:
             return ir.IntImm(working, wrap(value, working))

@@ -14,6 +14,8 @@ MAX_PRINTED_NODES = 1 << 22
 MAX_SCRIPT_INDENTS, MAX_SCRIPT_BRACKETS, MAX_SCRIPT_LOOPS = 99, 200, 256
 #: In a script: items of a tuple or arguments of a call, the depth of macros, and their calls in one function.
 MAX_SCRIPT_ITEMS, MAX_MACRO_DEPTH, MAX_MACRO_CALLS = 1 << 16, 32, 10_000
+#: The product of the constant sizes that split one symbolic axis of a stage, and the steps of a fused loop.
+MAX_SYMBOLIC_SPLIT, MAX_FUSED_STEPS = (1 << 31) - 1, 1 << 62
 #: The factor of `storage_align`.
 MAX_ALIGN_FACTOR = 1 << 20
 #: Bytes that the constant sizes of a scratch buffer may multiply to. Far larger products would wrap around.

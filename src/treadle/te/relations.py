@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from treadle import ir
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
+from treadle.ir.limits import MAX_FUSED_STEPS, MAX_SYMBOLIC_SPLIT
 
 
 @dataclass(eq=False)
@@ -62,6 +63,26 @@ def extents_down(
         else:
             extents[step.iter] = constant(1)
     return extents
+
+
+def oversized(relations: Sequence[Relation], extents: Values) -> str | None:
+    """What is wrong with the first step whose constant sizes could make an index wrap around."""
+    #: For each part of a symbolic axis, the product of the constant sizes of the splits that led to it.
+    spans: dict[ir.IterVar, int] = {}
+    for step in relations:
+        if isinstance(step, Split) and extents[step.parent].terms:
+            size = extents[step.inner if step.factor is not None else step.outer].value or 1
+            span = spans[step.outer] = spans[step.inner] = spans.get(step.parent, 1) * size
+            if span > MAX_SYMBOLIC_SPLIT:
+                return (
+                    f"the sizes that split the symbolic axis {step.parent.var.name} multiply to {span}, "
+                    f"over the limit of {MAX_SYMBOLIC_SPLIT}; use smaller ones"
+                )
+        elif isinstance(step, Fuse):
+            steps = max([extents[step.fused].const, *extents[step.fused].terms.values()])
+            if steps > MAX_FUSED_STEPS:
+                return f"loop {step.fused.var.name} would take {steps} steps, over the limit of {MAX_FUSED_STEPS}"
+    return None
 
 
 def values_up(

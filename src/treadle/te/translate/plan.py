@@ -17,7 +17,16 @@ from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import replace_nodes, variables
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.matrices import PADDED
-from treadle.te.relations import Fuse, extents_down, leaves_below, overrun, values_down, values_up, whole_axes
+from treadle.te.relations import (
+    Fuse,
+    extents_down,
+    leaves_below,
+    overrun,
+    oversized,
+    values_down,
+    values_up,
+    whole_axes,
+)
 from treadle.te.scan import ScanOp
 from treadle.te.stage import Attach, Pack, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp
@@ -111,6 +120,8 @@ class Plan:
         if gone := [axis.var.name for axis in bound if not any(axis is own for own in stage.leaf_iter_vars)]:
             raise stage.refuse(f"loop {gone[0]} was bound to threads and then split or fused; bind its parts instead")
         self.extents = extents_down(context, stage.relations, dict(zip(self.roots, sizes)), bound)
+        if fault := oversized(stage.relations, self.extents):
+            raise stage.refuse(fault)
         self.loops = [self._loop(axis) for axis in stage.leaf_iter_vars]
         self.accumulator_depth = self._accumulator_depth()
         forced = self._keep_outer_reduction_loops_running()
