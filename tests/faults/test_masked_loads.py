@@ -1,4 +1,4 @@
-"""A masked load stays masked when the arithmetic on its value has the same mask."""
+"""A masked load stays masked, whatever LLVM learns about its mask and its users."""
 
 import numpy as np
 import pytest
@@ -34,3 +34,18 @@ def test_a_value_that_several_choices_keep(lanes, dtype):
     x, y = np.array([1, 2], dtype), np.full(lanes, 5, dtype)
     behind_fences(treadle.build(schedule, [a, b, c, kept, out]))(x, x + 1, x + 2, y, got := np.empty(lanes, dtype))
     assert got.tolist() == [20, 40] + [30] * (lanes - 2)
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("float64", 8), ("int64", 16), ("float32", 16), ("int32", 32)])
+@pytest.mark.parametrize("tail", [1, 3])
+def test_a_mask_that_is_constant_in_some_of_its_registers(tail, dtype, lanes):
+    a, k = te.placeholder((te.size_var("n"), lanes + tail), dtype), te.reduce_axis((0, 1))
+    out = te.compute(a.shape, lambda i, j: te.sum(a[i, j] + 1, axis=k))
+    stage = (schedule := te.create_schedule(out.op))[out]
+    stage.tile(*stage.split(out.op.axis[0], nparts=4)[::-1], 7, 2)
+    stage.vectorize(stage.split(out.op.axis[1], lanes)[1])
+    kernel = behind_fences(treadle.build(schedule, [a, out]))
+    for rows in (1, 5):
+        x = np.arange(rows * (lanes + tail), dtype=dtype).reshape(rows, -1)
+        kernel(x, got := np.empty_like(x))
+        np.testing.assert_array_equal(got, x + 1)

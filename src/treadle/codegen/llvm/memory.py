@@ -10,8 +10,8 @@ from treadle.codegen.common import first_lane, is_contiguous
 from treadle.codegen.llvm.builder import suffix_of, type_of
 from treadle.codegen.llvm.expressions import Expressions, lane_list
 from treadle.ir.dtype import info, with_lanes
-from treadle.ir.traverse import Visit
-from treadle.target.machine import AVX512
+from treadle.ir.traverse import Visit, variables
+from treadle.target.machine import AVX, AVX2, AVX512
 
 
 class Memory(Expressions):
@@ -39,8 +39,7 @@ class Memory(Expressions):
     def _masked(self, verb: str, access: Any, dtype: str, value: str) -> Visit[str]:
         """The call of a masked intrinsic. `value` is what is stored, or what lanes that are off give."""
         kind, index = info(dtype), access.index
-        mask_type = with_lanes("bool", kind.lanes)
-        mask = type_of(mask_type), (yield access.predicate.astype(mask_type))
+        mask = yield from self._mask(verb, access, dtype)
         if is_contiguous(index):
             name, pointer_type, index = f"{verb}.{suffix_of(dtype)}.p0", "ptr", first_lane(index)
         else:
@@ -52,22 +51,33 @@ class Memory(Expressions):
         return self.b.declared("void", f"llvm.masked.{name}", (type_of(dtype), value), pointer, mask)
 
     def _fenced(self, value: str, dtype: str) -> str:
-        """The same vector, whose load cannot become an operand of its user.
-
-        LLVM 22 folds a masked load into an AVX-512 instruction with the same mask, and may then take it out again
-        without the mask, which reads past the array's end. Its fence is for floats, so other bits pose as those.
-        """
-        kind, own = info(dtype), type_of(dtype)
+        """The same vector, of which LLVM knows nothing. Its fence is for floats, so other bits pose as those."""
+        kind, own, pure = info(dtype), type_of(dtype), self.b.pure
         words = -(-kind.lanes * kind.bytes // 4)
         lanes = words * 4 // kind.bytes
         padded = type_of(with_lanes(kind.scalar, lanes))
-        floats = dtype if kind.scalar == "float64" else with_lanes("float32", words)
-        value = self.b.pure(f"shufflevector {own} {value}, {own} zeroinitializer, {lane_list(range(lanes))}")
-        value = self.b.pure(f"bitcast {padded} {value} to {type_of(floats)}")
+        floats = with_lanes("float64", lanes) if kind.bytes == 8 else with_lanes("float32", words)
+        value = pure(f"shufflevector {own} {value}, {own} zeroinitializer, {lane_list(range(lanes))}", value)
+        value = pure(f"bitcast {padded} {value} to {type_of(floats)}", value)
         fence = f"llvm.arithmetic.fence.{suffix_of(floats)}"
-        value = self.b.pure(self.b.declared(type_of(floats), fence, (type_of(floats), value)))
-        value = self.b.pure(f"bitcast {type_of(floats)} {value} to {padded}")
-        return self.b.pure(f"shufflevector {padded} {value}, {padded} poison, {lane_list(range(kind.lanes))}")
+        value = pure(self.b.declared(type_of(floats), fence, (type_of(floats), value)), value)
+        value = pure(f"bitcast {type_of(floats)} {value} to {padded}", value)
+        return pure(f"shufflevector {padded} {value}, {padded} poison, {lane_list(range(kind.lanes))}", value)
+
+    def _mask(self, verb: str, access: Any, dtype: str) -> Visit[tuple[str, str]]:
+        """The type and the value of an access's mask."""
+        kind = info(dtype)
+        flags = with_lanes("bool", kind.lanes)
+        mask = yield access.predicate.astype(flags)
+        unit = self.machine.vector
+        is_split = unit in (AVX, AVX2) and kind.bytes >= 4 and kind.bytes * kind.lanes > unit.bytes
+        if verb == "load" and is_split and is_contiguous(access.index) and variables(access.predicate):
+            # AVX reads only a mask's sign bits. If one register of a mask proves constant, LLVM 22 may leave other
+            # bits set in it, take those for lanes that are on, and load the whole register.
+            wide = with_lanes(f"int{8 * kind.bytes}", kind.lanes)
+            signs = self._fenced(self.b.pure(f"sext {type_of(flags)} {mask} to {type_of(wide)}", mask), wide)
+            mask = self.b.pure(f"icmp slt {type_of(wide)} {signs}, zeroinitializer", signs)
+        return type_of(flags), mask
 
     def visit_Load(self, x: ir.Load) -> Visit[str]:
         kind, index = info(x.dtype), x.index
@@ -77,6 +87,8 @@ class Memory(Expressions):
             return (yield from self._branch(x.predicate, x.replace(predicate=ir.TRUE), ir.const(0, x.dtype)))
         if x.predicate is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
             value = self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
+            # LLVM 22 folds a masked load into an AVX-512 instruction with the same mask, and may then take it out
+            # again without the mask, which reads past the array's end.
             return self._fenced(value, x.dtype) if is_contiguous(index) and self.machine.vector == AVX512 else value
         if type(index) is ir.Ramp and not is_contiguous(index):
             places = yield from self._lane_addresses(x, kind.scalar)
