@@ -67,6 +67,12 @@ def test_saved_ir_that_no_constructor_would_make(old, new, message):
         ir.load_json(text.replace(old, new))
 
 
+@pytest.mark.parametrize("kind", [-1, 1, 5, 62])
+def test_a_block_iterator_of_a_kind_that_blocks_do_not_have(kind):
+    with pytest.raises(treadle.TreadleError, match=f"iterator v of block b has the kind {kind}"):
+        tir.Block([tir.IterVar((0, 8), "v", kind)], [], [], "b", tir.Evaluate(0))
+
+
 def test_a_tuple_does_not_stand_for_values_that_were_read():
     with pytest.raises(treadle.TreadleError, match="name each value"):
         script.from_source(HEAD + "pair = (A[0], (A[1] + 1,))\n A[0] = pair[1][0]\n A[1] = pair[0]")

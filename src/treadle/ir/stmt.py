@@ -274,6 +274,12 @@ class Block(Stmt):
         self.iter_vars, self.reads, self.writes = tuple(self.iter_vars), tuple(self.reads), tuple(self.writes)
         self.alloc_buffers, self.match_buffers = tuple(self.alloc_buffers or ()), tuple(self.match_buffers or ())
         self.annotations = convert(dict(self.annotations or {}))
+        for axis in self.iter_vars:
+            if axis.iter_type not in (IterVar.DataPar, IterVar.CommReduce, IterVar.Ordered, IterVar.DimInfo):
+                raise TreadleError(
+                    f"iterator {axis.var.name} of block {self.name_hint} has the kind {axis.iter_type!r}; "
+                    "it must be 0 (spatial), 2 (reduce), 3 (scan) or 4 (opaque)"
+                )
 
 
 @node
