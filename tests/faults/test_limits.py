@@ -229,3 +229,20 @@ def test_block_loops_of_a_symbolic_axis_count_past_32_bits(factor, again):
     data = np.arange(96, dtype="int32").reshape(8, 12)
     treadle.build(schedule.mod)(data, out := np.zeros_like(data))
     np.testing.assert_array_equal(out, data + 1)
+
+
+def test_the_conditions_that_unrolling_will_copy_count_against_partial_tiles(monkeypatch):
+    a = te.placeholder((te.var("n"), te.var("m")), "int32")
+    b = te.compute(a.shape, lambda i, j: te.if_then_else(te.all(i > 0, j > 0), a[i - 1, j - 1], 0))
+    schedule, data = te.create_schedule(b.op), np.arange(77, dtype="int32").reshape(7, 11)
+    _, _, row, lane = schedule[b].tile(*b.op.axis, 4, 8)
+    schedule[b].unroll(row)
+    schedule[b].vectorize(lane)
+    lengths = []
+    for budget in (tails.MAX_COPIED_CONDITIONS, 3):
+        monkeypatch.setattr(tails, "MAX_COPIED_CONDITIONS", budget)
+        built = treadle.build(schedule, [a, b], "c")
+        built(data, out := np.empty_like(data))
+        np.testing.assert_array_equal(out, np.pad(data, (1, 0))[:-1, :-1])
+        lengths.append(len(built.get_source()))
+    assert lengths[0] > lengths[1]

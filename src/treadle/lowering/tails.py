@@ -36,6 +36,8 @@ from treadle.lowering.tighten import tighten_loops
 MAX_NESTED_TESTS = 5
 #: So they do once this many stores have been written under one outermost test.
 MAX_COPIED_STORES = 512
+#: Or once those stores, when unrolled, hold this many conditions, each of which costs a proof.
+MAX_COPIED_CONDITIONS = 4096
 #: Leftover rows get a tile for each possible count, if there are at most this many.
 MAX_LEFTOVERS = 8
 _TILE_KINDS = (ForKind.VECTORIZED, ForKind.UNROLLED)
@@ -59,11 +61,14 @@ class _Peeler(Simplify):
     def __init__(self, context: Simplifier) -> None:
         super().__init__(context)
         self.settled: list[Any] = []
-        self.stores = 0
+        self.stores = self.tests = 0
+        #: How many copies unrolling will make of the statement at hand.
+        self.copies = 1
         self._conditions: dict[int, list[ir.Expr]] = {}
 
     def visit_Store(self, store: ir.Store) -> Any:
         self.stores += 1
+        self.tests += self.copies * len(self.conditions(store))
         return super().visit_Store(store)
 
     def in_tile(self, loop: ir.For) -> bool:
@@ -95,8 +100,10 @@ class _Peeler(Simplify):
     def next_edge(self, body: ir.Stmt) -> _Edge | None:
         """The first group of the tile's conditions that can be decided here and has not been."""
         context, edges = self.context, dict[Any, _Edge]()
-        self.stores = self.stores if self.settled else 0
-        may_copy = len(self.settled) < MAX_NESTED_TESTS and self.stores <= MAX_COPIED_STORES
+        if not self.settled:
+            self.stores = self.tests = 0
+        is_short = self.stores <= MAX_COPIED_STORES and self.tests <= MAX_COPIED_CONDITIONS
+        may_copy = is_short and len(self.settled) < MAX_NESTED_TESTS
         for form, inner in self._forms(body) if may_copy else ():
             tile = form.where(lambda atom: not atom.variables.isdisjoint(inner))  # noqa: B023
             loops: list[Any] = [inner.get(var) for var in tile.variables]
@@ -165,7 +172,11 @@ class _Peeler(Simplify):
         return self.visited(loop.body) if self.in_tile(loop) else self.versions(loop.body)
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
-        return self._pieces(loop, self.context.linear(loop.min), self.context.linear(loop.extent))
+        outside, extent = self.copies, self.context.linear(loop.extent)
+        self.copies *= (extent.value or 1) if loop.kind == ForKind.UNROLLED else 1
+        peeled = yield from self._pieces(loop, self.context.linear(loop.min), extent)
+        self.copies = outside
+        return peeled
 
     def _pieces(self, loop: ir.For, begin: Linear, extent: Linear, facts: tuple[Linear, ...] = ()) -> Visit[ir.Stmt]:
         """The part of `loop` from `begin`, cut at each edge that it crosses. `facts` hold inside it."""
