@@ -37,9 +37,9 @@ def _symbolic_multiples(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:
 
 def multiplied_out(x: Linear) -> Linear:
     """The same form, with no sum left as a factor of a product."""
-    if all(part.atom is not None for atom in x.terms for part in factors(atom)):
-        return x
-    return Linear.total((math.prod(factors(atom), start=constant(1)), c) for atom, c in x.terms.items()) + x.const
+    while any(part.atom is None for atom in x.terms for part in factors(atom)):  # a factor may be a product itself
+        x = Linear.total((math.prod(factors(atom), start=constant(1)), c) for atom, c in x.terms.items()) + x.const
+    return x
 
 
 def _long_division(x: Linear, divisor: Linear) -> tuple[Linear, Linear]:

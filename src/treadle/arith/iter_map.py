@@ -176,30 +176,37 @@ class _Detector:
         if 0 < len(late) < len(conditions):  # the digits of a sum can be read only once its own bound is known
             self.bound([condition for condition in conditions if not any(condition is other for other in late)])
             conditions = late
+        if not all(isinstance(condition, ir.LT) for condition in conditions):
+            raise _NotAffine
+        # A condition that fails may divide a sum that another has yet to bound, so it waits for the next round.
         limits, waiting = [], []
         for condition in conditions:
-            if not isinstance(condition, ir.LT):
-                raise _NotAffine
             try:
-                terms, offset = self.read(condition.a)
-                limits.append((terms, self._invariant(condition.b) - offset))
-            except _NotAffine:  # it may divide a sum that another condition has yet to bound
+                (terms, offset), limit = self.read(condition.children()[0]), self._invariant(condition.children()[1])
+                limits.append((terms, limit - offset, condition))
+            except _NotAffine:
                 waiting.append(condition)
-        if waiting and not limits:
-            raise _NotAffine
-        for terms, limit in sorted(limits, key=lambda entry: len(entry[0])):
-            if terms:
-                piece = self.fused(terms)
-                # A limit that we cannot compare is still the extent: a tail is what splits leave.
-                is_loose = self.context.proves(limit - piece.extent)
-                whole = Whole([(piece, ONE)], piece.extent if is_loose else limit)
-                units = [group for group, other in self.bounded if other.extent.value == 1 and len(group) < len(terms)]
-                self.zeros[whole] = set().union(*units)
-                self.bounded.insert(0, (terms, whole))
-            elif not self.context.proves(limit - 1):
-                raise _NotAffine
+        for terms, limit, condition in sorted(limits, key=lambda entry: len(entry[0])):
+            try:
+                self._bound_sum(terms, limit)
+            except _NotAffine:
+                waiting.append(condition)
         if waiting:
+            if len(waiting) == len(conditions):
+                raise _NotAffine
             self.bound(waiting)
+
+    def _bound_sum(self, terms: _Terms, limit: Linear) -> None:
+        if terms:
+            piece = self.fused(terms)
+            # A limit that we cannot compare is still the extent: a tail is what splits leave.
+            is_loose = self.context.proves(limit - piece.extent)
+            whole = Whole([(piece, ONE)], piece.extent if is_loose else limit)
+            units = [group for group, other in self.bounded if other.extent.value == 1 and len(group) < len(terms)]
+            self.zeros[whole] = set().union(*units)
+            self.bounded.insert(0, (terms, whole))
+        elif not self.context.proves(limit - 1):
+            raise _NotAffine
 
     def require_independent(self, pieces: Sequence[Piece], exact: bool) -> dict[Whole, list[Piece]]:
         """The digits used of each whole. None may overlap, and if `exact`, a bounded sum may only be used as one."""
