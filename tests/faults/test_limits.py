@@ -175,21 +175,35 @@ def test_a_loop_stays_rolled_if_its_copies_would_hold_very_many_loops(rows, loop
     np.testing.assert_array_equal(out, data.sum(1))
 
 
-def test_partial_tiles_get_no_more_copies_once_the_code_is_long(monkeypatch):
+def tiled_sources(monkeypatch, budget, low, element, expected):
+    """The C of a tiled stage under the usual `budget` and under a `low` one. Both must give what is expected."""
     a = te.placeholder((te.var("n"), te.var("m")), "int32")
-    b = te.compute(a.shape, lambda i, j: a[i, j] + 1)
+    b = te.compute(a.shape, lambda i, j: element(a, i, j))
     schedule, data = te.create_schedule(b.op), np.arange(77, dtype="int32").reshape(7, 11)
     _, _, row, lane = schedule[b].tile(*b.op.axis, 4, 8)
     schedule[b].unroll(row)
     schedule[b].vectorize(lane)
-    lengths = []
-    for budget in (tails.MAX_COPIED_STORES, 0):
-        monkeypatch.setattr(tails, "MAX_COPIED_STORES", budget)
+    sources = []
+    for value in (getattr(tails, budget), low):
+        monkeypatch.setattr(tails, budget, value)
         built = treadle.build(schedule, [a, b], "c")
         built(data, out := np.empty_like(data))
-        np.testing.assert_array_equal(out, data + 1)
-        lengths.append(built.get_source().count("if ("))
-    assert lengths[0] != lengths[1]
+        np.testing.assert_array_equal(out, expected(data))
+        sources.append(built.get_source())
+    return sources
+
+
+def test_partial_tiles_get_no_more_copies_once_the_code_is_long(monkeypatch):
+    usual, low = tiled_sources(monkeypatch, "MAX_COPIED_STORES", 0, lambda a, i, j: a[i, j] + 1, lambda x: x + 1)
+    assert usual.count("if (") != low.count("if (")
+
+
+def test_the_conditions_that_unrolling_will_copy_count_against_partial_tiles(monkeypatch):
+    def shifted(a, i, j):
+        return te.if_then_else(te.all(i > 0, j > 0), a[i - 1, j - 1], 0)
+
+    usual, low = tiled_sources(monkeypatch, "MAX_COPIED_CONDITIONS", 3, shifted, lambda x: np.pad(x, (1, 0))[:-1, :-1])
+    assert len(usual) > len(low)
 
 
 @pytest.mark.parametrize("how", ["factor", "nparts"])
@@ -229,20 +243,3 @@ def test_block_loops_of_a_symbolic_axis_count_past_32_bits(factor, again):
     data = np.arange(96, dtype="int32").reshape(8, 12)
     treadle.build(schedule.mod)(data, out := np.zeros_like(data))
     np.testing.assert_array_equal(out, data + 1)
-
-
-def test_the_conditions_that_unrolling_will_copy_count_against_partial_tiles(monkeypatch):
-    a = te.placeholder((te.var("n"), te.var("m")), "int32")
-    b = te.compute(a.shape, lambda i, j: te.if_then_else(te.all(i > 0, j > 0), a[i - 1, j - 1], 0))
-    schedule, data = te.create_schedule(b.op), np.arange(77, dtype="int32").reshape(7, 11)
-    _, _, row, lane = schedule[b].tile(*b.op.axis, 4, 8)
-    schedule[b].unroll(row)
-    schedule[b].vectorize(lane)
-    lengths = []
-    for budget in (tails.MAX_COPIED_CONDITIONS, 3):
-        monkeypatch.setattr(tails, "MAX_COPIED_CONDITIONS", budget)
-        built = treadle.build(schedule, [a, b], "c")
-        built(data, out := np.empty_like(data))
-        np.testing.assert_array_equal(out, np.pad(data, (1, 0))[:-1, :-1])
-        lengths.append(len(built.get_source()))
-    assert lengths[0] > lengths[1]
