@@ -26,7 +26,7 @@ from treadle.runtime.gpu.nvrtc import compile_cuda
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 cuda = importlib.import_module("support.cuda")
 
-BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "none")
+BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "onnx", "none")
 SUBJECTS = frozenset({"run", "kernel", "func", "sch", "s"})
 #: What each byte of an output holds before the call: a large, finite number in every type.
 POISON = 0x5A
@@ -47,7 +47,9 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
         subject = names["func"] if "func" in names else names["sch"].mod["main"] if "sch" in names else names["s"]
         args = names["args"] if isinstance(subject, treadle.te.Schedule) else None
         target = names.get("target", backend if backend in ("c", "cuda") else "llvm")
-        checks = names.get("check_bounds", False)
+        checks = names.get("check_bounds", True)
+        if names.get("lowers_first") and backend in ("llvm", "c") and args is not None:
+            subject, args = treadle.lower(subject, args), None
         if backend in ("interpreter", "lowered"):
             functions, options = functions_of(subject, args, target, "main", None, Options(check_bounds=checks))
             func = lowered_for(functions, options)["main"][0] if backend == "lowered" else functions["main"]
@@ -55,12 +57,6 @@ def _built(names: Mapping[str, Any], backend: str) -> Callable[..., Any]:
             return functools.partial(interpret, func)
         built = treadle.build(subject, args, target, check_bounds=checks)
     return on_cuda(built) if backend == "cuda" else built
-
-
-def _loosen(tensors: list[oracle.Tensor], slack: float) -> None:
-    """Allow for rewrites that change rounding."""
-    for tensor in (tensor for tensor in tensors if slack and not tensor.is_input):
-        tensor.error = tensor.error + slack * np.abs(tensor.data[np.isfinite(tensor.data)]).max(initial=1)
 
 
 def _placed(tensor: oracle.Tensor, side: int) -> tuple[Any, np.ndarray]:
@@ -95,8 +91,8 @@ def check(
     define: oracle.Define, names: Mapping[str, Any], backend: str, sizes: Mapping[str, int], seed: int
 ) -> tuple[int, int]:
     """Raise a `Failure`, or the refusal to build. Gives the number of output elements, and of those compared."""
-    tensors, kernel = oracle.evaluate(define, sizes, seed, "slack" in names), _built(names, backend)
-    _loosen(tensors, names.get("slack", 0))
+    tensors = oracle.evaluate(define, sizes, seed, names.get("tame", False), names.get("widens", False))
+    kernel = _built(names, backend)
     sides = [cuda.FORWARD, cuda.REVERSE] if backend in ("llvm", "c") else [cuda.FORWARD]
     for side in sides:
         places, arrays = zip(*(_placed(tensor, side) for tensor in tensors))

@@ -23,6 +23,7 @@ from treadle.driver.staging import build_staged
 from treadle.ir.traverse import variables
 from treadle.runtime.staged import prepared
 from treadle.target import Target
+from treadle.target.math_mode import Math
 
 Run = Callable[..., Any]
 
@@ -57,7 +58,9 @@ def searched(
     count = sum(tensor.name in constants for tensor in args)
     # Winograd's method would otherwise pay only at sizes that take too long to check.
     with mock.patch.object(rewrites, "WINOGRAD_OVERHEAD", rng.choice([-1e9, -1e9, rewrites.WINOGRAD_OVERHEAD])):
-        search = search_for(dag, Setting(device.machine, threads, _hints(args, hint), count, strict, device.gpu))
+        search = search_for(
+            dag, Setting(device.machine, threads, _hints(args, hint), count, Math.of(strict, False), device.gpu)
+        )
         branch = search.make_branch(rng.randrange(search.variants))
     stages = tuple(_decided(branch, stage, rng) for stage in range(len(branch.counts)))
     branch.explained(stages)

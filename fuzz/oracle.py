@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 from fuzz import values
+from fuzz.data import random_array
 from fuzz.values import FLOATS, Value, alike, choose, constant, exactly, lift
 
 #: Spatial axes lie along an array's last dimensions, and reduction axes before those.
@@ -22,25 +23,6 @@ Define = Callable[[Any, Any], dict[str, Any]]
 
 class Meaningless(Exception):
     """The definition reads out of range, or has a negative extent."""
-
-
-def random_array(shape: Sequence[int], dtype: str, seed: int, name: str, tame: bool = False) -> np.ndarray:
-    """Mostly small, round numbers, on which floats are exact. Some arrays also hold the extremes of their type."""
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    style = rng.random()
-    if dtype == "bool":
-        return np.asarray(rng.random(shape) < 0.6)
-    if dtype in FLOATS:
-        data = np.asarray(rng.integers(-12, 13, shape) / 2 if style < 0.75 else rng.normal(0, 3, shape)).astype(dtype)
-        rare = np.array([np.nan, np.inf, -np.inf, -0.0, 300.0, -7e4, 3e9, 1e19, 1e-6]).astype(dtype)
-    else:
-        ends = np.iinfo(dtype)
-        low, high = (max(ends.min, -9), 12) if style < 0.75 else (ends.min, ends.max)
-        data = np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
-        rare = np.array([ends.min, ends.max, ends.min + 1, ends.max // 2 + 1, 0, -1 if ends.min else 1], dtype)
-    if rng.random() < 0.3 and not (tame and dtype in FLOATS):
-        data = np.where(rng.random(shape) < 0.15, rng.choice(rare, tuple(shape)), data).astype(dtype)
-    return data
 
 
 def _spread(x: Value, shape: Sequence[int]) -> list[np.ndarray]:
@@ -183,10 +165,15 @@ class _Language(SimpleNamespace):
         return Tensor(name, Value(state.data, state.dtype, state.error), is_input=False)
 
 
-def evaluate(define: Define, sizes: Mapping[str, int], seed: int, tame: bool = False) -> list[Tensor]:
-    """The arguments of a call: random inputs, and the outputs that follow from them. `tame` floats are small."""
+def evaluate(
+    define: Define, sizes: Mapping[str, int], seed: int, tame: bool = False, widens: bool = False
+) -> list[Tensor]:
+    """The arguments of a call: random inputs, and the outputs that follow from them. `tame` floats are small.
+
+    A kernel that `widens` need not round what it works out from narrow floats.
+    """
     language = _Language(sizes, seed, tame)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), mock.patch.object(values, "UNROUNDED", FLOATS[:2] if widens else ()):
         names = define(language, language)
     for name, tensor in names.items():
         if isinstance(tensor, Tensor) and np.any(tensor.outside):

@@ -89,6 +89,7 @@ class Session:
             exec(IMPORTS, self.names)
             if self.outcome.case.program is None:
                 take_steps()
+                self.outcome.elements, self.outcome.compared = self.names.get("counts", (0, 0))
             else:
                 define = self.program.function()
                 if self._define(define):
@@ -107,7 +108,7 @@ class Session:
 def run_new(case: Case, announce: Callable[[Case], object] = id) -> Outcome:
     """Draw the computation and the steps of a case that has only its kind, back end and seed."""
     kind, rng = kinds()[case.kind], Random(case.seed)
-    if case.backend != "none":
+    if case.backend not in ("none", "onnx"):
         budget = rng.choice(BUDGETS.get(case.backend, NATIVE_BUDGETS))
         case = dataclasses.replace(case, program=getattr(kind, "program", draw_program)(rng, budget))
     session = Session(case, announce)

@@ -17,6 +17,8 @@ import ml_dtypes
 import numpy as np
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+#: The types whose operations may keep more digits than they have.
+UNROUNDED: tuple[str, ...] = ()
 
 
 @functools.cache
@@ -42,6 +44,8 @@ def rounded(data: Any, spread: Any, dtype: str, *operands: Value) -> Value:
     """The result of an operation whose true value is within `spread` of `data` before it is rounded."""
     eps, tiny, huge = limits(dtype)
     exact = functools.reduce(operator.and_, [x.error == 0 for x in operands]) & ~(spread > 0)
+    if dtype in UNROUNDED and operands[0].dtype == dtype:
+        exact = exact & ((_round(data, dtype) == data) | np.isnan(data))
     signed = functools.reduce(operator.and_, [(x.error == 0) | (x.error < np.abs(x.data)) for x in operands])
     special = functools.reduce(operator.or_, [~np.isfinite(x.data) for x in operands]) & ~np.isfinite(data)
     error = spread + eps * (np.abs(data) + spread) + tiny
@@ -200,8 +204,8 @@ def monotonic(function: Callable[[Any], Any], ulps: int, x: Value) -> Value:
     return result
 
 
-def total(terms: Value) -> Value:
-    """The sum of floats along the first axis, added in any order."""
+def total(terms: Value, multiple: int | None = None) -> Value:
+    """The sum of floats along the first axis: added in any order, or else within this multiple of ε of their size."""
     eps, tiny, huge = limits(terms.dtype)
     count, spread = len(terms.data), terms.error.sum(0)
     finite = np.where(np.isfinite(terms.data), terms.data, 0)
@@ -209,7 +213,9 @@ def total(terms: Value) -> Value:
     # No partial sum is rounded if all the terms are multiples of the last place of the greatest possible one.
     place = np.maximum(2.0 ** np.ceil(np.log2(size)) * eps, tiny)
     exact = (spread == 0) & (np.fmod(finite, place) == 0).all(0)
-    error = np.where(exact, 0, spread + size * np.expm1(count * eps) + count * tiny)
+    if multiple is not None:
+        exact = size == 0
+    error = np.where(exact, 0, spread + size * np.expm1(min(count, multiple or count) * eps) + count * tiny)
     data = terms.data.sum(0)
     error = np.where(size + error <= huge, np.where(np.isfinite(data), error, 0), np.inf)
-    return Value(data, terms.dtype, error, terms.outside.any(0))
+    return Value(data, terms.dtype, error, np.broadcast_to(terms.outside, terms.data.shape).any(0))

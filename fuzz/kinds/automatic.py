@@ -18,8 +18,6 @@ CPUS = (
     *(f"llvm -mtriple=aarch64-linux-gnu -mcpu={cpu}" for cpu in ("cortex-a53", "neoverse-v1")),
 )
 GPUS = ("cuda -arch=sm_75", "cuda -arch=sm_80", "cuda -arch=sm_90")
-#: The error that the rewrites of a kernel that is not strict may add, as a share of an output's largest element.
-SLACK = 2e-3
 
 
 def program(rng: Random, budget: int) -> Program:
@@ -28,28 +26,20 @@ def program(rng: Random, budget: int) -> Program:
     return draw_network(rng, budget * (20 if budget < 50 else rng.choice([100, 100, 700])))
 
 
-def _is_smooth(program: Program) -> bool:
-    """Whether a small change of rounding in one stage surely stays small: no step, cancelling quotient or root."""
-    rough = ("int", "bool", "float16", "<", "floor", "ceil", "trunc", "sqrt", "log", "//", "%", "inf", "nan")
-    lines = (line for stage in program.stages for line in stage.lines() if "te.if_then_else(te.all(i" not in line)
-    words = " ".join((*lines, *(dtype for each in (*program.inputs, *program.stages) for dtype in each.dtypes)))
-    return not any(word in words for word in rough)
-
-
 def draw(rng: Random, session: Session) -> None:
     backend, inputs = session.backend, session.program.inputs
     target = rng.choice(GPUS if backend == "cuda" else CPUS if backend == "lowered" else (*CPUS, *["llvm"] * 4))
     own = target if backend in ("cuda", "lowered") else backend
     way = rng.choice(["searched"] * 4 + ["sketched"] + ["compiled"] * 2 * (backend in ("llvm", "cuda")))
     constants = [given.names[0] for given in inputs if rng.random() < 0.7] if rng.random() < 0.35 else []
-    strict, seed = not _is_smooth(session.program) or rng.random() < 0.4, rng.randrange(1000)
+    strict, seed = rng.random() < 0.25, rng.randrange(1000)
     options = f"constants={constants}, hint={rng.choice([0, 1, 5, 64, 1000])}, strict={strict}"
     lines = [
         "from fuzz import candidates",
         f"target = {own!r}",
     ]
-    if not strict or rng.random() < 0.6:  # one NaN spreads through a product, and hides all else
-        lines.append(f"slack = {0 if strict else SLACK}")
+    # One NaN spreads through a product, and hides all else.
+    lines.append(f"tame, widens = {rng.random() < 0.6}, {way != 'sketched'}")
     if way == "compiled":
         lines.append(f"run = candidates.compiled(args, target, {options})")
     elif way == "sketched":

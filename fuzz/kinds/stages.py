@@ -21,7 +21,8 @@ BACKENDS = {"interpreter": 42, "lowered": 28, "llvm": 27, "c": 3}
 TARGETS = ("llvm -mcpu=x86-64", "llvm -mcpu=cascadelake", "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1", "c")
 #: Other ways from a schedule to a kernel.
 ROUTES = (
-    "check_bounds = True",
+    "check_bounds = False",
+    "lowers_first = True",
     'func = treadle.lower(s, args)["main"]',
     'func = treadle.lower(s, args, simple_mode=True)["main"]',
     "s = s.normalize()",

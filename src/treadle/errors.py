@@ -18,6 +18,10 @@ __all__ = [
 ]
 
 
+#: A kernel's assertion that says this stands for a check of an index, and fails as one.
+OUT_OF_RANGE = "is out of range"
+
+
 class TreadleError(RuntimeError):
     """The base of every error that Treadle raises on purpose."""
 

@@ -382,6 +382,9 @@ def test_folding_agrees_with_python_integers_and_numpy_floats():
             numbers = np.array(ends(source), source)
             assert [fold.fold_cast(target, ir.const(a)).value for a in numbers] == numbers.astype(target).tolist()
         assert fold.fold_binary(ir.Add, x, ir.ONE) is None
+        of_literals = fold.fold_binary(ir.Add, ir.as_expr(0.1), ir.as_expr(0.2))
+        assert of_literals.value == np.float32(0.1) + np.float32(0.2)
+        assert (of_literals + ir.const(0, "float64")).value == 0.1 + 0.2
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int8", "uint8", "bool"])

@@ -1,9 +1,15 @@
 import io
 import sys
 
+import numpy as np
+import onnx
 import pytest
+from support.models import Graph
 
+import treadle
+from treadle import te
 from treadle.cli import main, report
+from treadle.runtime import cache
 
 DEFINITIONS = """
 from treadle import te
@@ -88,3 +94,46 @@ def test_a_terminal_without_unicode_gets_escapes(command, monkeypatch):
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     assert command("export", "ops.py:row_sums", "--size", "n=64", "-o", "größe")[0] == 0
     assert rb"gr\xf6\xdfe/kernel.c" in terminal.buffer.getvalue()
+
+
+def test_repeated_sizes_are_merged(command):
+    status, output = command("run", "mk,kn->mn", "--size", "m=3,k=4", "--size", "n=5", "--size", "m=3")
+    assert not status and "float32[3, 5]" in output
+    assert "one whole number" in command("run", "m->m", "--size", "m=3", "--size", "m=4")[0]
+
+
+def test_a_saved_kernel_runs_on_given_or_random_inputs(command):
+    x, step = te.placeholder((te.var("n"),), name="x"), te.var("step")
+    treadle.compile([x, step, te.compute(x.shape, lambda i: x[i] * step, "y")]).save("scale.treadle")
+    np.savez("named.npz", step=3, x=np.float32([1, 2]))
+    np.savez_compressed("listed.npz", np.float32([1, 2]), 3)
+    for file in ("named.npz", "listed.npz"):
+        assert "y: float32[2] = [3. 6.]" in command("run", "scale.treadle", "--inputs", file)[1]
+    assert "y: float32[7]" in command("run", "scale.treadle", "--size", "n=7,step=2")[1]
+    np.savez("other.npz", z=1)
+    assert "inputs are ['x', 'step']" in command("run", "scale.treadle", "--inputs", "other.npz")[0]
+    assert "np.savez" in command("run", "scale.treadle", "--inputs", "ops.py")[0]
+
+
+def test_a_model_takes_its_shapes_from_given_inputs_and_runs_once_saved(command):
+    g = Graph()
+    onnx.save(g.model(g.Relu(g.input("x", ["n"]))), "relu.onnx")
+    np.savez("x.npz", x=np.float32([-1, 5]))
+    treadle.onnx.load("relu.onnx", {"n": 2}).save("relu.treadle")
+    for file in ("relu.onnx", "relu.treadle"):
+        status, output = command("run", file, "--inputs", "x.npz")
+        assert not status and "[0. 5.]" in output
+
+
+def test_the_cache_is_shown_and_cleared_but_for_tuning_and_strangers(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
+    cache.store("a" * 64, None, bytes(1 << 20))
+    (tmp_path / "tuning").mkdir()
+    kept = [tmp_path / "tuning" / f"{'b' * 32}.default.best", tmp_path / "kernels" / "notes.txt"]
+    for file in kept:
+        file.touch()
+    assert "kernels  1 files, 1.0 MiB" in command("cache")[1]
+    command("cache", "clear")
+    assert cache.load("a" * 64) is None and all(file.exists() for file in kept)
+    command("cache", "clear", "--tuning")
+    assert [file.exists() for file in kept] == [False, True]

@@ -264,7 +264,7 @@ def test_the_same_input_gives_the_same_bytes(monkeypatch):
     code = """
         import treadle
         from treadle.cli.workload import load
-        tensors = load("bik,bkj,j->bi", "b=3,i=50,j=70,k=33", "float32").tensors
+        tensors = load("bik,bkj,j->bi", ["b=3,i=50,j=70,k=33"], "float32").tensors
         print(treadle.compile(tensors).export_c(convention="packed").files)"""
     texts = set()
     for seed in "12":

@@ -20,7 +20,9 @@ from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.spaces import search_for
 from treadle.ir.traverse import variables
 from treadle.reference.check import Checker, random_inputs
+from treadle.runtime.gpu.nvrtc import compile_cuda
 from treadle.target import Target
+from treadle.target.math_mode import Math
 
 TARGET = Target("cuda -arch=sm_90")
 QUICK = ("map", "softmax", "column sums")
@@ -34,7 +36,9 @@ def require_right(built, tensors, run=check_cuda):
 
 
 def search_of(tensors, target=TARGET):
-    return search_for(ComputeDAG(tensors, check_names=False), Setting(target.machine, 1, {}, 0, False, target.gpu), 0)
+    return search_for(
+        ComputeDAG(tensors, check_names=False), Setting(target.machine, 1, {}, 0, Math.DEFAULT, target.gpu), 0
+    )
 
 
 def drawn(search, family, generator):
@@ -163,3 +167,11 @@ def test_constants_and_strict_rounding():
     np.testing.assert_array_equal(
         run_on_cpu(treadle.compile([x, scaled], TARGET, strict=True), data), data / data[:, :1]
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_default_product_compiles_again_for_sm_75_and_fits_it(dtype):
+    a = te.placeholder((4096, 4096), dtype, "A")
+    module = treadle.compile([a, topi.matmul(a, a)], "cuda").module
+    assert compile_cuda(module.get_source(), "sm_75").cubin
+    assert max(kernel.shared_bytes for plan in module.plans.values() for kernel in plan.kernels) <= 64 << 10

@@ -12,6 +12,7 @@ from treadle.auto_scheduler.gpu.sketch import best_of, filled, make_sketch
 from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.steps import Step
 from treadle.errors import ScheduleError
+from treadle.target.math_mode import Math
 
 TARGET = "cuda -arch=sm_90"
 
@@ -124,7 +125,7 @@ def test_sums_that_a_condition_leaves_out_are_not_taken_for_a_tail():
 def sampled(tensors, seed):
     """Some candidate of the family, built from its steps as a log holds them."""
     dag, target = ComputeDAG(tensors), treadle.target.Target(TARGET)
-    sketch = make_sketch(dag, Setting(treadle.target.Target("llvm").machine, 1, {}, 0, False, target.gpu))
+    sketch = make_sketch(dag, Setting(treadle.target.Target("llvm").machine, 1, {}, 0, Math.DEFAULT, target.gpu))
     family = sketch.kernels[0]["tensor_tiles"]
     batch, cycles = family.ranked
     at = np.random.default_rng(seed).choice(np.flatnonzero(cycles < np.inf))

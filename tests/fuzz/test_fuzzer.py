@@ -27,6 +27,13 @@ def test_stage_schedules_agree_with_numpy(backend, count):
     assert sum(outcome.compared > 0 for outcome in outcomes) >= count / 2
 
 
+def test_graphs_agree_with_numpy_and_onnx_runtime():
+    outcomes = [session.run_new(case) for case in runner.plan(range(6), ["graphs"])]
+    for outcome in outcomes:
+        assert outcome.failure is None, f"{outcome.failure}\n{outcome.case.script()}"
+    assert sum(outcome.compared > 0 for outcome in outcomes) >= 3
+
+
 def test_the_parsers_bear_mutated_input():
     for case in runner.plan(range(100), ["parsers"]):
         outcome = session.run_new(case)

@@ -10,20 +10,22 @@ from hypothesis import strategies as st
 from treadle import te, topi
 from treadle.graph.network import Network, shape_of
 from treadle.graph.program import program_of
+from treadle.graph.scales import foldable
 from treadle.reference.evaluator import evaluate
 from treadle.runtime.arena import plan_arena
+from treadle.target.math_mode import Math
 
 RANDOM = np.random.default_rng(0)
 
 
-def checked_program(shape, define, strict=False):
+def checked_program(shape, define, mode=Math.FAST):
     """The program, once its kernels, evaluated one after another, have given what the network does."""
     network, x = Network(), RANDOM.standard_normal(shape, "float32")
     network.inputs["x"] = te.placeholder(shape, name="x")
     y = define(network.inputs["x"], lambda *own: network.constant(RANDOM.standard_normal(own, "float32")))
     network.outputs, network.output_names = [y], ["y"]
     expected = evaluate(y, {network.inputs["x"]: x, **{op.output(0): a for op, a in network.constants.items()}}).value
-    program, arrays = program_of(network, strict), {0: x}
+    program, arrays = program_of(network, mode), {0: x}
     for use in program.uses:
         *inputs, result = program.kernels[use.kernel].tensors
         given = [*use.constants, *map(arrays.get, use.arrays[:-1])]
@@ -45,11 +47,19 @@ def test_channels_stay_last_between_convolutions():
     assert results_of(checked_program((1, 3, 5, 6), define)) == [(5, 6, 8), (5, 6, 12), (4, 5, 6)]
 
 
-def test_scales_fold_into_the_weights_unless_that_is_forbidden():
+def test_scales_fold_into_the_weights_only_under_fast_math():
     def define(x, weights):
         return ((topi.matmul(x, weights(4, 6)) + weights(6)) * weights(6) - weights(1, 6)) / 3.0
 
-    assert [len(checked_program((5, 4), define, strict).uses[0].constants) for strict in (False, True)] == [2, 4]
+    assert [len(checked_program((5, 4), define, mode).uses[0].constants) for mode in Math] == [4, 4, 2]
+
+
+def test_a_batch_norm_folds_unless_strict_and_what_follows_it_does_not():
+    def define(x, weights):
+        biased = topi.matmul(x, weights(4, 6)) + weights(6)
+        return foldable(foldable(foldable(biased - weights(6)) * weights(6)) + weights(6)) * weights(6)
+
+    assert [len(checked_program((5, 4), define, mode).uses[0].constants) for mode in Math] == [6, 3, 2]
 
 
 def test_a_scale_that_varies_by_row_or_is_read_twice_stays():

@@ -9,8 +9,7 @@ from support.common import rand
 
 import treadle
 from treadle.auto_scheduler import ComputeDAG
-from treadle.kernel.contraction import Operand, define
-from treadle.kernel.subscripts import parse
+from treadle.kernel.einsum_kernels import Einsum, Operand
 
 
 def agree(subscripts, *operands, **options):
@@ -90,7 +89,8 @@ def test_a_transposed_operand_is_not_copied():
 
 def test_operands_are_contracted_in_the_cheapest_order():
     shapes = [(100, 100), (100, 100), (100,)]
-    tensors = define(parse("ij,jk,k", shapes), [Operand(s, "float32", tuple(range(len(s)))) for s in shapes], "float32")
+    operands = tuple(Operand(s, "float32", tuple(range(len(s)))) for s in shapes)
+    tensors = Einsum("ij,jk,k", operands, "float32", "float32").definition({})
     assert ComputeDAG(tensors).flop_ct == 2 * 2 * 100 * 100
 
 

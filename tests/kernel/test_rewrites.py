@@ -21,6 +21,7 @@ from treadle.errors import ScheduleError
 from treadle.reference import check_kernel, random_inputs
 from treadle.target import Target
 from treadle.target.machine import AVX512, NEON
+from treadle.target.math_mode import Math
 
 
 def root_nests(kernel):
@@ -65,7 +66,7 @@ def convolution(image=(13, 11), size=3, channels=(20, 28)):
 
 def test_every_variant_replays_from_its_records_and_as_python():
     tensors = convolution((18, 16))
-    dag, setting = ComputeDAG(tensors, check_names=False), Setting(Target("llvm").machine, 2, {}, 1, strict=False)
+    dag, setting = ComputeDAG(tensors, check_names=False), Setting(Target("llvm").machine, 2, {}, 1, Math.DEFAULT)
     for variant in VARIANTS[:3]:
         sketch = make_sketch(dag, setting, variant)
         state = sketch.filled(best_tilings(sketch, setting))
@@ -220,7 +221,7 @@ def test_each_cpu_gets_its_dot_instruction(target, dtype, instruction, intrinsic
 )
 def test_what_is_planned_for_other_vector_units_is_right(unit, tensors):
     """LLVM runs vectors of any width on this CPU."""
-    setting = Setting(dataclasses.replace(Target("llvm").machine, vector=unit), 16, {}, 1, strict=False)
+    setting = Setting(dataclasses.replace(Target("llvm").machine, vector=unit), 16, {}, 1, Math.DEFAULT)
     sketch = make_sketch(ComputeDAG(tensors, check_names=False), setting)
     check_schedule(sketch.filled(best_tilings(sketch, setting)).replay.schedule, tensors, interpreted=False)
 

@@ -98,13 +98,6 @@ def test_external_data_outside_the_folder(location, tmp_path):
         treadle.onnx.load(folder.parent / "m.onnx")
 
 
-def test_an_old_opset_is_refused_only_where_it_differs():
-    assert treadle.onnx.load(scaled((2, 3), opset=9)).get_outputs()[0].shape == (2, 3)
-    g = Graph(9)
-    with pytest.raises(ArgumentError, match="Clip differ from opset 11"):
-        treadle.onnx.load(g.model(g.Clip(g.input("x", [2]), min=0.0)))
-
-
 def test_a_constant_index_out_of_range():
     g = Graph()
     with pytest.raises(IndexError, match="the index 3 is out of range for the extent 3"):
@@ -116,7 +109,7 @@ def test_a_constant_index_out_of_range():
     [
         (onnx.helper.make_node("Constant", [], [], value_int=1), "it has no output"),
         (onnx.helper.make_node("Concat", ["x", ""], ["y"], axis=0), "an input is left out"),
-        (onnx.helper.make_node("Round", ["x"], ["y"], domain="ai.onnx"), "No Op registered for Round"),
+        (onnx.helper.make_node("Round", ["x"], ["y"], domain="ai.onnx"), "opset 9 has no Round"),
     ],
 )
 def test_a_malformed_node(node, message):

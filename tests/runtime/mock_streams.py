@@ -9,8 +9,8 @@ from support.mock_driver import DRIVER
 
 import treadle
 from treadle import nd, te
-from treadle.runtime.gpu import dlpack
-from treadle.runtime.gpu.driver import context_of
+from treadle.runtime import dlpack
+from treadle.runtime.gpu.driver import _started, context_of
 
 GPU, SIDE = treadle.cuda(), 77
 
@@ -42,6 +42,7 @@ def read_on_side(address):
 def add(monkeypatch):
     torch = types.SimpleNamespace(Tensor=Tensor, empty=Tensor, float32="float32", device=lambda kind, number: number)
     torch._C = types.SimpleNamespace(_cuda_getCurrentRawStream=lambda device: SIDE)
+    torch.nn = types.SimpleNamespace(Parameter=type("Parameter", (Tensor,), {}))
     monkeypatch.setitem(sys.modules, "torch", torch)
     x, y = te.placeholder((8,)), te.placeholder((8,))
     return treadle.compile([x, y, x + y], "cuda")
@@ -76,3 +77,8 @@ def test_copies_are_freed(add):
     assert add(x, x).tolist() == [2] * 8
     GPU.sync()
     assert set(DRIVER.live) <= before
+
+
+def test_a_driver_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr(DRIVER, "version", 12040)
+    assert "is for CUDA 12.4, and Treadle needs one for CUDA 13" in _started.__wrapped__()[2]

@@ -79,3 +79,14 @@ def run_python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def compiled(define, *arrays, **options):
+    """The kernel of what `define` makes of a placeholder for each array: one tensor, or a list."""
+    inputs = [te.placeholder(array.shape, array.dtype.name, f"in{at}") for at, array in enumerate(arrays)]
+    results = define(*inputs)
+    return treadle.compile([*inputs, *(results if isinstance(results, list) else [results])], **options)
+
+
+def computed(define, *arrays, **options):
+    return compiled(define, *arrays, **options)(*arrays)

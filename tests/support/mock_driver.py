@@ -39,7 +39,7 @@ class Driver(threading.local):
     queues, retired, text = collections.defaultdict(collections.deque), collections.deque(maxlen=200), None
 
     def __init__(self):
-        self.stack = [0]
+        self.stack, self.version = [0], 13000
 
     def _new(self, to, value):
         put(to, number := next(self.numbers))
@@ -61,7 +61,7 @@ class Driver(threading.local):
     def cuEventDestroy(self, event): ...
 
     def cuDriverGetVersion(self, to):
-        put(to, 13000, c_int)
+        put(to, self.version, c_int)
 
     def cuGetErrorString(self, code, to):
         put(to, b"refused", ctypes.c_char_p)

@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
+
+import treadle
 
 
 class Graph:
@@ -109,3 +111,19 @@ def require_match(model, proto, feeds=None):
     for ours, theirs in zip(model.run(None, feeds), expected, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs * 1.0).max(initial=0))
+
+
+def from_text(nodes, feeds, opset=20, **constants):
+    """A model with the output `y`, from nodes in ONNX's text form."""
+    graph = parser.parse_graph(f"model () => () {{ {nodes} }}")
+    for name, array in feeds.items():
+        graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        )
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items())
+    graph.output.append(helper.make_empty_tensor_value_info("y"))
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def run_text(nodes, feeds, opset=20, **constants):
+    return treadle.onnx.load(from_text(nodes, feeds, opset, **constants)).run(None, feeds)

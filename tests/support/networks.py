@@ -15,6 +15,7 @@ from treadle.reference import check_kernel, random_inputs
 from treadle.runtime.staged import prepared
 from treadle.target import Target
 from treadle.target.machine import AVX2, AVX512, NEON, Caches
+from treadle.target.math_mode import Math
 
 
 def network(rng):
@@ -64,7 +65,7 @@ def check_network(seed, target="llvm"):
         Target("llvm").machine, vector=rng.choice([AVX2, AVX512, NEON]), caches=Caches(4096, 16384)
     )
     search = Search(
-        ComputeDAG(tensors, check_names=False), Setting(machine, rng.choice([1, 2, 8]), {}, count, False), seed
+        ComputeDAG(tensors, check_names=False), Setting(machine, rng.choice([1, 2, 8]), {}, count, Math.DEFAULT), seed
     )
     candidate = rng.choice(search.propose(rng.choice([1, 3, 9]), rng.choice([0, 0.8])))
     prepare, kept, module = build_staged(search.state(candidate).replay.schedule, tensors, count, target, True)

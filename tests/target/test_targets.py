@@ -92,3 +92,11 @@ def test_the_runtime_compiles_for_both_architectures():
 def test_keys_do_not_hide_the_cpu():
     assert Target(f"{ARM} -keys=arm_cpu -mcpu=cortex-a76").machine.cpu == "cortex-a76"
     assert Target("cuda -mcpu=sm_80").machine == Target("llvm").machine
+
+
+@pytest.mark.parametrize(
+    ("options", "meant"), [("-mattr=+avx22", "avx2"), ("-mtriple=aarch64-linux-gnu -mattr=+dotprd", "dotprod")]
+)
+def test_a_misspelled_feature_is_refused(options, meant):
+    with pytest.raises(ValueError, match=f"did you mean .{meant}"):
+        Target(f"llvm {options}").machine  # noqa: B018

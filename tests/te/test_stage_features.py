@@ -208,3 +208,18 @@ def test_infer_bound_gives_a_thread_the_extent_of_its_loop():
     assert [InferBound(s)[axis].extent.value for axis in c.op.axis] == [1, 1]
     s[c].set_scope("shared")
     assert [InferBound(s)[axis].extent.value for axis in c.op.axis] == [6, 1]
+
+
+def test_a_reduction_is_skipped_where_its_condition_fails_under_a_fused_loop_with_a_tail():
+    x, wanted = te.placeholder((3, 10, 4), name="x"), te.placeholder((3,), name="wanted")
+    k = te.reduce_axis((0, 4), "k")
+    i, j = axes = te.compute((3, 10), lambda i, j: 0.0).op.axis
+    y = te.ComputeOp("y", "", {}, axes, [te.if_then_else(wanted[i] > 0, te.sum(x[i, j, k], axis=k), 0.0)]).output(0)
+    s = te.create_schedule(y.op)
+    outer, inner = s[y].split(j, 4)
+    s[y].reorder(s[y].fuse(i, outer), k, inner)
+    s[y].accumulate(k)
+    assert "else:" in str(treadle.lower(s, [x, wanted, y], simple_mode=True))
+    data, result = np.arange(120, dtype="float32").reshape(3, 10, 4), np.ones((3, 10), "float32")
+    treadle.build(s, [x, wanted, y])(data, flags := np.float32([1, 0, 1]), result)
+    np.testing.assert_array_equal(result, data.sum(-1) * flags[:, None])

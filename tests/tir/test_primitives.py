@@ -1,3 +1,4 @@
+import json
 import runpy
 from pathlib import Path
 
@@ -225,3 +226,16 @@ def test_the_example_keeps_its_tile_in_registers():
     tile = next(a for a in find(treadle.lower(sch.mod)["main"].body, tir.Allocate) if a.buffer_var.name == "C_local")
     assert tile.extents[0].value <= 6 * 64
     ir.assert_structural_equal(from_source(sch.mod.script()), sch.mod)
+
+
+@pytest.mark.parametrize(
+    "value", [True, 1.0, [False, 2.0, 3], float("inf"), tir.const(1, "int64"), tir.const(0.1, "float64")]
+)
+def test_an_annotation_replays_with_its_type(value):
+    func = te.create_prim_func([te.compute((4,), lambda i: i, "A")])
+    sch, from_json, from_python = (tir.Schedule(func) for _ in range(3))
+    sch.annotate(sch.get_block("A"), "key", value)
+    tir.schedule.Trace.apply_json_to_schedule(json.loads(json.dumps(sch.trace.as_json())), from_json)
+    exec(str(sch.trace), {"sch": from_python, "tir": tir})
+    for replayed in (from_json, from_python):
+        ir.assert_structural_equal(replayed.mod, sch.mod)

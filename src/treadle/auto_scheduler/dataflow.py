@@ -20,6 +20,7 @@ from treadle.auto_scheduler.setting import Setting
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import is_pure, pre_order, variables
 from treadle.te.dataflow import why_not_inlinable
+from treadle.te.widening import widened_stages
 
 #: Storing an element and loading it again, in vector instructions.
 STORE_WORK = 4
@@ -44,6 +45,12 @@ def _only_pads(op: te.ComputeOp) -> bool:
     return is_pure(test) and type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
+def is_widened(schedule: te.Schedule, origin: te.Operation) -> bool:
+    """Whether the step `widen` would change a stage."""
+    op = schedule[origin].op
+    return type(op) is te.ComputeOp and widened_stages(op, lambda read: schedule[read].op, True)[-1] is not op
+
+
 class Dataflow:
     """Stages are known by their original operations, which is what their readers read."""
 
@@ -58,7 +65,13 @@ class Dataflow:
         self.gathered: dict[te.Operation, set[int]] = {}
         self.points: dict[te.Operation, int] = {}
         self.shares: dict[te.Operation, Share] = {}
+        self.widen()
         self.find_constants()
+
+    def widen(self) -> None:
+        for origin in [stage.origin for stage in self.state.stages]:
+            if is_widened(self.state.replay.schedule, origin):
+                self.state.widen(origin)
 
     def find_constants(self) -> None:
         for stage in self.state.stages if self.constant else ():

@@ -205,9 +205,13 @@ class State:
         """See `te.Schedule.hoist`."""
         self._step("HS", stage, int(reciprocals))
 
-    def winograd(self, stage: Any, tile_size: int = 4) -> None:
+    def winograd(self, stage: Any, tile_size: int = 4, guarded: bool = False) -> None:
         """See `te.Schedule.winograd`."""
-        self._step("WG", stage, tile_size)
+        self._step("GWG" if guarded else "WG", stage, tile_size)
+
+    def widen(self, stage: Any) -> None:
+        """See `te.Schedule.widen`."""
+        self._step("WD", stage)
 
     def separate(self, stage: Any) -> None:
         """See `te.Schedule.separate`."""
@@ -232,9 +236,11 @@ class State:
         """See `te.Stage.pipeline`."""
         self._loop_step("PL", stage, iterator, copies)
 
-    def accumulate(self, stage: Any, across: Iterator, partial: Sequence[Iterator] = ()) -> None:
+    def accumulate(
+        self, stage: Any, across: Iterator, partial: Sequence[Iterator] = (), compensated: bool = False
+    ) -> None:
         """See `te.Stage.accumulate`."""
-        self._loop_step("ACC", stage, across, self._places(stage, partial))
+        self._loop_step("KAC" if compensated else "ACC", stage, across, self._places(stage, partial))
 
     def pack(
         self,

@@ -18,12 +18,16 @@ from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, pre_order, variables
-from treadle.te.reducer import allows_factoring
+from treadle.te.reducer import allows_factoring, is_float_sum
+from treadle.te.tensor import SELDOM
 from treadle.te.translate.graph import inline_reads
 
 _DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH)}
 DIVISION_WORK, MATH_WORK = 8, 24
+#: A float sum's error grows with the steps that one accumulator takes. NumPy's pairwise sum takes 16, and a BLAS
+#: several hundred. A plain sum that is not much longer than one block stays whole.
+SUM_BLOCK, SHORT_SUM, PRODUCT_BLOCK = 16, 48, 512
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,12 @@ class Problem:
     epilogue_work: float
     item_bytes: int
     results: int
-    #: Whether partial results may be combined, and whether the output can hold them meanwhile.
+    #: Whether partial results may be combined, whether the output can hold them, and whether they are float sums.
     can_factor: bool
-    can_resume: bool
+    holds_partials: bool
+    rounds_sums: bool
+    #: Whether most calls skip its reduction.
+    is_seldom: bool
     #: Whether it runs only once, on the constants.
     is_prepared: bool = False
     #: In a group: the tasks that each thread runs, and whether the stage's first loop is the one over them.
@@ -88,6 +95,18 @@ class Problem:
     def is_heavy(self) -> bool:
         """Whether an element takes so long a chain of steps that several vectors should be worked on in turn."""
         return not self.reduce and self.work >= MATH_WORK
+
+    @property
+    def is_product(self) -> bool:
+        """Whether several results take in the same element, as those of a matrix product do."""
+        wide = [at for at in self.spatial if self.axes[at].extent > 1]
+        summed = [x for x in self.operands if any(x.strides[at] for at in self.reduce)]
+        return any(not x.strides[at] for x in summed for at in wide)
+
+    @property
+    def longest_chain(self) -> int:
+        """The most terms of a float sum that may be added one after another."""
+        return PRODUCT_BLOCK if self.is_product else SHORT_SUM
 
     @property
     def spatial(self) -> list[int]:
@@ -158,6 +177,8 @@ def _axes(
     own = [*op.axis, *op.reduce_axis]
     loads = [store, *(load for part in body for load, _ in guarded_loads(part))]
     in_ranges = variables(*(axis.range for axis in op.reduce_axis))
+    if SELDOM in op.attrs:
+        in_ranges |= variables(body[0].children()[0])
     outside_loads = (
         p
         for part in body
@@ -231,7 +252,8 @@ def describe_stage(
     cut = {axis.var for axis in op.axis if not context.equal(extents.of(axis), axis.range.extent)}
     #: An axis moves as its innermost member of more than one step does.
     movers = [own[max(axis.members, key=lambda n: (not ir.is_const(extents.of(own[n]), 1), n))].var for axis in axes]
-    is_regular = not any(axis.is_rigid for axis in axes)
+    is_seldom = SELDOM in op.attrs
+    is_regular = is_seldom or not any(axis.is_rigid for axis in axes)
 
     def operand(value: ir.Expr, can_pack: bool, is_stored: bool = False) -> Operand:
         loads = [load for load, _ in guarded_loads(value)]
@@ -258,7 +280,7 @@ def describe_stage(
             info(value.dtype).bytes,
             sum(sizes),
             work_of(value),
-            can_pack and is_regular,
+            can_pack and is_regular and (not is_seldom or (is_constant and bool(constant))),
             is_constant and bool(constant),
             is_local,
             is_stored,
@@ -275,7 +297,8 @@ def describe_stage(
         work += ir.is_call(values[0], "tir.dot_i16") / 3  # its add is an instruction of its own, on another unit
         epilogue = work_of(inline_reads(schedule, visible, op.body[0]))
     can_factor = reduction is not None and allows_factoring(reduction.combiner) and is_regular
-    can_resume = can_factor and [value.dtype for value in values] == [body.dtype for body in op.body]
+    holds_partials = [value.dtype for value in values] == [body.dtype for body in op.body]
+    rounds_sums = reduction is not None and can_factor and any(map(is_float_sum, reduction.combiner.result))
     item_bytes = max(max(info(value.dtype).bytes, 4 * info(value.dtype).is_float) for value in values)
     item_bytes = max([item_bytes, *(o.item_bytes for o in operands if o.item_bytes <= 4)])
     return Problem(
@@ -287,7 +310,9 @@ def describe_stage(
         item_bytes,
         len(values),
         can_factor,
-        can_resume,
+        holds_partials,
+        rounds_sums,
+        is_seldom,
         stage.origin_op in constant,
         *(share[2:] if share else ()),
     )

@@ -14,7 +14,7 @@ class CodeWriter:
 
     def __init__(self, schedule: te.Schedule) -> None:
         self.names: dict[Any, str] = {}
-        self.taken = {"s", "te", "stage"}
+        self.taken = {"s", "te", "stage", "_"}
         tensors = [self._name(stage.origin_op, stage.origin_op.name) for stage in schedule.stages]
         self.lines = [f"{', '.join(tensors)}, = [stage.origin_op.output(0) for stage in s.stages]"]
         for stage in schedule.stages:
@@ -60,7 +60,8 @@ class CodeWriter:
             names = [self._name(axis, f"{self.names[on.origin_op]}_{axis.var.name}") for axis in made]
             call = f"{', '.join(names)} = {call}"
         elif isinstance(made[0], te.Tensor) and made[0].op is not made[-1].op:
-            call = f"{', '.join(self._name(tensor.op, tensor.op.name) for tensor in made)} = {call}"
+            names = ["_" if tensor.value_index else self._name(tensor.op, tensor.op.name) for tensor in made]
+            call = f"{', '.join(names)} = {call}"
         elif isinstance(made[0], te.Tensor):
             call = f"{self._name(made[0].op, made[0].op.name)} = {call}" + "[0]" * (made is result)
         self.lines.append(call)

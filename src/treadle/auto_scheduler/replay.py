@@ -247,8 +247,11 @@ class Replay:
         self._call(self.schedule, "rfactor", self._tensor(s), self._loop(s, i).axis, position)
         self._inserted_before(s)
 
-    def _expand(self, s: int, *options: Any, method: str) -> None:
-        if count := len(self._call(self.schedule, method, self._tensor(s), *options)):
+    def _expand(self, s: int, *options: Any, method: str, **keywords: Any) -> None:
+        old = self._stage(s).op
+        self._call(self.schedule, method, self._tensor(s), *options, **keywords)
+        count = len(self.schedule.stages) - len(self.stages)
+        if self.schedule.stages[s + count].op is not old:
             self.stages[s:s] = map(Stage.plain, self.schedule.stages[s : s + count])
             self._redefined(s + count)
 
@@ -257,8 +260,9 @@ class Replay:
         self._change(s, compute_at=INLINED)
         self._redefined(reader)
 
-    def _accumulate(self, s: int, i: int, partial: Sequence[int]) -> None:
-        self._call(self._stage(s), "accumulate", self._loop(s, i).axis, *([self._axes(s, partial)] if partial else []))
+    def _accumulate(self, s: int, i: int, partial: Sequence[int], **options: bool) -> None:
+        loops = [self._axes(s, partial)] if partial else []
+        self._call(self._stage(s), "accumulate", self._loop(s, i).axis, *loops, **options)
 
     def _pack(self, s: int, source: int, output: int, i: int, layout: Sequence[int], read: int) -> None:
         options = {
@@ -293,6 +297,9 @@ class Replay:
         "HS": functools.partial(_expand, method="hoist"),
         "SEP": functools.partial(_expand, method="separate"),
         "WG": functools.partial(_expand, method="winograd"),
+        "GWG": functools.partial(_expand, method="winograd", guarded=True),
+        "WD": functools.partial(_expand, method="widen"),
+        "KAC": functools.partial(_accumulate, compensated=True),
         "DOT": functools.partial(_expand, method="tensorize_dot"),
     }
 

@@ -138,7 +138,7 @@ class SketchPolicy(SearchPolicy):
                 f"there is no back end to measure with for the target {task.target.kind.name}; use 'llvm' or 'cuda'"
             )
         cores, target = max(1, task.hardware_params.num_cores), task.target
-        setting = Setting(target.machine, cores, task.hints, task.constants, task.strict, target.gpu, task.cycled_bytes)
+        setting = Setting(target.machine, cores, task.hints, task.constants, task.math, target.gpu, task.cycled_bytes)
         return search_for(task.compute_dag, setting, self.seed)
 
     def generate_sketches(self, print_for_debug: bool = False) -> list[StateObject]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from treadle import ir
 from treadle.target.gpu import Gpu
 from treadle.target.machine import Machine
+from treadle.target.math_mode import Math
 
 Hints = Mapping[ir.Var, int]
 
@@ -19,8 +20,7 @@ class Setting:
     hints: Hints
     #: How many of the first tensors are constants.
     constants: int = 0
-    #: Whether the rewrites that change rounding are forbidden.
-    strict: bool = True
+    math: Math = Math.STRICT
     #: The GPU that runs the loops, if the CPU does not.
     gpu: Gpu | None = None
     #: In a model, the bytes of all its constants, which push this kernel's own out of the caches between calls.

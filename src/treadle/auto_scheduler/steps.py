@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from treadle.errors import ArgumentError
+from treadle.target.math_mode import Math
 
 #: The fields of each kind of step, after its stage. A loop or stage is named by its position just before the
 #: step. n: an integer; l: a list of integers; o: a list of integers or None; s: a string.
@@ -25,12 +26,15 @@ FIELDS = {
     "RF": "nn",  # rfactor: loop, position of the new axis
     "IR": "n",  # inline reduction: reader
     "ACC": "nl",  # accumulate: loop, partial loops
+    "KAC": "nl",  # accumulate, compensated
     "PK": "nnnln",  # pack: source stage, its output, loop (-1 none, -2 once), layout (may be empty), read or -1
     "TL": "ns",  # set tail: loop, policy
     "PF": "nnnn",  # prefetch: source stage, its output, loop, offset
     "HS": "n",  # hoist: whether to take reciprocals
     "SEP": "",  # separate
     "WG": "n",  # Winograd: tile size
+    "GWG": "n",  # Winograd behind its guard: tile size
+    "WD": "",  # widen
     "DOT": "s",  # tensorize dot: operator
     "MX": "lln",  # as matrices: the tile, for each side whether its reduction axis comes last, whether to stay narrow
     "SC": "s",  # set scope: scope
@@ -46,11 +50,13 @@ class Step(NamedTuple):
     args: tuple[Any, ...]
 
     @property
-    def changes_rounding(self) -> bool:
-        """Whether `strict` forbids it."""
-        if self.kind == "PR":
-            return str(self.args[1]).startswith("tensor_core")
-        return self.kind == "WG" or (self.kind, *self.args) in (("HS", 1), ("DOT", "bf16"))
+    def math(self) -> Math:
+        """The least freedom that allows it."""
+        if self.kind == "WG" or (self.kind, *self.args) == ("HS", 1):
+            return Math.FAST
+        uses_tensor_cores = self.kind == "PR" and str(self.args[1]).startswith("tensor_core")
+        is_default = uses_tensor_cores or self.kind == "GWG" or (self.kind, *self.args) == ("DOT", "bf16")
+        return Math.DEFAULT if is_default else Math.STRICT
 
     def to_record(self) -> list[Any]:
         return [self.kind, self.stage_id, *(list(arg) if isinstance(arg, tuple) else arg for arg in self.args)]

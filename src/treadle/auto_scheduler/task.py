@@ -19,6 +19,7 @@ from treadle.runtime.native import get_num_threads
 from treadle.runtime.ndarray import as_numpy
 from treadle.target import Target
 from treadle.target.gpu import describe_gpu
+from treadle.target.math_mode import Math
 
 #: For each workload key, arrays by the names of the placeholders that they stand in for.
 TASK_INPUT_BUFFER_TABLE: dict[str, dict[str, Any]] = {}
@@ -82,9 +83,9 @@ class Task:
         #: The kernel's arguments if they are not just the DAG's tensors, and typical values of symbolic sizes.
         self.arguments: Sequence[Any] | None = None
         self.hints: dict[ir.Var, int] = {}
-        self.check_bounds = False
-        #: How many of the first arguments are constants, and whether rewrites that change rounding are forbidden.
-        self.constants, self.strict = 0, True
+        self.check_bounds = True
+        #: How many of the first arguments are constants.
+        self.constants, self.math = 0, Math.STRICT
         self.cycled_bytes = 0
 
     def with_dag(self, dag: ComputeDAG) -> Self:

@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 import treadle
-from treadle.cli import logs, models
+from treadle.cli import caches, logs, models, saved
+from treadle.cli.arrays import Arrays, read_arrays
 from treadle.cli.report import console, duration, report
 from treadle.cli.workload import Workload, load
 from treadle.errors import ArgumentError
@@ -27,51 +28,67 @@ from treadle.target.machine import usable_cpus
 app = typer.Typer(help=treadle.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 Spec = Annotated[
-    str, typer.Argument(metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", FILE.py:function, or MODEL.onnx.')
+    str,
+    typer.Argument(
+        metavar="WORKLOAD", help='An einsum such as "mk,kn->mn", FILE.py:function, MODEL.onnx, or a saved file.'
+    ),
 ]
-Sizes = Annotated[str, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")]
+Sizes = Annotated[
+    list[str] | None, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")
+]
 Shapes = Annotated[list[str] | None, typer.Option(help="The shape of a model's input: input=1x3x224x224.")]
 Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operands.")]
 TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell" or "cuda".')]
 
 
-def _model(spec: str, size: str, shape: list[str] | None, dtype: str, target: str, **unusable: bool) -> Model:
+def _model(
+    spec: str, size: Sizes, shape: Shapes, dtype: str, target: str, arrays: Arrays | None = None, **unusable: bool
+) -> Model:
     """`unusable` says which of the command's other options for single computations were given."""
     if given := [name for name, is_given in {"dtype": dtype != "float32", **unusable}.items() if is_given]:
         raise ArgumentError(f"--{given[0]} is for single computations, and not for a model")
-    return models.load(spec, size, shape or (), target)
+    return models.load(spec, size or (), shape or (), target, arrays)
 
 
-def _workload(spec: str, size: str, shape: list[str] | None, dtype: str) -> Workload:
+def _workload(spec: str, size: Sizes, shape: Shapes, dtype: str) -> Workload:
     if shape:
         raise ArgumentError("--shape is for a model; give the extents of a single computation with --size")
-    return load(spec, size, dtype)
+    return load(spec, size or (), dtype)
 
 
 @app.command()
 def run(
     spec: Spec,
-    size: Sizes = "",
+    size: Sizes = None,
     shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     explain: Annotated[bool, typer.Option("--explain", help="Also show the loop nest and why it was chosen.")] = False,
+    inputs: Annotated[Path | None, typer.Option(help="An .npz file with an array for each input, by its name.")] = None,
 ) -> None:
-    """Compile a computation or a model, check its result and time it."""
+    """Compile a computation or a model, check its result and time it. Or run a file that `save` wrote."""
+    arrays = None if inputs is None else read_arrays(inputs)
     if models.is_model(spec):
-        return models.report(_model(spec, size, shape, dtype, target), Path(spec), explain)
+        return models.report(_model(spec, size, shape, dtype, target, arrays), Path(spec), explain, arrays)
+    if saved.is_saved(spec):
+        if shape or dtype != "float32" or target != "llvm":
+            raise ArgumentError(f"{spec} is compiled already, so --shape, --dtype and --target do not apply")
+        return saved.run(spec, size or (), arrays, explain)
     workload, start = _workload(spec, size, shape, dtype), time.perf_counter()
     kernel = treadle.compile(workload.tensors, target, hints=workload.hints)
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
     if explain:
         console.print(kernel.explain())
-    report(kernel, workload, Target(target).gpu)
+    given = None if arrays is None else saved.in_order(kernel, arrays)
+    if given is not None:
+        saved.call(kernel, given)
+    report(kernel, workload, Target(target).gpu, given)
 
 
 @app.command()
 def tune(
     spec: Spec,
-    size: Sizes = "",
+    size: Sizes = None,
     shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
@@ -90,7 +107,7 @@ def tune(
     runs_here = cluster is None or not (Target(target).gpu or missing_features(Target(target).machine))
     if models.is_model(spec):
         unusable = {"trials": trials is not None, "log": log is not None, "plot": plot is not None}
-        model = _model(spec, size, shape, dtype, target, **unusable).tune(**options)
+        model = _model(spec, size, shape, dtype, target, None, **unusable).tune(**options)
         return models.report(model, Path(spec)) if runs_here else None
     workload = _workload(spec, size, shape, dtype)
     kernel = treadle.tune(workload.tensors, target, hints=workload.hints, trials=trials, log=log, plot=plot, **options)
@@ -101,7 +118,7 @@ def tune(
 @app.command()
 def export(
     spec: Spec,
-    size: Sizes = "",
+    size: Sizes = None,
     shape: Shapes = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
@@ -129,6 +146,7 @@ def export(
 
 
 app.add_typer(logs.app, name="log")
+app.add_typer(caches.app, name="cache")
 
 
 @app.command()

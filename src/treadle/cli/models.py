@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import treadle
+from treadle.cli.arrays import Arrays, show_results
 from treadle.cli.report import best_times, console, duration
 from treadle.cli.workload import parse_sizes
 from treadle.errors import ArgumentError
@@ -27,7 +29,7 @@ def is_model(spec: str) -> bool:
     return spec.lower().endswith(".onnx")
 
 
-def _shapes(sizes: str, shapes: Sequence[str]) -> dict[str, Any]:
+def _shapes(sizes: Sequence[str], shapes: Sequence[str]) -> dict[str, Any]:
     found: dict[str, Any] = parse_sizes(sizes)
     for entry in shapes:
         name, _, extents = entry.rpartition("=")
@@ -37,9 +39,10 @@ def _shapes(sizes: str, shapes: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def load(spec: str, sizes: str, shapes: Sequence[str], target: str) -> Model:
-    start = time.perf_counter()
-    model = treadle.onnx.load(spec, _shapes(sizes, shapes), target=target, verbose=True)
+def load(spec: str, sizes: Sequence[str], shapes: Sequence[str], target: str, arrays: Arrays | None = None) -> Model:
+    """`arrays` give the shapes of the inputs that they are for."""
+    start, known = time.perf_counter(), {name: array.shape for name, array in (arrays or {}).items()}
+    model = treadle.onnx.load(spec, {**known, **_shapes(sizes, shapes)}, target=target, verbose=True)
     console.print(f"Loaded in {duration(time.perf_counter() - start)}: {model!r}")
     return model
 
@@ -49,6 +52,7 @@ def _peer(path: Path, feeds: dict[str, np.ndarray]) -> Any:
     if importlib.util.find_spec("onnxruntime") is None:
         console.print("The results are not checked, since ONNX Runtime is not installed.")
         return None
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -68,14 +72,18 @@ def _require_agreement(name: str, ours: np.ndarray, theirs: np.ndarray) -> None:
         raise WrongResult(f"the output {name!r} differs from ONNX Runtime's")
 
 
-def report(model: Model, path: Path, explain: bool = False) -> None:
-    """Run on random inputs, and show where the time goes."""
-    model.get_outputs()  # a model whose inputs carry shapes says so here
-    profile, feeds = model.profile(), sample_feeds(model.get_inputs())
+def report(model: Model, path: Path | None, explain: bool = False, arrays: Arrays | None = None) -> None:
+    """Run on these inputs or else random ones, and show where the time goes. `path` is any ONNX file."""
+    if arrays is None:
+        model.get_outputs()  # a model whose inputs carry shapes says so here
+    feeds = sample_feeds(model.get_inputs()) if arrays is None else arrays
+    profile = model.profile(feeds)
     for row in {row.kernel: row for row in profile.rows}.values() if explain else ():
         console.print(f"Kernel {row.kernel}, {row.label}\n{row.explanation}\n")
     console.print(repr(profile))
-    if (peer := _peer(path, feeds)) is not None:
+    if arrays is not None or path is None:
+        show_results([port.name for port in model.get_outputs()], model.run(None, feeds))
+    if path is not None and (peer := _peer(path, feeds)) is not None:
         for port, ours, theirs in zip(model.get_outputs(), model.run(None, feeds), peer.run(None, feeds)):
             _require_agreement(port.name, ours, theirs)
         own, other = best_times([lambda: model.run(None, feeds), lambda: peer.run(None, feeds)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -50,8 +51,13 @@ def _require_agreement(ours: np.ndarray, theirs: np.ndarray, checker: Checker) -
         raise WrongResult("the kernel's result differs from NumPy's")
 
 
-def report(kernel: Kernel, workload: Workload, gpu: Gpu | None = None) -> None:
-    checker = Checker(workload.tensors, random_inputs(workload.tensors, workload.sizes))
+def report(kernel: Kernel, workload: Workload, gpu: Gpu | None = None, arrays: Sequence[Any] | None = None) -> None:
+    """Checks and times it on `arrays`, one for each input, or else on random data."""
+    if arrays is None:
+        inputs = random_inputs(workload.tensors, workload.sizes)
+    else:
+        inputs = dict(zip(workload.tensors, map(np.ascontiguousarray, arrays)))
+    checker = Checker(workload.tensors, inputs)
     args = checker.check(kernel)
     calls = {"Treadle": functools.partial(kernel, *args)}
     if workload.numpy is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import canonical
 from treadle.ir.traverse import variables
-from treadle.kernel.contraction import Operand, define
+from treadle.kernel.einsum_kernels import Einsum, Operand
 from treadle.kernel.subscripts import ELLIPSIS, parse, split_terms
 from treadle.te.tensor import producers_first
 
@@ -34,17 +34,17 @@ class Workload:
         return {var: max(size, 1) for var, size in self.sizes.items()}
 
 
-def parse_sizes(text: str) -> dict[str, int]:
-    sizes = {}
-    for entry in filter(None, text.replace(" ", "").split(",")):
+def parse_sizes(options: Sequence[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for entry in filter(None, ",".join(options).replace(" ", "").split(",")):
         name, _, value = entry.partition("=")
-        if not name.isidentifier() or not value.isdecimal() or name in sizes:
+        if not name.isidentifier() or not value.isdecimal() or sizes.get(name, int(value)) != int(value):
             raise ArgumentError(f"--size gives each name one whole number, as in m=1024,k=512; got {entry!r}")
         sizes[name] = int(value)
     return sizes
 
 
-def _require_sizes(sizes: dict[str, int], needed: list[str], optional: list[str]) -> None:
+def require_sizes(sizes: dict[str, int], needed: list[str], optional: list[str]) -> None:
     if missing := [name for name in needed if name not in sizes]:
         raise ArgumentError(
             f"no size is given for {', '.join(missing)}; add --size {','.join(f'{n}=256' for n in missing)}"
@@ -71,10 +71,11 @@ def _from_einsum(subscripts: str, sizes: dict[str, int], dtype: str) -> Workload
     terms, _ = split_terms(subscripts)
     if any(ELLIPSIS in term for term in terms):
         raise ArgumentError("--size cannot say what an ellipsis stands for; give those axes letters")
-    _require_sizes(sizes, list(dict.fromkeys(label for term in terms for label in term)), [])
+    require_sizes(sizes, list(dict.fromkeys(label for term in terms for label in term)), [])
     shapes = [tuple(sizes[label] for label in term) for term in terms]
     contraction = parse(subscripts, shapes)
-    tensors = define(contraction, [Operand(shape, dtype, tuple(range(len(shape)))) for shape in shapes], dtype)
+    operands = tuple(Operand(shape, dtype, tuple(range(len(shape)))) for shape in shapes)
+    tensors = Einsum(subscripts, operands, dtype, dtype).definition({})
     return Workload(tensors, {}, _fastest_numpy(subscripts, contraction.inputs, contraction.output))
 
 
@@ -90,7 +91,7 @@ def _from_file(path: Path, name: str, sizes: dict[str, int]) -> Workload:
         p for p in inspect.signature(function).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
     names = [p.name for p in parameters]
-    _require_sizes(sizes, [p.name for p in parameters if p.default is p.empty], list(sizes))
+    require_sizes(sizes, [p.name for p in parameters if p.default is p.empty], list(sizes))
     returned = function(**{key: value for key, value in sizes.items() if key in names})
     tensors = list(returned) if isinstance(returned, list | tuple) else [returned]
     if not tensors or not all(isinstance(tensor, te.Tensor) for tensor in tensors):
@@ -100,12 +101,12 @@ def _from_file(path: Path, name: str, sizes: dict[str, int]) -> Workload:
             op.output(0) for op in producers_first(t.op for t in tensors) if isinstance(op, te.PlaceholderOp)
         ]
     symbolic = sorted(variables(*(extent for tensor in tensors for extent in tensor.shape)), key=lambda var: var.name)
-    _require_sizes(sizes, [var.name for var in symbolic], names)
+    require_sizes(sizes, [var.name for var in symbolic], names)
     return Workload(tensors, {var: sizes[var.name] for var in symbolic})
 
 
-def load(spec: str, size_text: str, dtype: str) -> Workload:
-    sizes = parse_sizes(size_text)
+def load(spec: str, size_options: Sequence[str], dtype: str) -> Workload:
+    sizes = parse_sizes(size_options)
     if ":" not in spec and not spec.lower().endswith(".py"):
         return _from_einsum(spec, sizes, canonical(dtype))
     path, _, name = spec.rpartition(":") if ":" in spec else (spec, "", "")

@@ -133,12 +133,12 @@ def build(
     target_host: Any = None,
     name: str = "default_function",
     binds: Binds = None,
-    check_bounds: bool = False,
+    check_bounds: bool = True,
 ) -> Module:
     """Compile to native code.
 
     `inputs` is a schedule (with `args`), a function, a module, a list of modules or `{target: module}`.
-    With `check_bounds`, an index that cannot be proved in range is checked when the kernel runs.
+    An index that cannot be proved in range is checked when the kernel runs, unless `check_bounds` is false.
     The current `PassContext` and the rules of `register_intrin_lowering` apply.
     """
     functions, options = functions_of(inputs, args, target, name, binds, Options(check_bounds=check_bounds))

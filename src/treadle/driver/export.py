@@ -46,7 +46,7 @@ def export_c(
     folder: Any = None,
     name: str = "kernel",
     binds: Binds = None,
-    check_bounds: bool = False,
+    check_bounds: bool = True,
     convention: str = "plain",
     runtime: str = "inline",
     prefix: str = "",

@@ -37,7 +37,7 @@ def staged_function(
     prepare, kept, run = split_constants(func, count)
     if prepare is None or (prepare := _on_cpu(prepare)) is None:
         return None, tuple(range(count)), func
-    return build(ir.IRModule({"kernel": prepare}), target="llvm"), kept, run
+    return build(ir.IRModule({"kernel": prepare}), target="llvm", check_bounds=check_bounds), kept, run
 
 
 def build_staged(schedule: te.Schedule, args: Sequence[Any], count: int, target: Any, check_bounds: bool) -> Staged:

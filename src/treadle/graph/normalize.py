@@ -71,7 +71,7 @@ class _Normalizer:
     def stage(self, op: te.ComputeOp, name: str) -> te.Tensor:
         op = _without_unit_axes(op)
         read = functools.partial(self._read, simplifier_in(op))
-        return with_reads(op, read).replace(name=name, tag="", attrs={}).output(0)
+        return with_reads(op, read).replace(name=name, tag="").output(0)
 
     def add(self, op: te.Operation) -> None:
         network, shape = self.network, shape_of(op.output(0))

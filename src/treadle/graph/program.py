@@ -15,8 +15,10 @@ from treadle.graph.layout import choose_layouts
 from treadle.graph.network import Network, bytes_of, is_view, shape_of, simplifier_in, with_reads
 from treadle.graph.normalize import normalize
 from treadle.graph.scales import fold_scales
+from treadle.graph.widening import widen
 from treadle.ir.serialize import fingerprint
 from treadle.ir.traverse import substitute
+from treadle.target.math_mode import Math
 
 
 class Definition(NamedTuple):
@@ -98,11 +100,12 @@ def _label(group: Group) -> str:
     return f"{'+'.join(kinds)} {chief.name.partition(' ')[2]}".strip()
 
 
-def program_of(network: Network, strict: bool) -> Program:
-    """Rewrites the network in place. `strict` forbids what changes rounding."""
+def program_of(network: Network, mode: Math) -> Program:
+    """Rewrites the network in place."""
+    widen(network)
     normalize(network)
-    if not strict:
-        fold_scales(network)
+    if mode > Math.STRICT:
+        fold_scales(network, mode == Math.FAST)
     choose_layouts(network)
     bases = _aliases(network)
     ports = [tensor.op for tensor in (*network.inputs.values(), *network.outputs)]

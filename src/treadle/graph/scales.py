@@ -1,9 +1,10 @@
-"""Folds constant scales into the weights before them, which is all that is left of a batch norm.
+"""Folds a batch norm into the weights before it.
 
     Y[k] = (sum of X[c] * W[k, c] + b[k]) * s[k] + t[k]    ->    Y[k] = sum of X[c] * W'[k, c] + t'[k]
 
-It applies to any chain of sums and products with constants that vary only as the weights do. The new constants
-are worked out in float64 and rounded once, and nothing is folded that would not stay finite.
+It applies to a chain of sums and products with constants that vary only as the weights do: a bias, and then the
+stages marked `foldable`, or under `fast_math` any. The new constants are worked out in float64 and rounded once, and
+nothing is folded that would not stay finite.
 """
 
 from __future__ import annotations
@@ -16,6 +17,13 @@ import numpy as np
 from treadle import ir, te
 from treadle.graph.network import Network, with_reads
 from treadle.ir.traverse import replace_nodes
+
+FOLDABLE = "treadle.foldable"
+
+
+def foldable(step: te.Tensor) -> te.Tensor:
+    """One step of a batch norm."""
+    return step.op.replace(attrs={**step.op.attrs, FOLDABLE: ir.TRUE}).output(0)
 
 
 class _Chain(NamedTuple):
@@ -50,7 +58,7 @@ def _coefficient(network: Network, op: te.ComputeOp, x: Any, product: te.Compute
     return array if all(n in (1, int(e)) for n, e in zip(array.shape, op.output_shape(0))) else None  # type: ignore[call-overload]
 
 
-def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Chain]) -> _Chain | None:
+def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Chain], folds_any: bool) -> _Chain | None:
     """The chain that ends in this stage, if it adds a step to one of `chains`, which it then replaces."""
     body: Any = op.body[0]
     if type(body) not in (ir.Add, ir.Sub, ir.Mul, ir.Div):
@@ -59,6 +67,8 @@ def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Ch
         if type(load) is not ir.ProducerLoad or (source := load.producer.op) not in chains:  # type: ignore[attr-defined]
             continue
         product, scale, shift = chains[source]
+        if not (folds_any or FOLDABLE in op.attrs or (source is product and type(body) is ir.Add)):
+            continue
         is_same = _places(load.indices, [axis.var for axis in op.axis]) == list(range(len(load.indices)))
         is_whole = is_same and all(map(ir.structural_equal, op.output_shape(0), source.output_shape(0)))
         if is_whole and (value := _coefficient(network, op, other, product)) is not None:
@@ -88,7 +98,7 @@ def _folded(network: Network, chain: _Chain, product: Any, name: str) -> te.Tens
     return te.compute(total.shape, lambda *i: total(*i) + bias(*(x for x, n in zip(i, shift.shape) if n != 1)), name)
 
 
-def fold_scales(network: Network) -> None:
+def fold_scales(network: Network, folds_any: bool) -> None:
     readers, stages = network.readers(), network.stages()
     chains: dict[te.Operation, _Chain] = {}
     ended: dict[te.Operation, _Chain] = {}
@@ -98,7 +108,7 @@ def fold_scales(network: Network) -> None:
             if network.weights_of(op) is not None and op.body[0].dtype in ("float32", "float64"):
                 chain: _Chain | None = _Chain(op, np.ones([1] * len(op.axis)), np.zeros([1] * len(op.axis)))
             else:
-                chain = _extended(network, op, chains)
+                chain = _extended(network, op, chains, folds_any)
             if chain is not None:
                 (chains if len(readers[op]) == 1 else ended)[op] = chain
         ended |= chains

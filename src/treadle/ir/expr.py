@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.dtype import canonical, info, with_lanes
 from treadle.ir.node import Node, Span, node
-from treadle.ir.operand import Equality, Expr, Operand, PrimExpr, Producer
+from treadle.ir.operand import VARYING, Equality, Expr, Operand, PrimExpr, Producer
 from treadle.ir.values import (
     FALSE,
     ONE,
@@ -311,6 +311,7 @@ class IterVar(Operand, Node):
         name: Any = self.var
         if not isinstance(name, Var):
             self.var = Var(name or "iter", self.dom.extent.dtype if self.dom else "int32")
+        self.var.origin = VARYING
 
     @property
     def range(self) -> Range:

@@ -10,6 +10,7 @@ from typing import Any
 from treadle.ir import expr as e
 from treadle.ir.dtype import info, integer_limits, round_float, wrap
 from treadle.ir.expr import Expr, FloatImm, IntImm
+from treadle.ir.untyped import exact_value, literal
 
 
 def trunc_div(a: int, b: int) -> int:
@@ -56,6 +57,9 @@ def fold_binary(cls: type[e.BinaryOp], a: Expr, b: Expr) -> Expr | None:
         value = _FLOAT[cls](round_float(a.value, a.dtype), round_float(b.value, a.dtype))
         if issubclass(cls, e.Compare):
             return e.TRUE if value else e.FALSE
+        x, y = exact_value(a), exact_value(b)
+        if x is not None and y is not None:
+            return literal(round_float(value, a.dtype), _FLOAT[cls](x, y))
         return FloatImm(a.dtype, round_float(value, a.dtype))
     return None
 

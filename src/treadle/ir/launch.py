@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle import ir
-from treadle.errors import ArgumentError, TreadleError
+from treadle.errors import OUT_OF_RANGE, ArgumentError, BoundsError, TreadleError
 from treadle.ir.dtype import info
 from treadle.ir.fold import fold_binary, fold_cast
 from treadle.ir.traverse import Visit, Walker
@@ -151,7 +151,8 @@ class _Host(Walker):
 
     def visit_AssertStmt(self, x: ir.AssertStmt) -> Visit[None]:
         if not (yield x.condition).value:
-            raise TreadleError(str(getattr(x.message, "value", "an assertion failed")))
+            message = str(getattr(x.message, "value", "an assertion failed"))
+            raise (BoundsError if OUT_OF_RANGE in message else TreadleError)(message)
         yield x.body
 
     def visit_Allocate(self, x: ir.Allocate) -> Visit[None]:

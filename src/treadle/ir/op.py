@@ -10,9 +10,11 @@ from typing import Any
 
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir import expr as e
+from treadle.ir.defining import is_defining
 from treadle.ir.dtype import INDEX_TYPES, canonical, info, with_lanes, wrap
 from treadle.ir.expr import Call, Expr, FloatImm, IntImm, as_expr, const, is_call, is_const
 from treadle.ir.fold import fold_binary, fold_cast
+from treadle.ir.untyped import exact_value, in_float64, literal
 
 
 def cast(dtype: str, value: Any) -> Expr:
@@ -28,7 +30,22 @@ def cast(dtype: str, value: Any) -> Expr:
         return e.Broadcast(cast(kind.scalar, given), kind.lanes)
     if isinstance(given, float) and kind.is_float:
         return FloatImm(dtype, given)  # a Python float loses no digits on its way to float64
+    if (value.dtype, dtype) == ("float32", "float64") and is_defining():
+        return promoted(dtype, value)
     return fold_cast(dtype, value) if isinstance(value, IntImm | FloatImm) else e.Cast(dtype, value)
+
+
+def promoted(dtype: str, given: Any) -> Expr:
+    """A conversion that the user did not write, which leaves an untyped expression free to become float64."""
+    value = as_expr(given)
+    if (value.dtype, dtype) == ("float32", "float64"):
+        if (wide := in_float64(value)) is not None:
+            return wide
+        return fold_cast(dtype, value) if type(value) is FloatImm else e.Cast(dtype, value)
+    made = value if value.dtype == dtype else cast(dtype, given)
+    if dtype == "float32" and not info(value.dtype).is_float:
+        made.origin = float(value.value) if type(value) is IntImm else True
+    return made
 
 
 @functools.cache
@@ -48,11 +65,12 @@ def promote(left: Any, right: Any) -> tuple[Expr, Expr]:
     if a.dtype == b.dtype:
         return a, b
     dtype = common_type(a.dtype, b.dtype)
-    return cast(dtype, left if isinstance(left, float) else a), cast(dtype, right if isinstance(right, float) else b)
+    a, b = (promoted(dtype, given if isinstance(given, float) else x) for given, x in ((left, a), (right, b)))
+    return a, b
 
 
 def _equals(x: Expr, value: int) -> bool:
-    return isinstance(x, IntImm | FloatImm) and x.value == value
+    return isinstance(x, IntImm | FloatImm) and x.value == value and exact_value(x) in (None, value)
 
 
 def _build(cls: type[e.BinaryOp], a: Expr, b: Expr) -> Expr:
@@ -89,8 +107,8 @@ def multiply(left: Any, right: Any) -> Expr:
 def negative(value: Any) -> Expr:
     a = as_expr(value)
     if isinstance(a, FloatImm):
-        return FloatImm(a.dtype, -a.value)
-    return multiply(a, cast(a.dtype, -1))
+        return FloatImm(a.dtype, -a.value) if (exact := exact_value(a)) is None else literal(-a.value, -exact)
+    return multiply(a, promoted(a.dtype, -1))
 
 
 def _integers(name: str, left: Any, right: Any) -> tuple[Expr, Expr]:
@@ -118,7 +136,7 @@ def div(a: Any, b: Any) -> Expr:
 
 def true_divide(left: Any, right: Any) -> Expr:
     a, b = as_expr(left), as_expr(right)
-    if info(a.dtype).kind == info(b.dtype).kind == "int":
+    if not (info(a.dtype).is_float or info(b.dtype).is_float):
         raise TreadleError(
             f"`/` between the integers {a!r} and {b!r} is ambiguous; "
             "write `//`, te.truncdiv, or cast one side to a float"

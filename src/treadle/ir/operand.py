@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from treadle.errors import ArgumentError
+from treadle.ir.defining import is_defining
+from treadle.ir.dtype import INDEX_TYPES
 from treadle.ir.node import Node
 
 
@@ -73,8 +78,26 @@ class Operand:
         )
 
 
+#: The `origin` of a variable that stands for an index or an element.
+VARYING = Ellipsis
+
+
+def _varies(operand: Any) -> bool:
+    """Whether it holds an index or an element."""
+    if isinstance(operand, Producer):
+        return not operand.shape
+    todo, seen = [operand.asobject()] if isinstance(operand, Operand) else [], set()
+    while todo:
+        x = todo.pop()
+        if type(x).__name__.endswith("Load") or getattr(x, "origin", None) is VARYING:
+            return True
+        seen.add(id(x))
+        todo += [child for child in x.children() if id(child) not in seen]
+    return False
+
+
 class Equality(Operand):
-    """`a == b` or `a != b`: a comparison inside an expression, a test of identity to Python."""
+    """`a == b` or `a != b`: a comparison inside an expression, and elsewhere a test of identity to Python."""
 
     __slots__ = ("a", "b", "positive")
 
@@ -82,6 +105,10 @@ class Equality(Operand):
         self.a, self.b, self.positive = a, b, positive
 
     def __bool__(self) -> bool:
+        is_comparable = isinstance(self.b, Operand | Producer | numbers.Number | np.bool_)
+        is_one_index = self.a is self.b and self.a.asobject().dtype in INDEX_TYPES
+        if is_defining() and is_comparable and not is_one_index and (_varies(self.a) or _varies(self.b)):
+            return super().__bool__()
         return (self.a is self.b) == self.positive
 
     def asobject(self) -> Expr:
@@ -106,8 +133,10 @@ class Producer(Node):
 
 
 class Expr(Operand, Node):
-    __slots__ = ()
+    __slots__ = ("origin",)
     dtype: str
+    #: How the user's code made it, where Python's operators need to know. Mostly unset, and no part of the IR.
+    origin: Any
 
     def asobject(self) -> Expr:
         return self

@@ -28,7 +28,9 @@ def const(value: Any, dtype: str | None = None) -> Expr:
         if isinstance(value, np.generic):
             dtype = value.dtype.name
         elif isinstance(value, float):
-            dtype = "float32"
+            made = FloatImm("float32", value)
+            made.origin = value
+            return made
         elif isinstance(value, bool):
             dtype = "bool"
         else:

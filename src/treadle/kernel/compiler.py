@@ -14,6 +14,7 @@ from treadle.kernel.recipe import Recipe
 from treadle.kernel.request import Request
 from treadle.runtime import cache
 from treadle.runtime.staged import Staged, prepared
+from treadle.target.math_mode import Math
 
 T = TypeVar("T")
 Entry = tuple[dict[str, Any], bytes]
@@ -40,7 +41,7 @@ def _scheduled(request: Request, winner: tuned.Winner, use: Callable[[te.Schedul
         request.threads,
         request.hints,
         request.fixed,
-        request.strict,
+        request.math,
         request.gpu,
         request.cycled_bytes,
     )
@@ -71,7 +72,7 @@ def entry_key(request: Request, check_bounds: bool, winner: tuned.Winner) -> str
         request.threads,
         request.fixed,
         request.cycled_bytes,
-        request.strict,
+        request.math,
         check_bounds,
         winner,
     )
@@ -96,14 +97,15 @@ def compile(
     constants: Mapping[te.Tensor, Any] | None = None,
     hints: Mapping[ir.Var, int] | None = None,
     strict: bool = False,
+    fast_math: bool = False,
     check_bounds: bool = True,
 ) -> Kernel:
     """Compile a computation, with the schedule that `tune` found for it or else one that a machine model picks.
 
     `tensors` lists the inputs, then the results. `constants` fixes the data of some inputs, which calls then
     leave out. `hints` gives typical values of symbolic sizes. `strict` limits changes of rounding to fused
-    multiply-adds and the order of a reduction. `check_bounds=False` drops the run-time check of indices that
-    cannot be proved in range.
+    multiply-adds and the order of a reduction, and `fast_math` allows methods that lose digits on some inputs.
+    `check_bounds=False` drops the run-time check of indices that cannot be proved in range.
     """
-    request = Request(tensors, target, constants, hints, strict)
+    request = Request(tensors, target, constants, hints, Math.of(strict, fast_math))
     return kernel_for(request, check_bounds, tuned.load_winner(request))

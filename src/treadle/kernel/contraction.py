@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from treadle import ir, te
@@ -17,52 +17,42 @@ from treadle.te.declare import spatial_axis
 EXHAUSTIVE_OPERANDS = 8
 
 
-class Operand(NamedTuple):
-    """An array as it lies in memory: axis `n` of `shape` is the caller's axis `order[n]`."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    order: tuple[int, ...]
+#: A real tensor, or the real and the imaginary part of a complex one.
+Parts = Sequence[te.Tensor]
 
 
 class _Term(NamedTuple):
-    tensor: te.Tensor
+    parts: Parts
     labels: Labels
 
-    def read(self, axes: Mapping[str, Any]) -> ir.Expr:
-        return self.tensor(
-            *(0 if extent == 1 else axes[label] for label, extent in zip(self.labels, self.tensor.shape))
-        )
+    def read(self, part: int, axes: Mapping[str, Any]) -> ir.Expr:
+        tensor = self.parts[part]
+        return tensor(*(0 if ir.is_const(n, 1) else axes[label] for label, n in zip(self.labels, tensor.shape)))
 
 
-def _tensor(name: str, labels: Labels, sizes: Mapping[str, int], element: Callable[[dict[str, Any]], ir.Expr]) -> _Term:
-    axes = {label: spatial_axis(ir.const(sizes[label]), label) for label in labels}
-    return _Term(te.ComputeOp(name, "", {}, list(axes.values()), [element(axes)]).output(0), labels)
+def _cast(source: te.Tensor, dtype: str, name: str) -> te.Tensor:
+    return source if source.dtype == dtype else te.compute(source.shape, lambda *at: source(*at).astype(dtype), name)
 
 
-def _cast(term: _Term, dtype: str, name: str) -> _Term:
-    source = term.tensor
-    return (
-        term
-        if source.dtype == dtype
-        else term._replace(tensor=te.compute(source.shape, lambda *at: source(*at).astype(dtype), name))
-    )
-
-
-def _contract(terms: Sequence[_Term], labels: Labels, sizes: Mapping[str, int], name: str) -> _Term:
-    """The product of `terms`, summed over every label but `labels`."""
+def _contract(terms: Sequence[_Term], labels: Labels, extents: Mapping[str, Any], name: str) -> _Term:
+    """The product of one or two terms, summed over every label but `labels`."""
     gone = dict.fromkeys(label for term in terms for label in term.labels if label not in labels)
-    summed = {label: te.reduce_axis((0, sizes[label]), label) for label in gone}
 
-    def element(axes: dict[str, Any]) -> ir.Expr:
-        product = functools.reduce(operator.mul, (term.read({**axes, **summed}) for term in terms))
-        return te.sum(product, axis=list(summed.values())) if summed else product
+    def real_sum(*parts: int) -> te.Tensor:
+        summed = {label: te.reduce_axis((0, extents[label]), label) for label in gone}
+        axes = {label: spatial_axis(ir.as_expr(extents[label]), label) for label in labels}
+        product = functools.reduce(operator.mul, (t.read(at, {**axes, **summed}) for t, at in zip(terms, parts)))
+        fold = te.max if product.dtype == "bool" else te.sum
+        body = fold(product, axis=list(summed.values())) if summed else product
+        return te.ComputeOp(name, "", {}, list(axes.values()), [body]).output(0)
 
-    return _tensor(name, labels, sizes, element)
+    sums = [real_sum(*parts) for parts in itertools.product(*(range(len(term.parts)) for term in terms))]
+    return _Term(sums if len(sums) < 4 else (sums[0] - sums[3], sums[1] + sums[2]), labels)
 
 
-def _cheapest_order(inputs: Sequence[Labels], output: Labels, sizes: Mapping[str, int]) -> Any:
-    """A tree of pairs over the operands' numbers, with the fewest multiplications."""
+def cheapest_order(contraction: Contraction) -> tuple[int, Any]:
+    """The fewest multiplications, and a tree of pairs over the operands' numbers that takes so many."""
+    inputs, output, sizes = contraction
 
     @functools.cache
     def kept(group: frozenset[int]) -> set[str]:
@@ -90,37 +80,45 @@ def _cheapest_order(inputs: Sequence[Labels], output: Labels, sizes: Mapping[str
             )
         return min(options, key=lambda option: option[0])
 
-    return best(tuple(trees))[1]
+    return best(tuple(trees))
 
 
-def define(contraction: Contraction, operands: Sequence[Operand], dtype: str) -> list[te.Tensor]:
-    """The placeholders and the result of an einsum."""
-    placeholders = [te.placeholder(operand.shape, operand.dtype, f"operand{at}") for at, operand in enumerate(operands)]
-    stored = [tuple(labels[axis] for axis in operand.order) for labels, operand in zip(contraction.inputs, operands)]
-    return [*placeholders, contracted(contraction._replace(inputs=tuple(stored)), placeholders, dtype)]
-
-
-def contracted(contraction: Contraction, tensors: Sequence[te.Tensor], dtype: str) -> te.Tensor:
-    """float16 is multiplied and summed as float32."""
+def contracted(
+    contraction: Contraction, operands: Sequence[Parts], dtype: str, extents: Mapping[str, Any] | None = None
+) -> Parts:
+    """Worked out in `dtype`. With `extents` for the labels, the contraction's own sizes are only typical ones."""
     inputs, output, sizes = contraction
-    working, numbers = "float32" if dtype == "float16" else dtype, itertools.count()
+    numbers = itertools.count()
 
     def evaluate(tree: Any, needed: set[str], labels: Labels | None = None) -> _Term:
         """The contraction of a subtree, keeping the labels that are `needed` outside it."""
         if isinstance(tree, int):
-            term = _Term(tensors[tree], inputs[tree])
-            terms = [_cast(term, working, f"wide{tree}")]
-            if labels is None and needed.issuperset(term.labels):
+            terms = [_Term([_cast(part, dtype, f"wide{tree}") for part in operands[tree]], inputs[tree])]
+            if labels is None and needed.issuperset(inputs[tree]):
                 return terms[0]
         else:
             terms = [evaluate(side, needed | labels_in(other)) for side, other in (tree, tree[::-1])]
         own = tuple(dict.fromkeys(label for term in terms for label in term.labels if label in needed))
-        return _contract(
-            terms, own if labels is None else labels, sizes, f"partial{next(numbers)}" if labels is None else "result"
-        )
+        name = f"partial{next(numbers)}" if labels is None else "result"
+        return _contract(terms, own if labels is None else labels, extents or sizes, name)
 
     def labels_in(tree: Any) -> set[str]:
         return set(inputs[tree]) if isinstance(tree, int) else labels_in(tree[0]) | labels_in(tree[1])
 
-    result = evaluate(_cheapest_order(inputs, output, sizes), set(output), output)
-    return _cast(result, dtype, "result").tensor
+    return evaluate(cheapest_order(contraction)[1], set(output), output).parts
+
+
+def as_result(parts: Parts, dtype: str) -> te.Tensor:
+    """A complex result has a last axis for its two parts."""
+    if (real := real_type(dtype)) == dtype:
+        return _cast(parts[0], dtype, "result")
+
+    def element(*at: Any) -> ir.Expr:
+        values = [*(part(*at[:-1]).astype(real) for part in parts), ir.const(0, real)]
+        return ir.Select(at[-1] < 1, values[0], values[1])
+
+    return te.compute((*parts[0].shape, 2), element, "result")
+
+
+def real_type(dtype: str) -> str:
+    return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle import ir
+from treadle.analysis.interface import Parameter
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.kernel.recipe import Recipe
 from treadle.kernel.saved import Contents, read_kernel, write_kernel
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.function import Function
 from treadle.runtime.module import Module
-from treadle.runtime.ndarray import aligned_empty, importer_like
+from treadle.runtime.ndarray import aligned_copy, aligned_empty, importer_like
 from treadle.runtime.signature import result_shape
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class Kernel:
         is_fixed = all(isinstance(extent, ir.IntImm) for shape in shapes for extent in shape)
         self._fixed_results = self._result_types({}) if is_fixed else None
         self._attempt: Any = self._first_attempt
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.module, self._constants, self._explanation, self._recipe)
 
     @property
     def _function(self) -> Function:
@@ -119,6 +123,15 @@ class Kernel:
                 results = list(map(importer, results))
         return results[0] if len(results) == 1 else tuple(results)
 
+    @property
+    def inputs(self) -> Sequence[Parameter]:
+        """What a call takes: the name, dtype and shape of each."""
+        return self._parameters[: self._input_count]
+
+    @property
+    def outputs(self) -> Sequence[Parameter]:
+        return self._outputs
+
     def explain(self) -> str:
         """The loop nest, and why it was chosen."""
         return self._explanation
@@ -168,6 +181,10 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel ({self._listed(False)}) -> ({self._listed(True)})>"
+
+
+def _unpickled(module: Module, constants: Sequence[np.ndarray], explanation: str, recipe: Recipe | None) -> Kernel:
+    return Kernel(module, list(map(aligned_copy, constants)), explanation, recipe)
 
 
 def load(path: AnyPath, *, rebuild: bool = False) -> Kernel:

@@ -10,11 +10,13 @@ import numpy as np
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
+from treadle.ir.node import dependencies
 from treadle.ir.traverse import variables
 from treadle.runtime.native import get_num_threads
 from treadle.runtime.ndarray import aligned_copy, on_host
+from treadle.target.math_mode import Math
 from treadle.target.target import resolve
-from treadle.te.tensor import PlaceholderOp, Tensor
+from treadle.te.tensor import PlaceholderOp, Tensor, producers_first
 
 
 def _is_input(item: Any) -> bool:
@@ -70,9 +72,9 @@ class Request:
         target: Any,
         constants: Mapping[Tensor, Any] | None,
         hints: Mapping[ir.Var, int] | None,
-        strict: bool,
+        math: Math,
     ) -> None:
-        self.strict = bool(strict)
+        self.math = math
         listed, self.target = _checked_tensors(tensors), resolve(target)
         if self.target.kind.name not in ("llvm", "cuda"):
             raise ArgumentError(
@@ -83,6 +85,10 @@ class Request:
         for tensor in fixed:
             if not isinstance(tensor, Tensor) or not _is_input(tensor):
                 raise ArgumentError(f"only a placeholder can be a constant, got {tensor!r}")
+        as_given = list(fixed)
+        order = [*listed, *(op.output(0) for op in producers_first(t.op for t in listed if isinstance(t, Tensor)))]
+        places = {item.identity: at for at, item in reversed(list(enumerate(order)))}
+        fixed = {tensor: fixed[tensor] for tensor in sorted(fixed, key=lambda t: places.get(t.identity, len(order)))}
         self.constants = [_snapshot(tensor, value) for tensor, value in fixed.items()]
         #: How many of the first arguments are constants, and the bytes that other kernels go through between calls.
         self.fixed, self.cycled_bytes = len(fixed), 0
@@ -91,5 +97,9 @@ class Request:
         self.hints = _checked_hints(hints or {}, self.arguments)
         for tensor, array in zip(fixed, self.constants):
             self.hints.update((e, max(n, 1)) for e, n in zip(tensor.shape, array.shape) if isinstance(e, ir.Var))
+        #: What the keys of version 1 hash: the same arguments and hints, in the order of the caller's dictionaries.
+        self.as_given = [[*as_given, *self.arguments[self.fixed :]], self.hints]
+        sizes = {item.identity: at for at, item in enumerate(dependencies(self.arguments))} if self.hints else {}
+        self.hints = dict(sorted(self.hints.items(), key=lambda hint: sizes[hint[0].identity]))
         self.machine, self.gpu = self.target.machine, self.target.gpu
         self.threads = 1 if self.gpu else self.target.attrs.get("num-cores") or get_num_threads()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 import string
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from treadle.errors import ArgumentError
+from treadle.errors import ArgumentError, ArgumentTypeError
 
 ELLIPSIS = "..."
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 #: An axis's label: a letter, or for the axes under an ellipsis "_1", "_2"... counted from the right.
 Labels = tuple[str, ...]
 
@@ -33,6 +35,24 @@ def split_terms(subscripts: str) -> tuple[list[list[str]], list[str] | None]:
     """The terms of the operands, and that of the result if it is given."""
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     return [_term(text, subscripts) for text in left.split(",")], _term(right, subscripts) if arrow else None
+
+
+def from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """The subscripts and the operands of the form `operand, [0, 1], operand, [1, 2], [0, 2]`."""
+
+    def letter(item: Any) -> str:
+        if item is Ellipsis:
+            return ELLIPSIS
+        if not isinstance(item, numbers.Integral) or not 0 <= int(item) < len(_LETTERS):
+            raise ArgumentError(f"einsum: a sublist holds ... and whole numbers below {len(_LETTERS)}, got {item!r}")
+        return _LETTERS[int(item)]
+
+    count = len(arguments) // 2
+    sublists = [*arguments[1::2], *arguments[2 * count :]]
+    if not count or not all(isinstance(sublist, Iterable) for sublist in sublists):
+        raise ArgumentTypeError("einsum takes subscripts like 'ik,kj->ij' and the arrays, or each array and a sublist")
+    terms = ["".join(map(letter, sublist)) for sublist in sublists]
+    return "->".join([",".join(terms[:count]), *terms[count:]]), arguments[: 2 * count : 2]
 
 
 def _spread(term: Sequence[str], count: int) -> Labels:

@@ -29,6 +29,7 @@ from treadle.kernel.progress import Display
 from treadle.kernel.request import Request
 from treadle.reference.evaluator import shape_of
 from treadle.target.cpus import missing_features
+from treadle.target.math_mode import Math
 
 DEFAULT_SECONDS = 10.0
 
@@ -36,7 +37,7 @@ DEFAULT_SECONDS = 10.0
 def task_of(request: Request, check_bounds: bool) -> Task:
     task = Task(ComputeDAG(request.tensors, check_names=False), tuned.workload_key(request), request.target)
     task.arguments, task.hints, task.check_bounds = request.arguments, request.hints, check_bounds
-    task.constants, task.strict, task.cycled_bytes = request.fixed, request.strict, request.cycled_bytes
+    task.constants, task.math, task.cycled_bytes = request.fixed, request.math, request.cycled_bytes
     return task
 
 
@@ -56,7 +57,6 @@ def keep_winner(request: Request, search: Search, winner: Candidate, summary: st
     record = {
         "steps": [step.to_record() for step in steps],
         "constants": request.fixed,
-        "is_strict": not any(step.changes_rounding for step in steps),
         "explanation": f"{summary}\n{search.explained(winner)}",
     }
     try:
@@ -84,6 +84,7 @@ def tune(
     constants: Mapping[te.Tensor, Any] | None = None,
     hints: Mapping[ir.Var, int] | None = None,
     strict: bool = False,
+    fast_math: bool = False,
     check_bounds: bool = True,
     seed: int | None = None,
     verbose: bool = True,
@@ -100,7 +101,8 @@ def tune(
     began = time.perf_counter()
     require_budget(seconds, trials)
     seconds = DEFAULT_SECONDS if seconds is None and trials is None else seconds
-    request, figure = Request(tensors, target, constants, hints, strict), plot and plotting.new_figure(plot)
+    request = Request(tensors, target, constants, hints, Math.of(strict, fast_math))
+    figure = plot and plotting.new_figure(plot)
     if plot and cluster is not None:
         raise ArgumentError("plot measures this computer's roofline, so it cannot be used with cluster")
     task = task_of(request, check_bounds)

@@ -25,6 +25,7 @@ from treadle.runtime.chain import Call, Port
 from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.staged import Staged, prepared
 from treadle.target.machine import usable_cpus
+from treadle.target.math_mode import Math
 from treadle.target.target import resolve
 
 #: Starting a worker costs as much as compiling this many kernels.
@@ -35,8 +36,8 @@ BUILD_SECONDS = 600
 Progress = Callable[[int, int], object]
 
 
-def _request(definition: Definition, target: Any, strict: bool, cycled_bytes: int, threads: int = 0) -> Request:
-    request = Request(definition.tensors, target, None, None, strict)
+def _request(definition: Definition, target: Any, mode: Math, cycled_bytes: int, threads: int = 0) -> Request:
+    request = Request(definition.tensors, target, None, None, Math(mode))
     request.fixed, request.cycled_bytes = definition.constants, cycled_bytes * bool(definition.constants)
     request.threads = threads or request.threads
     return request
@@ -53,7 +54,7 @@ def _built(wanted: Sequence[tuple[Request, Winner]], progress: Progress) -> list
     entries: dict[int, Entry] = {}
     if (width := min(usable_cpus(), len(wanted) // KERNELS_A_WORKER)) > 1:
         texts = (
-            ir.save_json([r.tensors, r.fixed, str(r.target), r.strict, r.cycled_bytes, r.threads]) for r, _ in wanted
+            ir.save_json([r.tensors, r.fixed, str(r.target), int(r.math), r.cycled_bytes, r.threads]) for r, _ in wanted
         )
         jobs = [(text, winner) for text, (_, winner) in zip(texts, wanted)]
         with POOL.borrowed():
@@ -71,20 +72,20 @@ def _built(wanted: Sequence[tuple[Request, Winner]], progress: Progress) -> list
 class Builder:
     """A network cut into kernels, from which executables with different schedules can be made."""
 
-    def __init__(self, network: Network, target: Any, strict: bool) -> None:
+    def __init__(self, network: Network, target: Any, mode: Math) -> None:
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
         self.inputs, self.outputs = (
             [Port(name, tensor.dtype, shape_of(tensor)) for name, tensor in side]
             for side in (network.inputs.items(), zip(network.output_names, network.outputs))
         )
-        self.program = program_of(network, strict)
+        self.program = program_of(network, mode)
         total = sum(array.nbytes for array in network.constants.values())
         cycled = 1 << round(math.log2(total + 1))  # rounded, so that similar models share their kernels
-        self.requests = [_request(kernel, target, strict, cycled) for kernel in self.program.kernels]
+        self.requests = [_request(kernel, target, mode, cycled) for kernel in self.program.kernels]
 
     def winner_paths(self) -> list[Path]:
-        return list(map(tuned.winner_path, self.requests))
+        return [path for request in self.requests for path in tuned.winner_paths(request)]
 
     def entries(self, winners: Sequence[Winner] | None = None, progress: Progress = lambda *_: None) -> list[Entry]:
         """Each kernel's code. By default it has the schedule that tuning has left, if any."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.kernel.recipe import Recipe
 from treadle.runtime.chain import Call, Chain, Port
 from treadle.runtime.module import Module
+from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.threads import shared_property
 
 
@@ -34,6 +35,14 @@ class Executable:
     def constants(self) -> list[np.ndarray]:
         """Each array once, however many calls read it."""
         return list({id(array): array for call in self.calls for array in call.constants}.values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "chain"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        copies = {id(array): aligned_copy(array) for array in self.constants()}
+        self.calls = [call._replace(constants=[copies[id(x)] for x in call.constants]) for call in self.calls]
 
     @shared_property
     def chain(self) -> Chain:

@@ -16,12 +16,13 @@ from treadle.model.executable import Executable
 from treadle.model.profile import Profile, profile_of
 from treadle.model.progress import compiling
 from treadle.model.saved import write_model
-from treadle.model.stash import Stash, digests_of
+from treadle.model.stash import Stash, winner_digests
 from treadle.runtime.chain import Port
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.ndarray import aligned_empty, as_numpy
 from treadle.runtime.residence import release_idle_memory
 from treadle.target.cpus import missing_features
+from treadle.target.math_mode import Math
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
@@ -35,6 +36,8 @@ MAX_VARIANTS = 8
 MIN_SETTLED_KERNELS = 6
 
 Values = Mapping[str, np.ndarray]
+#: The inputs that have a default value and are fed another, with the shape of that.
+Shapes = Mapping[str, tuple[int, ...]]
 
 
 class Description(NamedTuple):
@@ -43,6 +46,8 @@ class Description(NamedTuple):
     #: None until the inputs in `needs` have values.
     network: Network | None
     needs: list[str]
+    #: The inputs that have a default value.
+    optional: list[Port]
 
 
 def _key(values: Values) -> tuple[bytes, ...]:
@@ -69,14 +74,18 @@ class Model:
 
     def __init__(
         self,
-        source: Callable[[Values], Description] | Executable,
+        source: Callable[[Values, Shapes], Description] | Executable,
         target: Any = None,
-        strict: bool = False,
+        mode: Math = Math.DEFAULT,
         verbose: bool = False,
         stash: Stash | None = None,
+        replaced: Shapes | None = None,
     ) -> None:
         """`source` defines the network, given the values of some inputs. It is called again to tune."""
-        self._source, self._target, self._strict, self._verbose, self._stash = source, target, strict, verbose, stash
+        self._source, self._target, self._mode, self._verbose, self._stash = source, target, mode, verbose, stash
+        #: Defaults are compiled in as constants, so each way of replacing some is a model of its own.
+        self._replaced, self._twins = replaced or {}, dict[Any, Model]()
+        self._optional: list[Port] | None = [] if isinstance(source, Executable) else None
         #: The inputs that carry shapes, the code for each set of their values, and the set that was last run.
         self._special: list[str] = []
         self._variants: dict[tuple[bytes, ...], Executable] = {}
@@ -92,6 +101,12 @@ class Model:
             del builder  # so that its network is garbage by the time memory is released
         self._settle()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_lock": None, "_target": self._target and str(self._target)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def _settle(self) -> None:
         """Link the code now, if it can run here, and then let go of what a large model's making has left behind."""
         for executable in self._variants.values():
@@ -106,8 +121,8 @@ class Model:
 
         if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
-        self._inputs, self._outputs, network, needs = self._source(values)
-        return needs if network is None else Builder(network, self._target, self._strict)
+        self._inputs, self._outputs, network, needs, self._optional = self._source(values, self._replaced)
+        return needs if network is None else Builder(network, self._target, self._mode)
 
     def _specialised(self, values: Values, feeds: Values) -> Executable:
         while isinstance(builder := self._builder(values), list):
@@ -116,7 +131,8 @@ class Model:
         return self._build(builder, values)
 
     def _build(self, builder: Builder, values: Values, winners: Sequence[Winner] | None = None) -> Executable:
-        digests = digests_of(builder.winner_paths())  # before they are read, so that a later change is a miss
+        # Before they are read, so that a later change is a miss.
+        digests = winner_digests(path.name for path in builder.winner_paths())
         with compiling(self._verbose) as progress:
             executable = builder.executable(builder.entries(winners, progress))
         newest = list(self._variants.items())[1 - MAX_VARIANTS :]
@@ -140,6 +156,20 @@ class Model:
             self._last = values
             return executable
 
+    def _taking(self, given: Any) -> Model:
+        """The model that has just these inputs, if they differ from this one's only by some that have defaults."""
+        if not isinstance(given, Mapping) or len(given) <= len(self._inputs):
+            return self
+        optional = [port.name for port in self.get_overridable_initializers() if port.name in given]
+        if given.keys() != {*optional, *(port.name for port in self._inputs)}:
+            return self
+        replaced = {name: tuple(np.shape(given[name])) for name in optional}
+        with self._lock:
+            if (key := tuple(replaced.items())) not in self._twins:
+                twin = Model(self._source, self._target, self._mode, self._verbose, None, replaced)
+                self._twins = {**dict(list(self._twins.items())[1 - MAX_VARIANTS :]), key: twin}
+            return self._twins[key]
+
     def _feeds(self, given: Any) -> dict[str, np.ndarray]:
         if not isinstance(given, Mapping):
             raise ArgumentTypeError(f"the feeds are a dictionary of arrays by name, got {type(given).__name__}")
@@ -157,6 +187,8 @@ class Model:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
         """The named outputs, or with None all of them, as new NumPy arrays."""
+        if (taker := self._taking(input_feed)) is not self:
+            return taker.run(output_names, input_feed)
         places, feeds = self._places(output_names), self._feeds(input_feed)
         executable = self._executable(feeds)
         results = [aligned_empty(port.shape, port.dtype) for port in executable.outputs]
@@ -167,11 +199,20 @@ class Model:
         """The name, dtype and shape of each."""
         return list(self._inputs)
 
+    def get_overridable_initializers(self) -> list[Port]:
+        """The inputs that have a default value, which `run` may be given too."""
+        if self._optional is None:
+            assert callable(self._source)
+            self._optional = self._source({}, {}).optional
+        return list(self._optional)
+
     def get_outputs(self) -> list[Port]:
         return list(self._executable(self._last).outputs)
 
     def profile(self, input_feed: Mapping[str, Any] | None = None, seconds: float = 0.5) -> Profile:
         """The time of each kernel inside whole runs, on these inputs or else on random floats and zero integers."""
+        if (taker := self._taking(input_feed)) is not self:
+            return taker.profile(input_feed, seconds)
         feeds = None if input_feed is None else self._feeds(input_feed)
         return profile_of(self._executable(feeds or self._last), feeds, seconds)
 

@@ -1,14 +1,14 @@
 """A whole compiled model in the disk cache, so that loading it again needs neither its parser nor the compiler.
 
-An entry holds the digests of the files that it was made from: the model's own, and each kernel's tuning result.
-Any change or fault is a miss, and the next entry for the same path and options takes its place.
+An entry is named by the content of the model's file and by the options. It holds the digests of the other files that
+it was made from: the model's external data, and each kernel's tuning result. Any change or fault is a miss.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from treadle.errors import ArgumentError, TreadleError
@@ -17,20 +17,31 @@ from treadle.model.saved import read_model, write_model
 from treadle.runtime import cache
 
 
-def digests_of(paths: Iterable[Path]) -> dict[str, str]:
-    """A file that cannot be read has an empty digest."""
-    found = dict.fromkeys(map(str, paths), "")
-    for path in found:
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            found[path] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+def digest_of(path: Path) -> str:
+    """It is empty for a file that cannot be read."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return ""
+
+
+def winner_digests(names: Iterable[str]) -> dict[str, str]:
+    return {name: digest_of(cache.cache_folder() / cache.TUNING / name) for name in names}
 
 
 class Stash:
-    def __init__(self, source: Path, options: object) -> None:
-        self.source, self.digests = source, digests_of([source])
-        self.path = cache.cache_folder() / "models" / hashlib.sha256(repr((source, options)).encode()).hexdigest()
+    def __init__(self, source: Path, options: object, locate: Callable[[Path, str], Path]) -> None:
+        """`locate` finds a file of external data from the model's path and the name in it."""
+        self.source, self.locate = source, locate
+        #: By the name in the model, which is empty for its own file.
+        self.digests = {"": digest_of(source)}
         self.key = cache.key_of(self.digests, options)
+
+    @property
+    def path(self) -> Path:
+        return cache.cache_folder() / "models" / self.key
+
+    def _digest(self, name: str) -> str:
+        return digest_of(self.locate(self.source, name) if name else self.source)
 
     def load(self) -> Executable | None:
         try:
@@ -38,21 +49,23 @@ class Stash:
         except TreadleError:
             return None
         self.digests |= notes["sources"]
+        cache.note_use(self.path)
         return executable
 
     def _is_current(self, notes: dict[str, dict[str, str]]) -> bool:
-        return notes.get("key") == self.key and all(
-            digests_of(map(Path, notes[kind])) == notes[kind] for kind in ("sources", "winners")
+        return (
+            notes.get("key") == self.key
+            and winner_digests(notes["winners"]) == notes["winners"]
+            and all(self._digest(name) == digest for name, digest in notes["sources"].items() if name)
         )
 
-    def require_unchanged(self, path: Path) -> None:
+    def require_unchanged(self, name: str) -> None:
         """Note a file that the model is read from. A model must not take on other weights later."""
-        digest = digests_of([path])[str(path)]
-        if self.digests.setdefault(str(path), digest) != digest:
-            raise ArgumentError(f"{path} has changed since the model was loaded; load it again")
+        if self.digests.setdefault(name, digest := self._digest(name)) != digest:
+            raise ArgumentError(f"{name or self.source} has changed since the model was loaded; load it again")
 
     def store(self, executable: Executable, winners: dict[str, str]) -> None:
-        sources = {path: digest for path, digest in self.digests.items() if path != str(self.source)}
         with contextlib.suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            write_model(self.path, executable, {"key": self.key, "sources": sources, "winners": winners})
+            write_model(self.path, executable, {"key": self.key, "sources": self.digests, "winners": winners})
+            cache.note_store(self.path)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,15 @@ import onnx
 from treadle import te
 from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
 from treadle.graph.network import NeedsValues, Network, shape_of
-from treadle.model.model import Description
-from treadle.onnx.files import ModelFile
+from treadle.model.model import Description, Shapes, Values
+from treadle.onnx.files import ModelFile, dtype_of
 from treadle.onnx.node import Node
 from treadle.onnx.operators import OPERATORS
 from treadle.onnx.ports import input_ports
 from treadle.onnx.support import require_supported
+from treadle.onnx.upgrades import upgraded
+from treadle.runtime.chain import Port
+from treadle.te.promotion import is_narrow
 
 #: Constant results up to this size are worked out at once, each rounded to its own type. That is shape arithmetic.
 FOLDED_AT_ONCE = 64
@@ -25,23 +31,43 @@ FOLDED_AT_ONCE = 64
 MAX_SPECIALISED, MAX_ELEMENTS = 1024, 1 << 40
 
 
+@functools.cache
+def _float_defaults(operator: str, opset: int) -> dict[str, Any]:
+    """As the standard has them, which is rounded to float32."""
+    defaults = {name: own.default_value for name, own in onnx.defs.get_schema(operator, opset).attributes.items()}
+    return {name: value for name, value in defaults.items() if value.type == onnx.AttributeProto.FLOAT}
+
+
+@dataclass
+class _Scope:
+    """The graph, or one call of a function. A value of None is an input that the call has left out."""
+
+    opset: int
+    values: dict[str, te.Tensor | None] = field(default_factory=dict)
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    #: What the function's references to attributes stand for.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def attributes_of(self, node: Any) -> dict[str, Any]:
+        found = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
+        return {name: attribute for name, attribute in found.items() if attribute is not None}
+
+
 class _Importer:
     def __init__(self, file: ModelFile) -> None:
         self.file, self.network = file, Network()
-        self.values: dict[str, te.Tensor] = {}
         self.fixed: set[te.Operation] = set()
-        self.stored = {tensor.name: tensor for tensor in file.model.graph.initializer}
 
-    def fix(self, name: str, array: np.ndarray) -> None:
-        self.values[name] = self.network.constant(array)
-        self.fixed.add(self.values[name].op)
+    def fix(self, array: np.ndarray) -> te.Tensor:
+        self.fixed.add((tensor := self.network.constant(array)).op)
+        return tensor
 
-    def value(self, name: str) -> te.Tensor:
-        if name not in self.values:
-            if name not in self.stored:
+    def value(self, scope: _Scope, name: str) -> te.Tensor | None:
+        if name and name not in scope.values:
+            if name not in scope.stored:
                 raise self.file.damaged(f"{name!r} is used before anything defines it")
-            self.fix(name, self.file.array(self.stored[name]))
-        return self.values[name]
+            scope.values[name] = self.fix(self.file.array(scope.stored[name]))
+        return scope.values[name] if name else None
 
     def _attribute(self, attribute: Any) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
@@ -62,12 +88,26 @@ class _Importer:
             if is_computed or op in self.network.constants:
                 self.fixed.add(op)
 
-    def add(self, node: Any) -> None:
-        inputs, label = [self.value(name) if name else None for name in node.input], node.name or node.output[0]
+    def _call(self, scope: _Scope, node: Any, function: Any) -> None:
+        if len(node.input) > len(function.input) or len(node.output) > len(function.output):
+            raise self.file.damaged(f"a call of {function.name} has more inputs or outputs than that function")
+        given = itertools.zip_longest(function.input, (self.value(scope, name) for name in node.input))
+        attributes = {**{own.name: own for own in function.attribute_proto}, **scope.attributes_of(node)}
+        inside = _Scope(self.file.opset_of(function, scope.opset), dict(given), {}, attributes)
+        for own in function.node:
+            self.add(inside, own)
+        scope.values.update((name, self.value(inside, own)) for name, own in zip(node.output, function.output) if name)
+
+    def add(self, scope: _Scope, node: Any) -> None:
+        if (function := self.file.function_of(node)) is not None:
+            return self._call(scope, node, function)
+        inputs, label = [self.value(scope, name) for name in node.input], node.name or node.output[0]
         try:
-            attributes = {attribute.name: self._attribute(attribute) for attribute in node.attribute}
-            own = Node(self.network, self.fixed, self.file.opset, len(node.output))
-            results = OPERATORS[node.op_type](own, *inputs, **attributes)
+            given = {**_float_defaults(node.op_type, scope.opset), **scope.attributes_of(node)}
+            attributes = {name: self._attribute(own) for name, own in given.items()}
+            own = Node(self.network, self.fixed, scope.opset, len(node.output))
+            operands, attributes = upgraded(own, node.op_type, inputs, attributes)
+            results = OPERATORS[node.op_type](own, *operands, **attributes)
             results = results if isinstance(results, list) else [results]
             if any(node.output[len(results) :]):
                 raise ArgumentError(f"only its first {len(results)} output(s) are supported")
@@ -75,37 +115,48 @@ class _Importer:
                 raise ArgumentError(f"it would have the shape {shape_of(results[0])}")
         except FileError:
             raise
-        except (TreadleError, ValueError, TypeError, LookupError, ArithmeticError) as error:
-            given = ", ".join("nothing" if t is None else f"{t.dtype}{list(shape_of(t))}" for t in inputs)
+        except (TreadleError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            types = ", ".join("nothing" if t is None else f"{t.dtype}{list(shape_of(t))}" for t in inputs)
             kind = BoundsError if isinstance(error, BoundsError) else ArgumentError
-            raise kind(f"cannot import the {node.op_type} node {label!r}, of {given or 'no input'}: {error}") from error
+            raise kind(f"cannot import the {node.op_type} node {label!r}, of {types or 'no input'}: {error}") from error
         for name, result in zip(node.output, results):
             self._note(result, f"{node.op_type} {label}")
-            self.values[name] = result
-            if result.op in self.fixed and result.op.input_tensors and math.prod(shape_of(result)) <= FOLDED_AT_ONCE:
-                self.fix(name, self.network.value(result))
+            is_small = (
+                result.op in self.fixed and result.op.input_tensors and math.prod(shape_of(result)) <= FOLDED_AT_ONCE
+            )
+            is_folded = is_small and not is_narrow(result.dtype)
+            scope.values[name] = self.fix(self.network.value(result)) if is_folded else result
 
 
-def imported(file: ModelFile, shapes: Mapping[str, Any], values: Mapping[str, np.ndarray]) -> Description:
-    """The model, with `values` for some of its inputs."""
+def imported(file: ModelFile, shapes: Mapping[str, Any], values: Values, replaced: Shapes) -> Description:
+    """The model, with `values` for some of its inputs. Those in `replaced` are inputs in spite of their defaults."""
     require_supported(file)
     importer, graph = _Importer(file), file.model.graph
-    ports = input_ports([value for value in graph.input if value.name not in importer.stored], shapes)
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    scope = _Scope(file.opset, {}, stored)
+    declared = [value for value in graph.input if value.name not in stored or value.name in replaced]
+    ports = input_ports(declared, {**shapes, **replaced})
+    defaults = (stored[value.name] for value in graph.input if value.name in stored)
+    optional = [Port(own.name, dtype_of(own.data_type), tuple(own.dims)) for own in defaults]
     names, network = [value.name for value in graph.output], importer.network
     for name, dtype, shape in ports:
         if name in values:
-            importer.fix(name, values[name])
+            scope.values[name] = importer.fix(values[name])
         else:
-            importer.values[name] = network.inputs[name] = te.placeholder(shape, dtype, name)
+            scope.values[name] = network.inputs[name] = te.placeholder(shape, dtype, name)
     for node in graph.node:
         try:
-            importer.add(node)
+            importer.add(scope, node)
         except NeedsValues as needed:
             if large := [name for name, t in needed.inputs.items() if math.prod(shape_of(t)) > MAX_SPECIALISED]:
                 raise ArgumentError(
                     f"the {node.op_type} node {node.name or node.output[0]!r} has shapes that depend on the data in "
                     f"{large[0]!r}; only inputs of up to {MAX_SPECIALISED} elements may carry a shape"
                 ) from None
-            return Description(ports, names, None, list(needed.inputs))
-    network.outputs, network.output_names = list(map(importer.value, names)), names
-    return Description(ports, names, network, [])
+            return Description(ports, names, None, list(needed.inputs), optional)
+    for name in names:
+        if (output := importer.value(scope, name)) is None:
+            raise file.damaged(f"the output {name!r} has no value")
+        network.outputs.append(output)
+    network.output_names = names
+    return Description(ports, names, network, [], optional)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import copy
+import functools
 import importlib.util
+import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from treadle.errors import ArgumentTypeError, TreadleError
-from treadle.model.model import Description, Model, Values
+from treadle.model.model import Description, Model, Shapes, Values
 from treadle.model.stash import Stash
+from treadle.onnx.locations import data_file
 from treadle.runtime.files import as_path
 from treadle.runtime.native import get_num_threads
+from treadle.target.math_mode import Math
 from treadle.target.target import resolve
 
 
@@ -27,35 +33,44 @@ def supported_operators() -> list[str]:
     return sorted(OPERATORS)
 
 
+def _plain(size: object) -> object:
+    return size.tolist() if isinstance(size, np.generic | np.ndarray) else repr(size)
+
+
+def _described(
+    source: Any, sizes: dict[str, Any], stash: Stash | None, values: Values, replaced: Shapes
+) -> Description:
+    from treadle.onnx.files import ModelFile  # a model from the cache does not pay for loading these
+    from treadle.onnx.importer import imported
+
+    return imported(ModelFile(source, stash.require_unchanged if stash else lambda _: None), sizes, values, replaced)
+
+
 def load(
     path: Any,
     shapes: Mapping[str, Any] | None = None,
     *,
     target: Any = None,
     strict: bool = False,
+    fast_math: bool = False,
     verbose: bool = False,
 ) -> Model:
     """Compile an ONNX model, given as a file or a `ModelProto`.
 
     `shapes` gives the shape of an input by its name, or the size of a symbolic dimension by that one's name. Every
-    dimension must be known. `strict` forbids the rewrites that change rounding, and `verbose` shows progress.
+    dimension must be known. `strict` and `fast_math` are those of `compile`, and `verbose` shows progress.
     """
     _require_onnx()
     if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(f'shapes is a dictionary such as {{"input": (1, 3, 224, 224)}}, got {shapes!r}')
     sizes, target, stash = copy.deepcopy(dict(shapes or {})), resolve(target), None
+    mode = Math.of(strict, fast_math)
     if isinstance(path, bytes):
         raise ArgumentTypeError("expected a path or a ModelProto, got bytes; use onnx.load_model_from_string")
     if type(path).__name__ == "ModelProto":
         path = copy.deepcopy(path)  # it is read again to tune or to specialise, and the caller's may change
     else:
         path = as_path(path).absolute()
-        stash = Stash(path, (sizes, str(target), target.machine, get_num_threads(), bool(strict)))
-
-    def describe(values: Values) -> Description:
-        from treadle.onnx.files import ModelFile  # a model from the cache does not pay for loading these
-        from treadle.onnx.importer import imported
-
-        return imported(ModelFile(path, stash.require_unchanged if stash else lambda _: None), sizes, values)
-
-    return Model(describe, target, strict, verbose, stash)
+        listed = json.dumps({str(name): size for name, size in sizes.items()}, sort_keys=True, default=_plain)
+        stash = Stash(path, (listed, str(target), target.machine, get_num_threads(), mode), data_file)
+    return Model(functools.partial(_described, path, sizes, stash), target, mode, verbose, stash)

@@ -27,7 +27,7 @@ class Node:
         return self.network.constant(np.asarray(value, dtype))
 
     def is_known(self, x: te.Tensor) -> bool:
-        return x.op in self.fixed
+        return x.op in self.fixed or x.op in self.network.constants
 
     def array(self, x: Any) -> np.ndarray:
         """The value of an attribute, or of an input that the shapes or the loops depend on."""

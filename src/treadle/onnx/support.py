@@ -3,41 +3,73 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import onnx
 
 from treadle.errors import ArgumentError
-from treadle.onnx.files import OLDEST_OPSET, ModelFile
+from treadle.onnx.files import ModelFile
 from treadle.onnx.operators import OPERATORS
 
-
-def _is_current(operator: str, opset: int) -> bool:
-    """Whether the operator means in this opset what it does in some opset that is supported."""
-    schema = onnx.defs.get_schema
-    return opset >= OLDEST_OPSET or schema(operator, OLDEST_OPSET).since_version <= opset
+#: The most nodes that a model may have once its functions are written out, and how deep their calls may go.
+MAX_NODES, MAX_CALL_DEPTH = 1 << 20, 64
 
 
-def _flaw(node: Any, context: Any, opset: int) -> str | None:
+def _operator_nodes(file: ModelFile) -> list[tuple[Any, int]]:
+    """Each node that calls no function, once, with its opset."""
+    found, sizes = list[tuple[Any, int]](), dict[int, int]()
+
+    def size_of(body: Any, opset: int, depth: int) -> int:
+        if depth > MAX_CALL_DEPTH:
+            raise file.damaged(f"its functions call themselves, or one another more than {MAX_CALL_DEPTH} deep")
+        total = 0
+        for node in body.node:
+            if (function := file.function_of(node)) is None:
+                found.append((node, opset))
+            elif id(function) not in sizes:
+                sizes[id(function)] = size_of(function, file.opset_of(function, opset), depth + 1)
+            total += 1 if function is None else sizes[id(function)]
+        return total
+
+    if size_of(file.model.graph, file.opset, 0) > MAX_NODES:
+        raise ArgumentError(
+            f"{file.name} has over {MAX_NODES} nodes with its functions written out, which is the limit"
+        )
+    return found
+
+
+@functools.cache
+def _context(opset: int) -> Any:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    return context
+
+
+def _flaw(node: Any, opset: int) -> str | None:
     if not node.output:
         return "it has no output"
+    if not onnx.defs.has(node.op_type, opset):
+        return f"opset {opset} has no {node.op_type}"
+    schema = onnx.defs.get_schema(node.op_type, opset)
     try:
-        if node.op_type != "Constant":  # the checker would look for a constant's file itself
-            onnx.checker.check_node(node, context)
+        # The checker would look for a constant's file itself, and it refuses what a later opset has replaced.
+        if node.op_type != "Constant" and not schema.deprecated and not any(a.ref_attr_name for a in node.attribute):
+            onnx.checker.check_node(node, _context(opset))
     except onnx.checker.ValidationError as error:
         return str(error).splitlines()[0]
     if "" in node.input:
-        options = [formal.option for formal in onnx.defs.get_schema(node.op_type, opset).inputs]
+        options = [formal.option for formal in schema.inputs]
         if onnx.defs.OpSchema.FormalParameterOption.Optional not in options:
             return "an input is left out"
     return None
 
 
 def require_supported(file: ModelFile) -> None:
-    nodes = file.model.graph.node
+    nodes = _operator_nodes(file)
     missing = collections.Counter(
         f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-        for node in nodes
+        for node, _ in nodes
         if node.domain or node.op_type not in OPERATORS
     )
     if missing:
@@ -48,13 +80,6 @@ def require_supported(file: ModelFile) -> None:
         )
     if file.model.graph.sparse_initializer:
         raise ArgumentError(f"{file.name} has sparse initialisers, which are not supported; save it with dense ones")
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": file.opset}
-    for node in nodes:
-        if flaw := _flaw(node, context, file.opset):
+    for node, opset in nodes:
+        if flaw := _flaw(node, opset):
             raise file.damaged(f"node {node.name or node.op_type}: {flaw}")
-    if old := sorted({node.op_type for node in nodes if not _is_current(node.op_type, file.opset)}):
-        raise ArgumentError(
-            f"{file.name} has opset {file.opset}, in which {', '.join(old)} differ from opset {OLDEST_OPSET}, the "
-            "oldest that is supported; convert it with onnx.version_converter"
-        )

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import json
 import math
 import numbers
@@ -78,12 +79,13 @@ def _checked_result(name: str, result: Any, dtype: str) -> Any:
     raise ArgumentError(f"the kernel uses the result of {name!r} as a number of type {dtype}, but got {result!r}")
 
 
-def _run(description: bytes, slots: int, lent: list[weakref.ref[NDArray]]) -> None:
+def _run(description: bytes, slots: int, lent: list[weakref.ref[NDArray]], memories: list[weakref.ref[Any]]) -> None:
     version, name, dtype, rows = _parsed(description)
     if version != VERSION:
         raise TreadleError("this module calls Python in a way that this version does not know; build it again")
     function, args = get_global_func(name), list(_arguments(rows, slots + 16))
     lent += [weakref.ref(arg) for arg in args if isinstance(arg, NDArray)]
+    memories += [weakref.ref(arg._data.base) for arg in args if isinstance(arg, NDArray)]
     try:
         result = function(*args)
     except BaseException as error:
@@ -93,17 +95,29 @@ def _run(description: bytes, slots: int, lent: list[weakref.ref[NDArray]]) -> No
         _memory(slots + 8, dtype, 1)[0] = _checked_result(name, result, dtype)
 
 
+def _require_returned(memories: Sequence[weakref.ref[Any]], name: str) -> None:
+    """A NumPy view cannot be moved to memory of its own, as an `NDArray` that is kept can."""
+    if any(memory() is not None for memory in memories):
+        gc.collect()
+    if any(memory() is not None for memory in memories):
+        raise TreadleError(
+            f"{name!r} keeps a view of an argument, whose memory ends with the call; keep a copy instead"
+        )
+
+
 def _serve(description: bytes, slots: int, call: int) -> None:
     if ctypes.c_int64.from_address(call + _FAULT_OFFSET).value:  # another thread has failed already
         return
     lent: list[weakref.ref[NDArray]] = []
+    memories: list[weakref.ref[Any]] = []
     try:
         try:
-            _run(description, slots, lent)
+            _run(description, slots, lent, memories)
         finally:
             for reference in lent:
                 if (view := reference()) is not None:  # it was kept, and would outlive its memory
                     view._data = view._data.copy()
+        _require_returned(memories, _parsed(description)[1])
         ctypes.c_int64.from_address(slots).value = 1
     except BaseException as error:
         failures[call] = error

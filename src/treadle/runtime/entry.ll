@@ -14,9 +14,8 @@
 
 @treadle_pool = global ptr null
 @treadle_callback = global ptr null
-; One workspace is kept between calls. The GIL guards it.
+; One workspace is kept between calls, for whichever thread swaps it out first. It starts with its size, in 64 bytes.
 @kept = internal global ptr null
-@kept.size = internal global i64 0
 @format = internal constant [5 x i8] c"LLLL\00"
 @nothing = internal constant [1 x i8] c"\00"
 
@@ -148,22 +147,26 @@ entry:
 advise:
   %memory = load ptr, ptr %result
   call i32 @madvise(ptr %memory, i64 %size, i32 $HUGE_PAGES)
+  store i64 %size, ptr %memory
   ret ptr %memory
 none:
   ret ptr null
 }
 
 ; Keep a workspace for the next call, unless one is kept already or it is over 256 MiB.
-define internal void @release(ptr %memory, i64 %size) alwaysinline {
+define internal void @release(ptr %memory) alwaysinline {
 entry:
-  %other = load ptr, ptr @kept
-  %vacant = icmp eq ptr %other, null
+  %is.none = icmp eq ptr %memory, null
+  br i1 %is.none, label %out, label %weigh
+weigh:
+  %size = load i64, ptr %memory
   %modest = icmp ule i64 %size, 268435456
-  %keep = and i1 %vacant, %modest
-  br i1 %keep, label %hold, label %drop
+  br i1 %modest, label %hold, label %drop
 hold:
-  store ptr %memory, ptr @kept
-  store i64 %size, ptr @kept.size
+  %swap = cmpxchg ptr @kept, ptr null, ptr %memory release monotonic
+  %is.held = extractvalue {ptr, i1} %swap, 1
+  br i1 %is.held, label %out, label %drop
+out:
   ret void
 drop:
   call void @free(ptr %memory)
@@ -222,15 +225,17 @@ measure:
   %needs.none = icmp eq i64 %needed, 0
   br i1 %needs.none, label %run, label %take
 take:
-  %old = load ptr, ptr @kept
-  %old.size = load i64, ptr @kept.size
-  store ptr null, ptr @kept
-  store i64 0, ptr @kept.size
-  %enough = icmp ule i64 %needed, %old.size
+  %old = atomicrmw xchg ptr @kept, ptr null acquire
+  %whole = add i64 %needed, 64
+  %is.vacant = icmp eq ptr %old, null
+  br i1 %is.vacant, label %grow, label %compare
+compare:
+  %old.size = load i64, ptr %old
+  %enough = icmp ule i64 %whole, %old.size
   br i1 %enough, label %run, label %grow
 grow:
   call void @free(ptr %old)
-  %last = or i64 %needed, 2097151
+  %last = or i64 %whole, 2097151
   %new.size = add i64 %last, 1
   %new = call ptr @allocate(i64 %new.size)
   %failed = icmp eq ptr %new, null
@@ -239,8 +244,8 @@ no.memory:
   %shortage = call ptr (ptr, ...) @Py_BuildValue(ptr @format, i64 -1, i64 %needed, i64 0, ptr %record)
   ret ptr %shortage
 run:
-  %workspace = phi ptr [null, %measure], [%old, %take], [%new, %grow]
-  %size = phi i64 [0, %measure], [%old.size, %take], [%new.size, %grow]
+  %memory = phi ptr [null, %measure], [%old, %compare], [%new, %grow]
+  %workspace = getelementptr i8, ptr %memory, i64 64
   %with.pool = insertvalue %call {ptr @treadle_launch, ptr null, i64 0, i64 0, i64 0, ptr null}, ptr %pool, 1
   %callback = load ptr, ptr @treadle_callback
   %filled = insertvalue %call %with.pool, ptr %callback, 5
@@ -249,7 +254,7 @@ run:
   %thread = call ptr @PyEval_SaveThread()
   %status = call i32 %kernel(ptr %slots, ptr %workspace, ptr %record)
   call void @PyEval_RestoreThread(ptr %thread)
-  call void @release(ptr %workspace, i64 %size)
+  call void @release(ptr %memory)
   %fine = icmp eq i32 %status, 0
   br i1 %fine, label %success, label %fault
 success:

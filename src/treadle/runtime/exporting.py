@@ -14,6 +14,7 @@ from typing import Any
 from treadle.errors import ArgumentError, FileError
 from treadle.runtime.files import AnyPath, as_path, replacing, write_file
 from treadle.runtime.linker import link_shared
+from treadle.runtime.manifest import library_trailer
 
 
 def _archive(output: str, files: Sequence[str], **options: Any) -> None:
@@ -51,4 +52,6 @@ def export_object(
         if fcompile is not None:
             return fcompile(str(path), files, **options)
         with replacing(path) as draft:
-            return (_archive if is_archive else link_shared)(str(draft), files, **options)
+            (_archive if is_archive else link_shared)(str(draft), files, **options)
+            if (made := draft.read_bytes()).startswith(b"\x7fELF"):
+                draft.write_bytes(made + library_trailer(made))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,14 +28,22 @@ def fault_error(name: str, faults: Sequence[Sequence[str]], number: int, index: 
     return TreadleError(f"{name}: {message}")
 
 
+def _holding(lock: Any, entry: Callable[..., Any], *args: Any) -> Any:
+    with lock:
+        return entry(*args)
+
+
 class Function:
     """Writes its outputs in place. Plain NumPy arrays that fit go straight to native code."""
 
-    def __init__(self, signature: Signature, library: Any, faults: Sequence[Sequence[str]]) -> None:
+    def __init__(self, signature: Signature, library: Any, faults: Sequence[Sequence[str]], lock: Any = None) -> None:
+        """Calls hold `lock`, if there is one."""
         self.signature, self._library, self.faults = signature, library, faults
         #: Of the packed function, and of the one that gives the size of its workspace.
         self.addresses = [library[name] for name in exports_of(signature.name)]
         self._entry = native.entry_for(signature.table(*self.addresses))
+        if lock is not None:
+            self._entry = functools.partial(_holding, lock, self._entry)
         #: Gives None once the kernel has run; `finish` deals with anything else.
         self.attempt: Callable[..., Any] = self._entry if signature.is_checked_natively else lambda *args: False
 

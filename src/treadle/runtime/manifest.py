@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 _MAGIC = b"\x89Treadle module\r\n\x1a\n"
 #: Room for the digest of the whole object file, which is filled in once that exists.
 _BLANK = bytes(32)
+_TRAILER = b"\x89Treadle digest\n"
 
 
 def manifest_of(description: dict[str, Any], version: int) -> tuple[str, bytes]:
@@ -42,8 +43,16 @@ def require_whole_object(path: Path, code: bytes) -> None:
         raise FileError(f"{path} is damaged, or was changed after it was saved: its checksum does not match")
 
 
+def library_trailer(code: bytes) -> bytes:
+    """What to append to a shared library, where its loader does not look."""
+    return _TRAILER + hashlib.sha256(code).digest()
+
+
 def require_whole_library(path: Path, code: bytes) -> None:
-    """The system's loader crashes on a library that is cut short. A linker writes the section table last."""
+    """The system's loader crashes on a damaged library. A linker writes the section table last."""
+    cut = code.find(_TRAILER, -len(_TRAILER) - len(_BLANK))
+    if cut >= 0 and code[cut:] != library_trailer(code[:cut]):
+        raise FileError(f"{path} is damaged: its checksum does not match; copy or export it again")
     if code.startswith(b"\x7fELF\x02\x01"):
         start, size, count = struct.unpack_from("<40xQ10xHH", code.ljust(64, b"\xff"))
         if len(code) < start + size * count:

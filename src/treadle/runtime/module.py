@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from treadle.runtime.devices import CPU
 from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.function import Function, exports_of
 from treadle.runtime.manifest import manifest_of, stamped
-from treadle.runtime.needs import needs_of
+from treadle.runtime.needs import CONVENTION, machine_of, needs_of
 from treadle.runtime.registry import get_global_func
 from treadle.runtime.signature import Signature
 from treadle.runtime.threads import shared_property
@@ -38,6 +39,12 @@ def _preprocessor(name: str, machine: Machine) -> Callable[..., object]:
 
 def buffer_symbol(name: str) -> str:
     return f"treadle_buffer.{name}"
+
+
+def _unpickled(needs: dict[str, Any], data: dict[str, Any], code: bytes) -> Module:
+    if needs["convention"] != CONVENTION:
+        raise ArgumentError("this was pickled by another release of Treadle; use `save` for what must last")
+    return Module.from_record(machine_of(needs), data, code)
 
 
 class Module:
@@ -82,6 +89,12 @@ class Module:
         buffers = {name: ModuleBuffer(dtype, tuple(shape)) for name, (dtype, shape) in data["buffers"].items()}
         return Module(machine, data["source"], signatures, data["faults"], code, buffers)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy links the code again, and its module buffers start as zeros."""
+        if self.type_key == "c":
+            raise ArgumentError("a C module cannot be pickled or copied; use export_library and load_module")
+        return _unpickled, (needs_of(self._machine), *self.to_record())
+
     @property
     def machine(self) -> Machine:
         return self._machine
@@ -109,7 +122,8 @@ class Module:
 
     @shared_property
     def _functions(self) -> dict[str, Function]:
-        return {name: Function(signature, self._library, self._faults) for name, signature in self._signatures.items()}
+        lock = threading.RLock() if self._buffers else None  # calls share the module's buffers
+        return {name: Function(own, self._library, self._faults, lock) for name, own in self._signatures.items()}
 
     def get_buffer(self, name: str) -> np.ndarray:
         """A view of a module-level buffer, to read or to fill."""

@@ -41,6 +41,7 @@ def runtime_source(machine: Machine) -> str:
     text = "\n".join((Path(__file__).parent / name).read_text() for name in ("pool.ll", "entry.ll"))
     return f'target triple = "{machine.triple}"\n' + string.Template(text).substitute(
         PAUSE="@llvm.x86.sse2.pause()" if architecture(machine.triple) == "x86_64" else "@llvm.aarch64.hint(i32 1)",
+        MODES=(Path(__file__).parent / f"mode_{architecture(machine.triple)}.ll").read_text(),
         HEAD=object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p),
         HUGE_PAGES=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.dtype import canonical, info
+from treadle.runtime import dlpack
 from treadle.runtime.devices import CPU, DEVICE_TYPES, Device
 
 _CUDA_MANAGED = 13
@@ -71,7 +72,7 @@ class NDArray:
         self.copyfrom(value)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._data.__dlpack__(**options)
+        return _exporter(self._data).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._data.__dlpack_device__()
@@ -146,7 +147,16 @@ def as_numpy(value: Any) -> np.ndarray:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise TypeError(f"got {type(value).__name__}")
-    view = np.from_dlpack(value)
+    value = dlpack.detached(value)
+    # PyTorch may put off a negation or a conjugation, which DLPack cannot say.
+    if is_copy := hasattr(value, "resolve_neg") and (value.is_neg() or value.is_conj()):
+        value = value.resolve_conj().resolve_neg()
+    view = np.from_dlpack(exporter := dlpack.Recast(value, "bfloat", "uint"))
+    if exporter.has_changed:
+        view = view.view(info("bfloat16").scalar)
+    if is_copy:  # what is written to it would be lost
+        view.flags.writeable = False
+        return view
     if view.flags.writeable or not view.flags.c_contiguous or not view.size or _knows_read_only(value):
         return view
     # DLPack before 1.0 has no read-only tensors, but NumPy marks all of that version's so.
@@ -172,7 +182,13 @@ def importer_like(value: Any) -> Callable[[np.ndarray], Any] | None:
     namespace = getattr(value, "__array_namespace__", None)
     packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(value).__mro__)
     libraries: Any = [namespace()] if namespace else packages
-    return next((library.from_dlpack for library in libraries if hasattr(library, "from_dlpack")), None)
+    library = next((library for library in libraries if hasattr(library, "from_dlpack")), None)
+    return library and (lambda array: library.from_dlpack(_exporter(array)))
+
+
+def _exporter(array: Any) -> Any:
+    is_unknown_to_numpy = isinstance(array, np.ndarray) and array.dtype.kind == "V"
+    return dlpack.Recast(array.view(np.uint16), "uint", "bfloat") if is_unknown_to_numpy else array
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@
 
 %pool = type {
   i64, i32, i32, [112 x i8],                ; 0 threads, 1 busy, 2 started
-  ptr, ptr, i64, i64, i64, [88 x i8],       ; 4 task, 5 closure, 6 steps, 7 chunks, 8 epoch
+  ptr, ptr, i64, i64, i64, [11 x i64],      ; 4 task, 5 closure, 6 steps, 7 chunks, 8 epoch, 9 floating-point mode
   i64, i32, [116 x i8],                     ; 10 chunks done, 11 status
   i32, [124 x i8],                          ; 13 sleepers
   [128 x i8], [128 x i8],                   ; 15 mutex, 16 condition
@@ -31,6 +31,9 @@ declare void @llvm.x86.sse2.pause()
 declare void @llvm.aarch64.hint(i32)
 declare i64 @llvm.smin.i64(i64, i64)
 
+; How this thread rounds, and whether it flushes subnormals: `i64 @mode()` and `void @set.mode(i64)`.
+$MODES
+
 ; One turn of a spin: mostly a pause, now and then a chance for another thread to run.
 define internal void @relax(i64 %turn) {
   %phase = and i64 %turn, 255
@@ -41,6 +44,17 @@ yield:
   ret void
 pause:
   call void $PAUSE
+  ret void
+}
+
+define internal void @follow(i64 %wanted) alwaysinline {
+  %own = call i64 @mode()
+  %same = icmp eq i64 %own, %wanted
+  br i1 %same, label %out, label %change
+change:
+  call void @set.mode(i64 %wanted)
+  br label %out
+out:
   ret void
 }
 
@@ -62,6 +76,9 @@ claim:
   %won = extractvalue {i64, i1} %swap, 1
   br i1 %won, label %work, label %look
 work:
+  %mode.at = getelementptr %pool, ptr %p, i64 0, i32 9
+  %mode = load i64, ptr %mode.at
+  call void @follow(i64 %mode)
   %task.at = getelementptr %pool, ptr %p, i64 0, i32 4
   %closure.at = getelementptr %pool, ptr %p, i64 0, i32 5
   %steps.at = getelementptr %pool, ptr %p, i64 0, i32 6
@@ -214,6 +231,9 @@ describe:
   %chunks.at = getelementptr %pool, ptr %p, i64 0, i32 7
   %done.at = getelementptr %pool, ptr %p, i64 0, i32 10
   %status.at = getelementptr %pool, ptr %p, i64 0, i32 11
+  %mode.at = getelementptr %pool, ptr %p, i64 0, i32 9
+  %mode = call i64 @mode()
+  store i64 %mode, ptr %mode.at
   store ptr %task, ptr %task.at
   store ptr %closure, ptr %closure.at
   store i64 %steps, ptr %steps.at

@@ -90,8 +90,10 @@ class Signature:
     def convert(self, argument: Parameter, value: Any) -> np.ndarray:
         """A NumPy view of an array, or a scalar as an array of rank 0, with the dtype checked."""
         dtype = np.dtype(argument.dtype)
-        if argument.shape is None:
+        is_lone_number = argument.shape == () and not argument.is_written and type(value) in (bool, int, float)
+        if argument.shape is None or is_lone_number:
             value = value.value if isinstance(value, ir.IntImm | ir.FloatImm) else value
+            value = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
             is_float = info(argument.dtype).is_float
             is_number = isinstance(value, (numbers.Real if is_float else numbers.Integral) | np.bool_)
             if not is_number:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Iterable
 
 from treadle.errors import ArgumentError
@@ -63,6 +64,23 @@ def _x86_unit(cpu: str, features: list[str]) -> VectorUnit:
     return unit
 
 
+def _require_features(triple: str, features: list[str]) -> None:
+    """LLVM only warns of a feature that it does not know, and tells those that it knows only on standard error."""
+    import difflib
+
+    from treadle.target import llvm_backend
+    from treadle.target.programs import run_program
+
+    listing = run_program([sys.executable, "-P", llvm_backend.__file__, triple], "LLVM cannot list its features").stderr
+    known = re.findall(r"^  (\S+) +- ", listing.partition("Available features")[2], re.MULTILINE)
+    for feature in features:
+        if feature[1:] not in known:
+            close = " or ".join(feature[0] + name for name in difflib.get_close_matches(feature[1:], known))
+            raise ArgumentError(
+                f"unknown -mattr={feature} for {triple}" + (f"; did you mean {close}?" if close else "")
+            )
+
+
 @functools.cache
 def describe(triple: str, cpu: str, attrs: tuple[str, ...]) -> Machine:
     """With no triple and no CPU named, the machine is this one, changed by `attrs`."""
@@ -72,6 +90,9 @@ def describe(triple: str, cpu: str, attrs: tuple[str, ...]) -> Machine:
     host_triple, host_cpu, host_features = host()
     triple = triple or host_triple
     is_x86 = architecture(triple) == "x86_64"
+    listed = {feature[1:] for feature in host_features.split(",")} if triple == host_triple else set()
+    if unlisted := [feature for feature in attrs if feature[1:] not in listed]:
+        _require_features(triple, unlisted)
     is_native = architecture(triple) == architecture(host_triple) and cpu in ("", "native")
     features = [*filter(None, host_features.split(",") if is_native else ()), *attrs]
     known = X86_CPUS if is_x86 else ARM_CPUS

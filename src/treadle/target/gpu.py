@@ -76,6 +76,7 @@ def describe_gpu(options: Mapping[str, Any]) -> Gpu:
     """The GPU of a target's options: the one named, else the one in this computer, else `DEFAULT_ARCH`."""
     named = options.get("arch") or options.get("mcpu")
     arch, count = (named, 0) if named else _present() or (DEFAULT_ARCH, 0)
+    is_known = named or count
     if not (found := re.fullmatch(r"sm_([0-9]{2,3})[af]?", arch)) or int(found[1]) < OLDEST:
         raise ArgumentError(f"-arch={arch} is not a supported GPU architecture; name sm_{OLDEST} or a later one")
     chip = [chip for chip in _CHIPS if chip.version <= int(found[1])][-1]
@@ -83,7 +84,8 @@ def describe_gpu(options: Mapping[str, Any]) -> Gpu:
         chip,
         arch=arch,
         multiprocessors=count or chip.multiprocessors,
-        max_shared_per_block=chip.shared_per_multiprocessor - KIB,
+        # Code for an unknown GPU must fit the oldest.
+        max_shared_per_block=(chip if is_known else _CHIPS[0]).shared_per_multiprocessor - KIB,
     )
     for option, limit in _LIMITS.items():
         if option in options:

@@ -2,7 +2,7 @@
 
 LLVM ends the process over code that it cannot compile, so code from outside Treadle is first tried by running this
 file as a program. It therefore imports nothing of Treadle. The program reads a request as JSON, and either prints
-the linked module or fails with the reason on its standard error.
+the linked module or fails with the reason on its standard error. Given a triple, it lists that target's features.
 """
 
 from __future__ import annotations
@@ -103,6 +103,9 @@ def _linked(text: str, imports: Sequence[bytes], valued: Sequence[str], target: 
 
 
 def _main() -> None:
+    if sys.argv[1:]:
+        new_target_machine(sys.argv[1], "", "+help")
+        return
     request = json.load(sys.stdin)
     target = new_target_machine(*request["machine"])
     try:

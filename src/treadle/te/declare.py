@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
+from treadle.ir.defining import call_definition
 from treadle.ir.dtype import canonical
 from treadle.ir.expr import as_exprs, as_shape
 from treadle.ir.limits import MAX_RANK
@@ -124,7 +125,7 @@ def compute(
     extents = tensor_shape(shape, name)
     names = _axis_names(fcompute, len(extents), name)
     axes = list(map(spatial_axis, extents, [*names, *(f"ax{at}" for at in range(len(extents)))]))
-    value = fcompute(*(axis.var for axis in axes[: len(names)]))
+    value = call_definition(fcompute, *(axis.var for axis in axes[: len(names)]))
     op = ComputeOp(str(name), effective_tag(tag), ir.convert(dict(attrs or {})), axes, ())
     if isinstance(value, IntrinCall):
         op = called(op, value, len(names))

@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError
+from treadle.ir.defining import call_definition
 from treadle.ir.node import node
 from treadle.ir.traverse import substitute
 from treadle.te.declare import effective_tag, tensor_shape
@@ -78,7 +79,7 @@ def extern(
     outs = as_list(out_buffers)
     if (len(ins), len(outs)) != (len(inputs), len(shapes)):
         raise ArgumentError(f"{name} needs one buffer for each of its {len(inputs)} inputs and {len(shapes)} outputs")
-    body = fcompute(ins, outs)
+    body = call_definition(fcompute, ins, outs)
     if not isinstance(body, ir.Stmt | ir.Expr):
         raise ArgumentError(f"the function of {name} must return a statement or an expression, got {body!r}")
     made = ExternOp(

@@ -12,7 +12,7 @@ from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.traverse import is_pure, rewrite, substitute, variables
 from treadle.te.extern import ExternOp
 from treadle.te.reducer import combine
-from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first
+from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor, producers_first, requirements_of
 
 _SERIAL = ir.ForKind.SERIAL
 
@@ -58,7 +58,8 @@ class _Builder:
         else:
             body = ir.BufferStore(buffer, Simplifier(expand=False).simplify(body), at)
         iterators = [axis.replace(var=own[axis.var]) for axis in axes]
-        block = ir.Block(iterators, (), (), self.unique(tensor.name), body, init, annotations=op.attrs)
+        notes = {key: value for key, value in op.attrs.items() if not key.startswith("treadle.")}
+        block = ir.Block(iterators, (), (), self.unique(tensor.name), body, init, annotations=notes)
         return ir.BlockRealize(counters, ir.TRUE, with_inferred_regions(block))
 
     def nest(self, op: ComputeOp) -> ir.Stmt:
@@ -92,7 +93,7 @@ def create_prim_func(ops: Sequence[Tensor]) -> ir.PrimFunc:
     for op in needed:
         hidden = [builder.buffer_of(tensor) for tensor in op.outputs() if tensor.identity not in listed]
         if isinstance(op, ComputeOp):
-            body.append(builder.nest(op))
+            body += [*requirements_of(op), builder.nest(op)]
         elif isinstance(op, ExternOp):
             realize = op.as_block(builder.buffer_of)
             body.append(realize.replace(block=realize.block.replace(name_hint=builder.unique(op.name))))

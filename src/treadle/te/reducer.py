@@ -9,8 +9,11 @@ from typing import Any
 from treadle import ir
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir import op
+from treadle.ir.defining import call_definition
+from treadle.ir.dtype import info
 from treadle.ir.expr import as_exprs
 from treadle.ir.intrinsics import extreme
+from treadle.ir.operand import VARYING
 from treadle.ir.traverse import is_pure, substitute, variables
 from treadle.te.tensor import ComputeOp, as_list
 
@@ -41,9 +44,14 @@ def comm_reducer(
             raise TreadleError(f"the axes of {name} must be distinct and come from te.reduce_axis, got {axis!r}")
         many = isinstance(expr, list | tuple)
         source = as_exprs(as_list(expr))
+        if fcombine is op.add and not many and source[0].dtype == "bool":  # a sum of conditions counts them
+            source = (source[0].astype("int64"),)
         dtypes = [part.dtype for part in source]
         lhs, rhs = ([ir.Var(f"{side}_{at}" if many else side, t) for at, t in enumerate(dtypes)] for side in "xy")
-        result = _typed(name, "combiner", fcombine(lhs, rhs) if many else fcombine(lhs[0], rhs[0]), dtypes)
+        for operand in (*lhs, *rhs):
+            operand.origin = VARYING
+        combined = call_definition(fcombine, *((lhs, rhs) if many else (lhs[0], rhs[0])))
+        result = _typed(name, "combiner", combined, dtypes)
         combiner = ir.CommReducer(lhs, rhs, result, _typed(name, "identity", fidentity(*dtypes), dtypes))
         start = None if init is None else _typed(name, "init", init, dtypes)
         condition = ir.as_expr(True if where is None else where)
@@ -93,6 +101,19 @@ def allows_factoring(combiner: ir.CommReducer) -> bool:
         if neutral is not None and getattr(identity, "value", None) != neutral:
             return False
     return True
+
+
+def is_float_sum(result: ir.Expr) -> bool:
+    """For one result of a combiner that allows factoring."""
+    return type(result) is ir.Add and info(result.dtype).is_float
+
+
+def condition_for_reduction(stage: ComputeOp) -> ir.Expr | None:
+    """The condition, if the stage gives its reduction where one holds and a constant elsewhere."""
+    if not ir.is_call(stage.body[0], "tir.if_then_else"):
+        return None
+    condition, chosen, other = stage.body[0].children()
+    return condition if type(chosen) is ir.Reduce and not other.children() else None
 
 
 def plain_reduction(stage: ComputeOp) -> ir.Reduce | None:

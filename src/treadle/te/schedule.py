@@ -22,6 +22,7 @@ from treadle.te.scan import ScanOp
 from treadle.te.separable import separated_stages
 from treadle.te.stage import Attach, Group, Stage
 from treadle.te.tensor import ComputeOp, Operation, Tensor, as_list, producers_first
+from treadle.te.widening import widened_stages
 from treadle.te.winograd import winograd_stages
 
 if TYPE_CHECKING:
@@ -192,9 +193,11 @@ class Schedule(Node):
         """Put new stages before a stage, whose operation becomes the last that `stages_of` gives."""
         stage = self[tensor]
         *added, last = stages_of(dataflow.compute_op(stage, request))
-        if added:
+        if last is not stage.op:
             stage.redefine(last)
-        return [self._insert(op, stage, after=False) for op in added]
+        for op in added:
+            self._insert(op, stage, after=False)
+        return [tensor for op in added for tensor in op.outputs()]
 
     def hoist(self, tensor: Tensor, reciprocals: bool = False) -> list[Tensor]:
         """Give divisions and maths functions that do not vary along the last axis stages of their own.
@@ -204,9 +207,16 @@ class Schedule(Node):
         """
         return self._expand(tensor, "hoist", lambda op: hoisted_stages(op, bool(reciprocals)))
 
-    def winograd(self, tensor: Tensor, tile_size: int = 4) -> list[Tensor]:
-        """Compute a 3 by 3 or 5 by 5 convolution by Winograd's method, which changes its rounding."""
-        return self._expand(tensor, "winograd", lambda op: winograd_stages(op, tile_size))
+    def winograd(self, tensor: Tensor, tile_size: int = 4, guarded: bool = False) -> list[Tensor]:
+        """Compute a 3 by 3 or 5 by 5 convolution by Winograd's method, which changes its rounding.
+
+        If `guarded`, each call looks at its data, and sums directly wherever the method would be less exact.
+        """
+        return self._expand(tensor, "winograd", lambda op: winograd_stages(op, tile_size, bool(guarded)))
+
+    def widen(self, tensor: Tensor) -> list[Tensor]:
+        """Do a stage's float16 or bfloat16 arithmetic in float32, reading what earlier such steps left unrounded."""
+        return self._expand(tensor, "widen", lambda op: widened_stages(op, lambda read: self[read].op, True))
 
     def separate(self, tensor: Tensor) -> list[Tensor]:
         """Reduce over a sliding box one side at a time, so that overlapping windows share their columns."""

@@ -47,6 +47,7 @@ class IterVarAttr:
 class Accumulator:
     across: IterVar
     partial: tuple[IterVar, ...]
+    is_compensated: bool = False
 
 
 @dataclass(eq=False)
@@ -433,12 +434,15 @@ class Stage:
             raise ArgumentError(f"a tail policy is one of {TAIL_POLICIES}, got {policy!r}")
         self._note(var).tail = policy
 
-    def accumulate(self, across: IterVar, partial: Sequence[IterVar] = ()) -> None:
+    def accumulate(self, across: IterVar, partial: Sequence[IterVar] = (), compensated: bool = False) -> None:
         """Keep the running results in a small local array during the loop `across`, and store them after it.
 
         The array has one dimension for each spatial loop inside. It lives in registers if those loops are
         unrolled or vectorised. Each step of the reduction loops in `partial` gets a running result of its
         own, which allows them to be vectorised; they are combined at the end.
+
+        If `compensated`, the reduction loops outside add these results up in scratch memory, and carry along
+        what a float sum loses in rounding, so that its error does not grow with their length.
         """
         if self._reducer() is None:
             raise self.refuse("accumulate needs a reduction, and this stage has none")
@@ -449,7 +453,7 @@ class Stage:
             axis.iter_type == IterVar.CommReduce for axis in self.leaf_iter_vars[: self.position(across)]
         ):
             self.require_factoring(f"accumulating across {across.var.name}")
-        self.accumulator = Accumulator(across, tuple(partial))
+        self.accumulator = Accumulator(across, tuple(partial), bool(compensated))
 
     def pack(
         self,

@@ -7,14 +7,25 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from treadle import ir
 from treadle.analysis.conditions import Conditions
 from treadle.analysis.region import guarded_loads
 from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.ir.expr import Expr, IterVar, Operand
+from treadle.ir.defining import is_defining
+from treadle.ir.expr import Equality, Expr, IterVar, Operand
 from treadle.ir.node import Node, node
+from treadle.ir.op import equal, not_equal
 from treadle.ir.printer import brief
 from treadle.ir.traverse import find, pre_order
+
+#: Attributes of a compute operation. The cast that ends its body only gives the type to store it in.
+STORAGE = "treadle.storage"
+#: Conditions on sizes that each call must meet, each followed by what to say if it does not.
+REQUIRES = "treadle.requires"
+#: Its reduction stands under a condition that seldom holds.
+SELDOM = "treadle.seldom"
 
 
 class Operation(Node):
@@ -120,11 +131,16 @@ class ComputeOp(Operation):
 
 def _broadcasting(name: str, combine: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
-        from treadle.te.broadcast import elementwise  # which declares new tensors
+        from treadle.te.broadcast import arithmetic, true_divide  # which declare new tensors
 
-        return elementwise(f"T_{name}", combine, *((other, self) if reflected else (self, other)))
+        operands = (other, self) if reflected else (self, other)
+        return true_divide(*operands) if name == "divide" else arithmetic(f"T_{name}", combine, *operands)
 
     return method
+
+
+_equal, _not_equal = _broadcasting("equal", equal), _broadcasting("not_equal", not_equal)
+_NUMBERS = (int, float, np.number, np.bool_, ir.IntImm, ir.FloatImm)
 
 
 @node
@@ -140,6 +156,8 @@ class Tensor(ir.Producer):
     __mul__, __rmul__ = _broadcasting("multiply", operator.mul), _broadcasting("multiply", operator.mul, True)
     __truediv__ = _broadcasting("divide", operator.truediv)
     __rtruediv__ = _broadcasting("divide", operator.truediv, True)
+    __lt__, __le__ = _broadcasting("less", operator.lt), _broadcasting("less_equal", operator.le)
+    __gt__, __ge__ = _broadcasting("greater", operator.gt), _broadcasting("greater_equal", operator.ge)
 
     @property
     def name(self) -> str:
@@ -182,11 +200,27 @@ class Tensor(ir.Producer):
         return hash(self.identity)
 
     def __eq__(self, other: object) -> Any:
+        if isinstance(other, _NUMBERS):
+            return _equal(self, other)
         if not isinstance(other, Tensor):
-            return ir.as_expr(self) == other if isinstance(other, Operand) and not self.ndim else False
+            return Equality(other, self, True) if isinstance(other, Operand) else False
         if self.ndim == other.ndim == 0 and not self.same_as(other):
             raise ArgumentError(f"`==` on the scalars {self.name} and {other.name} is ambiguous; use same_as or equal")
         return self.same_as(other)
+
+    def __ne__(self, other: object) -> Any:
+        if isinstance(other, _NUMBERS):
+            return _not_equal(self, other)
+        return Equality(other, self, False) if isinstance(other, Operand) else not self == other
+
+    def __bool__(self) -> bool:
+        is_mask = isinstance(self.op, ComputeOp) and isinstance(self.op.body[0], ir.Compare)
+        if is_mask or (is_defining() and not self.ndim):
+            raise ArgumentError(
+                f"the tensor {self.name} has no truth value until the kernel runs; write topi.where, "
+                "topi.logical_and or te.if_then_else in place of Python's `if`, `and` or `or`"
+            )
+        return True
 
     def __repr__(self) -> str:
         return f"Tensor(shape=[{', '.join(map(brief, self.shape))}], op.name={self.op.name})"
@@ -241,6 +275,11 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
             todo.append((op, True))
             todo.extend((tensor.op, False) for tensor in reversed(op.input_tensors))
     return order
+
+
+def requirements_of(op: Operation) -> list[ir.Stmt]:
+    given = op.attrs.get(REQUIRES, ())
+    return [ir.AssertStmt(test, ir.StringImm(problem), ir.NO_OP) for test, problem in zip(given[::2], given[1::2])]
 
 
 def as_list(items: Any) -> list[Any]:

@@ -23,7 +23,8 @@ from treadle.ir import op
 from treadle.ir.traverse import substitute, variables
 from treadle.te import reducer
 from treadle.te.declare import compute, reduce_axis, spatial_axis
-from treadle.te.tensor import ComputeOp, Tensor
+from treadle.te.tensor import SELDOM, ComputeOp, Tensor
+from treadle.te.winograd_guard import doubted_rows
 
 _POINTS = (0, -1, 1, 0.5, -2, -0.5)
 
@@ -98,8 +99,11 @@ def sliding_form(stage: ComputeOp) -> Sliding | None:
     return None
 
 
-def winograd_stages(stage: ComputeOp, tile: int) -> list[ComputeOp]:
-    """The new stages, producers first. The last has the axes and the values of `stage`."""
+def winograd_stages(stage: ComputeOp, tile: int, guarded: bool = False) -> list[ComputeOp]:
+    """The new stages, producers first. The last has the axes and the values of `stage`.
+
+    If `guarded`, the rows of tiles that `winograd_guard` doubts are summed directly.
+    """
     if (form := sliding_form(stage)) is None:
         raise ScheduleError(
             f"stage {stage.name}: Winograd's method needs a float sum of data[..., c, y + r, x + s] * "
@@ -109,17 +113,19 @@ def winograd_stages(stage: ComputeOp, tile: int) -> list[ComputeOp]:
     matrices, span = transform_matrices(tile, size), tile + size - 1
     back, forth, spread = (const_matrix(m, dtype, f"{stage.name}.{name}") for m, name in zip(matrices, "ABG"))
     down, across = (op.ceildiv(axis.range.extent, tile) for axis in form.pixels)
-    extents = {"a": span, "b": span, "u": tile, "v": tile, "r": size, "p": down, "q": across}
+    extents = {"a": span, "b": span, "u": tile, "v": tile, "r": size, "s": size, "p": down, "q": across}
+    extents["z"] = across * tile
     extents |= {"y": down * tile + size - 1, "x": across * tile + size - 1}
     extents |= {"c": form.channels.range.extent, "k": form.filters.range.extent}
 
-    def tensor(name: str, letters: str, element: Callable[..., ir.Expr]) -> Callable[..., ir.Expr]:
+    def tensor(name: str, letters: str, element: Callable[..., Any], **attrs: ir.Expr) -> Callable[..., Any]:
         """A stage over the named axes. `n` is all the batch axes, which `element` gets as one list."""
         own = {a: spatial_axis(ir.as_expr(extents[a]), a) for a in letters if a != "n"}
         batch = [spatial_axis(axis.range.extent, axis.var.name) for axis in form.batch if "n" in letters]
         body = element(*([axis.var for axis in batch] if a == "n" else own[a].var for a in letters))
-        made.append(ComputeOp(f"{stage.name}.{name}", "", {}, [*batch, *own.values()], [body]))
-        result = made[-1].output(0)
+        bodies = body if isinstance(body, tuple) else [body]
+        made.append(new := ComputeOp(f"{stage.name}.{name}", "", attrs, [*batch, *own.values()], bodies))
+        result = new.output(0) if len(bodies) == 1 else lambda *at: [each(*at) for each in new.outputs()]
         return (lambda n, *at: result(*n, *at)) if "n" in letters else result
 
     def total(extent: Any, term: Callable[[ir.IterVar], ir.Expr]) -> ir.Expr:
@@ -150,12 +156,26 @@ def winograd_stages(stage: ComputeOp, tile: int) -> list[ComputeOp]:
         "nabpqk",
         lambda n, a, b, p, q, k: total(extents["c"], lambda i: tiles(n, a, b, p, q, i) * weights(a, b, i, k)),
     )
+
+    def transformed(n: Any, p: Any, u: Any, q: Any, v: Any, k: Any) -> ir.Expr:
+        return total(span, lambda i: back[i, v] * strips(n, u, i, p, q, k))
+
+    def summed(n: Any, p: Any, u: Any, z: Any, k: Any) -> ir.Expr:
+        r, s, c = (reduce_axis((0, extents[a]), a) for a in "rsc")
+        whole = reducer.sum(image(n, p * tile + u + r, z + s, c) * filters(r, s, c, k), axis=[r, s, c])
+        return op.if_then_else(doubted(n, p) > 0, whole, ir.const(0, dtype))
+
+    def chosen(n: Any, p: Any, u: Any, q: Any, v: Any, k: Any) -> ir.Expr:
+        return ir.Select(doubted(n, p) > 0, direct(n, p, u, q * tile + v, k), transformed(n, p, u, q, v, k))
+
+    if guarded:
+        filters = tensor("taps", "rsck", lambda r, s, c, k: at(form.weight, taps, [k, c, r, s]))
+        doubted = doubted_rows(tensor, image, filters, extents, [axis.range.extent for axis in form.pixels], dtype)
+        direct = tensor("direct", "npuzk", summed, **{SELDOM: ir.TRUE})
     strips = tensor(
         "strips", "nubpqk", lambda n, u, b, p, q, k: total(span, lambda i: back[i, u] * sums(n, i, b, p, q, k))
     )
-    pixels = tensor(
-        "pixels", "npuqvk", lambda n, p, u, q, v, k: total(span, lambda i: back[i, v] * strips(n, u, i, p, q, k))
-    )
+    pixels = tensor("pixels", "npuqvk", chosen if guarded else transformed)
     y, x = form.pixels
     last = stage.replace(body=[pixels(form.batch, y // tile, y % tile, x // tile, x % tile, form.filters)])
     return [*(matrix.op for matrix in (back, forth, spread)), *made, last]  # type: ignore[list-item]

@@ -19,6 +19,7 @@ from treadle.ir import op
 from treadle.ir.buffer import pointer_to
 from treadle.ir.dtype import canonical, info, stored_type
 from treadle.ir.expr import Operand, as_indices, as_shape
+from treadle.ir.operand import VARYING
 
 __all__ = ["BufferVar", "IRBuilder", "create"]
 
@@ -137,6 +138,7 @@ class IRBuilder:
             name = "ijk"[self._unnamed_loops] if self._unnamed_loops < 3 else f"i_{self._unnamed_loops}"
             self._unnamed_loops += 1
         var = ir.Var(name, dtype)
+        var.origin = VARYING
         return self._scope(lambda body: ir.For(var, dom.min, dom.extent, _LOOP_KINDS[kind], body), var)
 
     def while_loop(self, condition: Any) -> contextlib.AbstractContextManager[None]:

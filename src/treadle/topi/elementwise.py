@@ -11,7 +11,7 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info, integer_limits
-from treadle.te.broadcast import elementwise, from_axes
+from treadle.te.broadcast import arithmetic, elementwise, from_axes
 from treadle.te.declare import tensor_shape
 
 
@@ -47,6 +47,8 @@ def _bound(dtype: str, value: Any) -> ir.Expr:
 
 
 def clip(x: te.Tensor, a_min: Any, a_max: Any) -> te.Tensor:
+    if not info(x.dtype).is_float and any(isinstance(end, float) and end % 1 > 0 for end in (a_min, a_max)):
+        x = cast(x, "float64")
     low, high = _bound(x.dtype, a_min), _bound(x.dtype, a_max)
     return elementwise("T_clip", lambda value: op.minimum(op.maximum(value, low), high), x)
 
@@ -54,7 +56,7 @@ def clip(x: te.Tensor, a_min: Any, a_max: Any) -> te.Tensor:
 def elemwise_sum(xs: Sequence[te.Tensor]) -> te.Tensor:
     if not xs:
         raise ArgumentError("elemwise_sum needs at least one tensor")
-    return elementwise("T_elemwise_sum", lambda *values: functools.reduce(op.add, values), *xs)
+    return arithmetic("T_elemwise_sum", lambda *values: functools.reduce(op.add, values), *xs)
 
 
 def full(shape: Any, dtype: str, fill_value: Any) -> te.Tensor:

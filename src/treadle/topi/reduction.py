@@ -1,4 +1,4 @@
-"""Reductions over some axes of a tensor. Sums and products of 16-bit floats are worked out in float32."""
+"""Reductions over some axes of a tensor. Sums and products have NumPy's types."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
-from treadle.te.broadcast import from_axes
+from treadle.te.broadcast import elementwise, from_axes, stored_as
+from treadle.te.promotion import sum_type, working_type
+from treadle.te.tensor import REQUIRES
 from treadle.topi.elementwise import cast
 
 Axes = int | Sequence[int] | None
@@ -22,19 +24,18 @@ def axis_number(data: te.Tensor, axis: int) -> int:
     return int(axis) % data.ndim
 
 
-def working_type(dtype: str) -> str:
-    """The type in which to accumulate a result of `dtype`."""
-    return "float32" if info(dtype).is_float and info(dtype).bits == 16 else dtype
-
-
 def as_type(x: te.Tensor, dtype: str) -> te.Tensor:
     return x if x.dtype == dtype else cast(x, dtype)
 
 
+def _listed(data: te.Tensor, axis: Axes) -> list[int]:
+    given = range(data.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    return sorted({axis_number(data, at) for at in given})
+
+
 def _reduced(data: te.Tensor, axis: Axes, keepdims: bool, name: str, fold: Callable[..., Any]) -> te.Tensor:
     """`fold` gets an element, the reduce axes, and the index of the result."""
-    listed = range(data.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    gone = {at: te.reduce_axis((0, data.shape[at]), f"k{at}") for at in sorted({axis_number(data, a) for a in listed})}
+    gone = {at: te.reduce_axis((0, data.shape[at]), f"k{at}") for at in _listed(data, axis)}
     kept = [at for at in range(data.ndim) if keepdims or at not in gone]
 
     def element(indices: Sequence[Any]) -> Any:
@@ -44,34 +45,78 @@ def _reduced(data: te.Tensor, axis: Axes, keepdims: bool, name: str, fold: Calla
     return from_axes(name, "comm_reduce", [1 if at in gone else data.shape[at] for at in kept], element)
 
 
-def _reduction(reducer: Callable[..., Any], working: Callable[[str], str] = str) -> Callable[..., te.Tensor]:
+def _reduction(reducer: Callable[..., Any], result: Callable[[str], str] = str) -> Callable[..., te.Tensor]:
     def reduce(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
-        dtype = working(data.dtype)
-        total = _reduced(data, axis, keepdims, f"{data.name}_red", lambda x, axes, _: reducer(x.astype(dtype), axes))
-        return total if dtype == "bool" else as_type(total, data.dtype)
+        dtype = result(data.dtype)
+        working = working_type(dtype) if result is sum_type else dtype
+        total = _reduced(data, axis, keepdims, f"{data.name}_red", lambda x, axes, _: reducer(x.astype(working), axes))
+        return stored_as(total, dtype)
 
     return reduce
 
 
-sum, max, min = _reduction(te.sum, working_type), _reduction(te.max), _reduction(te.min)
-prod = _reduction(te.comm_reducer(op.multiply, lambda dtype: 1, "prod"), working_type)
+sum, max, min = _reduction(te.sum, sum_type), _reduction(te.max), _reduction(te.min)
+prod = _reduction(te.comm_reducer(op.multiply, lambda dtype: 1, "prod"), sum_type)
 all = _reduction(te.comm_reducer(op.logical_and, lambda dtype: True, "all"), lambda dtype: "bool")
 any = _reduction(te.comm_reducer(op.logical_or, lambda dtype: False, "any"), lambda dtype: "bool")
 
 
+def _count(data: te.Tensor, axes: Sequence[int], dtype: str) -> ir.Expr:
+    return math.prod((data.shape[at].astype("int64") for at in axes), start=ir.const(1, "int64")).astype(dtype)
+
+
+def mean(data: te.Tensor, axes: Sequence[int], keepdims: bool) -> te.Tensor:
+    """That of equal values is their value. That of integers is rounded toward zero, and nothing wraps on the way."""
+    kind = info(data.dtype)
+
+    def total(dtype: str, term: Callable[[ir.Expr, Sequence[Any]], ir.Expr] = lambda x, _: x) -> te.Tensor:
+        name = f"{data.name}_red"
+        return _reduced(data, axes, keepdims, name, lambda x, steps, at: te.sum(term(x.astype(dtype), at), steps))
+
+    dtype = "float64" if kind.is_float else sum_type(data.dtype)
+    count = _count(data, axes, dtype)
+    if kind.bits < 64:
+        return stored_as(elementwise("T_divide", op.div, total(dtype), count), data.dtype)
+    if kind.is_float:
+        rough = total(dtype) / count
+        rest = total(dtype, lambda x, at: x - rough(*at)) / count
+        return elementwise("T_mean", lambda a, b: ir.Select(te.isfinite(b), a + b, a), rough, rest)
+
+    def joined(wholes: ir.Expr, rest: ir.Expr) -> ir.Expr:
+        floor = wholes + rest // count
+        return floor + te.all(floor < 0, op.not_equal(rest % count, 0)).astype(dtype)
+
+    return elementwise("T_mean", joined, total(dtype, lambda x, _: x // count), total(dtype, lambda x, _: x % count))
+
+
 def _position_of(extreme: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
     def reduce(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.Tensor:
-        """The first place of the extreme, or of a NaN, as int32. Two plain reductions, so that both vectorise."""
-        best = extreme(data, axis, keepdims)
+        """The first place of the extreme, or of a NaN. Two plain reductions, so that both vectorise.
+
+        It is an int32, unless the axes have a constant count of elements past 2³¹, or an int64 size.
+        """
+        best, extents = extreme(data, axis, keepdims), [data.shape[at] for at in _listed(data, axis)]
+        count = _count(data, _listed(data, axis), "int64")
+        if ir.is_const(count, 0):
+            raise ArgumentError(f"{data!r} has no elements along the axes to search, so it has no extreme")
+        is_long = count.value >= 2**31 if type(count) is ir.IntImm else "int64" in (e.dtype for e in extents)
+        dtype = "int64" if is_long else "int32"
 
         def first(x: ir.Expr, axes: Sequence[ir.IterVar], at: Sequence[Any]) -> Any:
-            extents = [own.range.extent for own in axes]
-            flat = op.cast("int32", 0)
+            flat = op.cast(dtype, 0)
             for n, own in enumerate(axes):
-                flat += (own * math.prod(extents[n + 1 :], start=ir.ONE)).astype("int32")
-            return te.min(ir.Select(te.any(x.equal(best(*at)), te.isnan(x)), flat, te.max_value("int32")), axes)
+                flat += own.astype(dtype) * math.prod((e.astype(dtype) for e in extents[n + 1 :]), start=ir.ONE)
+            return te.min(ir.Select(te.any(x.equal(best(*at)), te.isnan(x)), flat, te.max_value(dtype)), axes)
 
-        return _reduced(data, axis, keepdims, f"{data.name}_place", first)
+        place = _reduced(data, axis, keepdims, f"{data.name}_place", first)
+        if type(count) is ir.IntImm:
+            return place
+        needs = [count > 0, f"{data.name} has no elements along the axes to search, so it has no extreme"]
+        needs += [
+            count <= te.max_value(dtype),
+            f"a place in {data.name} does not fit int32; declare its sizes as int64",
+        ]
+        return place.op.replace(attrs={REQUIRES: tuple(needs)}).output(0)
 
     return reduce
 

@@ -14,6 +14,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.te.broadcast import broadcast_read, broadcast_shape, from_axes
+from treadle.te.promotion import result_type
 from treadle.topi.reduction import axis_number
 
 
@@ -98,8 +99,10 @@ def concatenate(a_tuple: Sequence[te.Tensor], axis: int = 0) -> te.Tensor:
     edges = list(itertools.accumulate((part.shape[at] for part in a_tuple), initial=ir.ZERO))
 
     def element(i: Sequence[Any]) -> ir.Expr:
-        reads = [part(*i[:at], i[at] - start, *i[at + 1 :]) for part, start in zip(a_tuple, edges)]
-        picked: ir.Expr = reads.pop()
+        reads: list[ir.Expr] = [part(*i[:at], i[at] - start, *i[at + 1 :]) for part, start in zip(a_tuple, edges)]
+        dtype = result_type(reads)
+        reads = [read.astype(dtype) for read in reads]
+        picked = reads.pop()
         for read, end in reversed(list(zip(reads, edges[1:]))):
             picked = te.if_then_else(i[at] < end, read, picked)
         return picked

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import logging
+import os
 import socket
 import threading
 import urllib.parse
@@ -50,6 +51,7 @@ class Connection:
     def __init__(self, address: str) -> None:
         if not isinstance(address, str):
             raise ArgumentError(f'cluster is the address of a Ray cluster, such as "head:6379", got {address!r}')
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         try:
             import ray
         except ImportError:

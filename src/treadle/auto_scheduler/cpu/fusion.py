@@ -27,6 +27,7 @@ from treadle.auto_scheduler.replay import ROOT
 from treadle.auto_scheduler.setting import Setting
 from treadle.ir.dtype import info
 from treadle.ir.traverse import is_pure, variables
+from treadle.te.tensor import SELDOM
 from treadle.te.translate.graph import axis_ranges, inline_reads, whole_box
 
 MAX_MEMBERS, MAX_TILED_AXES, MAX_OVERLAP = 10, 4, 2.1
@@ -58,6 +59,12 @@ class _Node(NamedTuple):
     cycles: float = 0
     reads: Sequence[tuple[te.Stage, list[Linear]]] = ()
     reduces: bool = False
+    is_seldom: bool = False
+
+    @property
+    def sources(self) -> set[te.Stage]:
+        """What a typical call reads."""
+        return set() if self.is_seldom else {source for source, _ in self.reads}
 
     def bytes(self, sizes: Sequence[int] | None = None) -> int:
         return math.prod(sizes or self.shape) * self.item_bytes
@@ -99,13 +106,15 @@ class Fusion:
         }
         steps = math.prod(typical(context, axis.range.extent, hints) for axis in op.reduce_axis)
         source = [inline_reads(self.schedule, self.visible, part) for part in getattr(op.reduction, "source", ())]
+        if SELDOM in op.attrs:
+            source = []
         work = max(work_of(*bodies), len(reads), 2) + (steps * max(work_of(*source), 1) if source else 0)
         unit, ranges = self.setting.machine.vector, [axis.range for axis in op.reduce_axis]
         cycles = math.prod(shape) * work / unit.lanes(info(op.body[0].dtype).bytes) / unit.arithmetic_rate
         is_regular = all(map(is_pure, ranges)) and variables(*ranges).isdisjoint(
             a.var for a in (*op.axis, *op.reduce_axis)
         )
-        return _Node(shape, item_bytes, cycles * is_regular, list(reads.values()), bool(source))
+        return _Node(shape, item_bytes, cycles * is_regular, list(reads.values()), bool(source), SELDOM in op.attrs)
 
     def _upstream(self, host: te.Stage) -> list[te.Stage]:
         """The host, then the producers that nothing else reads, each after its readers."""
@@ -148,14 +157,12 @@ class Fusion:
 
     def _alone(self, stage: te.Stage, price: float) -> float:
         node = self.nodes[stage]
-        moved = node.bytes() + sum(self.nodes[source].bytes() for source in {source for source, _ in node.reads})
+        moved = node.bytes() + sum(self.nodes[source].bytes() for source in node.sources)
         return self._shared(node.cycles + moved * price, 16 * self.setting.threads)[0]
 
     def _together(self, stages: Sequence[te.Stage], sizes: Sizes, tasks: int, far: float) -> tuple[float, bool]:
         nodes, setting = self.nodes, self.setting
-        touches = [
-            (stage, other) for stage in stages for other in {stage, *(source for source, _ in nodes[stage].reads)}
-        ]
+        touches = [(stage, other) for stage in stages for other in {stage, *nodes[stage].sources}]
         used = {other for _, other in touches}
         near = byte_cycles(sum(nodes[stage].bytes(sizes[stage]) for stage in used), setting)
         cycles = (
@@ -190,7 +197,7 @@ class Fusion:
     def groups(self, host: te.Stage) -> list[Group]:
         """The ways to group the host that are worth trying, best first. One of them may be no group."""
         stages, nodes, setting = self._upstream(host), self.nodes, self.setting
-        everything = sum(nodes[s].bytes() for s in {*stages, *(source for s in stages for source, _ in nodes[s].reads)})
+        everything = sum(nodes[s].bytes() for s in {*stages, *(source for s in stages for source in nodes[s].sources)})
         far = byte_cycles(everything / setting.threads, setting, everything)
         alone = {stage: self._alone(stage, far) for stage in stages}
         found, boxes = [Group(sum(alone.values()))], dict[tuple[int, int], Sizes]()

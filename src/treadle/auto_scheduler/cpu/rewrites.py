@@ -12,6 +12,7 @@ from treadle.auto_scheduler.setting import Setting
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
 from treadle.target.dots import instruction_for
+from treadle.target.math_mode import Math
 from treadle.te.dots import match_dot
 from treadle.te.hoisting import hoisted_stages
 from treadle.te.separable import last_window
@@ -50,7 +51,7 @@ def _winograd_cycles(form: Sliding, tile: int, is_constant: bool, setting: Setti
 
 
 def _winograd_tile(op: te.ComputeOp, constant: Collection[te.Operation], setting: Setting, rank: int) -> int:
-    form = None if setting.strict else sliding_form(op)
+    form = None if setting.math == Math.STRICT else sliding_form(op)
     if form is None or not all(
         isinstance(a.range.extent, ir.IntImm) and a.range.extent for a in (*op.axis, *op.reduce_axis)
     ):
@@ -64,7 +65,7 @@ def _dot_operator(op: te.ComputeOp, setting: Setting) -> str | None:
     """The widest dot product that the CPU has for this sum, if it is more than one word long."""
     machine = setting.machine
     for name, dot in sorted(DOTS.items(), key=lambda entry: -entry[1].size):
-        is_allowed = not (setting.strict and info(dot.result).is_float)
+        is_allowed = not (setting.math == Math.STRICT and info(dot.result).is_float)
         if is_allowed and instruction_for(machine, name, machine.vector.bytes * 8) and (match := match_dot(op, dot)):
             extent = match.axis.range.extent
             if not isinstance(extent, ir.IntImm) or extent.value > dot.size:
@@ -79,10 +80,10 @@ def rewrite_stages(state: State, constant: Collection[te.Operation], setting: Se
         if not isinstance(op, te.ComputeOp) or stage.origin in constant:
             continue
         if tile := _winograd_tile(op, constant, setting, rank):
-            state.winograd(s, tile)
+            state.winograd(s, tile, guarded=setting.math < Math.FAST)
         elif rank == 0 and last_window(op) is not None:
             state.separate(s)
         elif operator := _dot_operator(op, setting):
             state.tensorize_dot(s, operator)
-        elif len(hoisted_stages(op, not setting.strict)) > 1:
-            state.hoist(s, not setting.strict)
+        elif len(hoisted_stages(op, setting.math == Math.FAST)) > 1:
+            state.hoist(s, setting.math == Math.FAST)

@@ -32,7 +32,7 @@ class _Branch(search.Branch):
     def __init__(self, number: int, sketch: Sketch, setting: Setting) -> None:
         self.sketch, self.setting, self.problems = sketch, setting, list(sketch.problems.values())
         first = best_tilings(sketch, setting)
-        cycles = [t.estimate.elapsed * (not own.is_prepared) for own, t in zip(self.problems, first)]
+        cycles = [t.estimate.elapsed * (not (own.is_prepared or own.is_seldom)) for own, t in zip(self.problems, first)]
         super().__init__(number, sketch.state, tuple(tiling[:2] for tiling in first), cycles)
 
     def _estimate(self, stage: int, roles: Roles, batch: Decisions) -> Estimate:

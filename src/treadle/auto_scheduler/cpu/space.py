@@ -19,11 +19,9 @@ from treadle.target.machine import Machine
 MAX_AXES_TRIED = 4
 #: Only the most promising register tiles have their cache tiles listed.
 REGISTER_TILES_KEPT = 14
-#: More steps than this between stores would let rounding errors pile up.
-MAX_DEPTH = 2048
 DEPTH_UNROLL = 4
 LIGHT_WORK = 12
-_DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, MAX_DEPTH)
+_DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, 2048)
 _TILE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 256, 1024)
 DEFAULT_COSTS = Costs()
 
@@ -134,9 +132,15 @@ def _cache_tiles(
     if problem.reduce:
         unit = depth_unit(problem, roles, partials)
         steps = ceil_div(problem.axes[problem.reduce[0]].extent, unit)
-        depths = [size * unit for size in (_even_sizes(steps, _DEPTHS) if problem.can_resume else [steps])]
-        if problem.can_resume and problem.axes[problem.reduce[0]].is_symbolic:
-            depths = [size * unit for size in _DEPTHS]
+        if not problem.can_factor:
+            sizes = [steps]
+        else:
+            sizes = list(_DEPTHS) if problem.axes[problem.reduce[0]].is_symbolic else _even_sizes(steps, _DEPTHS)
+        if problem.rounds_sums and problem.is_product:  # a depth block that is short enough needs no other blocks
+            lanes = roles.lanes * partials if roles.vector in problem.reduce[1:] else 1
+            inner = ceil_div(problem.points(problem.reduce[1:]), lanes)
+            sizes = [size for size in sizes if size * inner <= problem.longest_chain] or sizes
+        depths = [size * unit for size in sizes]
     packs = [(0, 1) if operands else (0,) for operands in packed_operands(problem, roles)]
     parallel = (0, 1) if threads > 1 else (0,)
     grid = np.meshgrid(*tile, row_tiles, column_tiles, depths, 1, *packs, parallel, 0, indexing="ij")
@@ -184,7 +188,7 @@ def neighbours(problem: Problem, roles: Roles, d: Decisions, machine: Machine) -
         "column_tiles": {min(n, ceil_div(width, d.columns)) for n in scaled(d.column_tiles)},
         "depth_unroll": (1, 2, 4, 8) if problem.reduce and not any(axis.is_rigid for axis in problem.axes) else (),
         "depth": {min(n, _extent(problem, problem.reduce[0])) for n in scaled(d.depth)}
-        if problem.can_resume and problem.reduce
+        if problem.can_factor and problem.reduce
         else (),
     }
     found = [d._replace(**{name: value}) for name, values in choices.items() for value in sorted(values) if value >= 1]
@@ -208,7 +212,7 @@ def _promising_tiles(
     for roles in role_choices(problem, machine):
         tiles = _register_tiles(problem, roles, machine)
         whole = _extent(problem, problem.reduce[0] if problem.reduce else None)
-        trials = list(itertools.product({256, 8} if problem.can_resume else {whole}, (0, 1), (0, 1)))
+        trials = list(itertools.product({256, 8} if problem.can_factor else {whole}, (0, 1), (0, 1)))
         batch = as_batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
         model = Model(problem, roles, batch, machine, threads, costs)
         fits = _fits(model)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from treadle.analysis.strides import IRREGULAR
 from treadle.auto_scheduler.loop_state import Iterator, State, fused
-from treadle.auto_scheduler.problem import Problem, distinct_reads
+from treadle.auto_scheduler.problem import PRODUCT_BLOCK, SUM_BLOCK, Problem, distinct_reads
 
 #: Short inner reduce loops are unrolled while the body stays within this many vector operations.
 MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160
@@ -130,6 +130,29 @@ class _Tiler:
         return self.split(axis, None if is_whole else count, *inner)
 
 
+def _sum_blocks(state: State, s: int, problem: Problem, loops: list[Iterator]) -> int:
+    """How many of the reduce loops inside a tile must stand outside its accumulator. One may be split for that."""
+    lengths = [it.extent or math.inf for it in loops]
+    if not problem.rounds_sums or math.prod(lengths) <= problem.longest_chain:
+        return 0
+    room, at = PRODUCT_BLOCK if problem.is_product else SUM_BLOCK, len(loops) - 1
+    while lengths[at] <= room:
+        room, at = int(room // lengths[at]), at - 1
+    if room > 2:
+        even = next((n for n in range(room, room // 2, -1) if lengths[at] % n == 0), room)
+        loops[at : at + 1] = state.split(s, loops[at], [even])
+    return at + 1
+
+
+def _is_compensated(problem: Problem, outer: Iterator | None, depth: int) -> bool:
+    """Whether the results of the depth blocks are added up in scratch memory, and not in the output."""
+    if outer is None:
+        return False
+    first = problem.axes[problem.reduce[0]]
+    is_long = first.extent > depth * problem.longest_chain or (first.is_symbolic and not problem.is_product)
+    return not problem.holds_partials or (problem.rounds_sums and is_long)
+
+
 def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d: Decisions) -> None:
     """Add the steps that give a stage, which still has its plain loops, these decisions."""
     reads = distinct_reads(state.stages[stage_id].op)
@@ -147,7 +170,7 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
         axis, inside = problem.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
         if at == problem.reduce[0]:
             steps = d.depth // depth_unit(problem, roles, d.partials) // d.depth_unroll
-            is_whole = not problem.can_resume or (d.depth >= axis.extent and not axis.is_symbolic)
+            is_whole = not problem.can_factor or (d.depth >= axis.extent and not axis.is_symbolic)
             outer_reduce, *loops, group, lanes = tiler.split(at, None if is_whole else steps, d.depth_unroll, *inside)
             unrolled.append(loops[-1])
         else:
@@ -165,7 +188,8 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     # Unrolled steps that read the same elements would keep them in registers, and a full tile has none to spare.
     if len(inner_reduce) > 2 and inner_reduce[-1] in sliding and inner_reduce[-2] not in sliding and problem.can_factor:
         inner_reduce[-2:] = inner_reduce[:-3:-1]
-    for it in () if has_many_tails else reversed(inner_reduce[keeps_depth_loop:]):
+    blocks = _sum_blocks(state, s, problem, inner_reduce)
+    for it in () if has_many_tails else reversed(inner_reduce[max(keeps_depth_loop, blocks) :]):
         if (
             it in sliding
             or not it.extent
@@ -185,7 +209,7 @@ def apply_tiling(state: State, stage_id: int, problem: Problem, roles: Roles, d:
     if d.parallel and tasks:
         tasks = [state.parallel(s, fused(state, s, tasks))]
     if inside_tile and problem.reduce:
-        state.accumulate(s, inside_tile[0], partial)
+        state.accumulate(s, inside_tile[blocks], partial, blocks > 0 or _is_compensated(problem, outer_reduce, d.depth))
     for at in (*(by_column if d.pack_columns else ()), *(by_row if d.pack_rows else ())):
         load, number, _ = reads[at]
         is_only = sum(other.producer.same_as(load.producer) for other, _, _ in reads) == 1

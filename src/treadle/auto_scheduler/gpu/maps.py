@@ -21,7 +21,7 @@ from treadle.auto_scheduler.gpu.family import Family, powers
 from treadle.auto_scheduler.gpu.model import Usage, accesses
 from treadle.auto_scheduler.gpu.nest import Part
 from treadle.auto_scheduler.loop_state import Iterator, State, fused
-from treadle.auto_scheduler.problem import ceil_div
+from treadle.auto_scheduler.problem import SUM_BLOCK, ceil_div
 from treadle.auto_scheduler.replay import REDUCE
 from treadle.target.gpu import WARP
 
@@ -162,7 +162,11 @@ class Maps(Family):
                 own = spatial.pop(part.moving[-1])
                 state.reorder(core, [*spatial, *steps, own])
                 state.vectorize(core, state.split(core, own, [d.vector])[1])
-            unroll_last_steps(state, core, steps)
+            if part.is_long_sum(part.steps):
+                block = state.split(core, fused(state, core, steps), [SUM_BLOCK])[1]
+                state.accumulate(core, state.unroll(core, block), compensated=True)
+            else:
+                unroll_last_steps(state, core, steps)
 
     def reasons(self, d: Decisions) -> Lines[str]:
         yield f"each thread works out {d.repeats} × {d.vector} neighbouring results by itself"

@@ -48,6 +48,11 @@ class Part:
     def steps(self) -> int:
         return self.problem.points(self.problem.reduce)
 
+    def is_long_sum(self, steps: int) -> bool:
+        """Whether a thread that takes this many steps of it must sum them in blocks."""
+        is_open = any(self.problem.axes[at].is_symbolic for at in self.problem.reduce)
+        return self.problem.rounds_sums and (steps > self.problem.longest_chain or is_open)
+
     def loads(self) -> Iterator[Any]:
         return (load for body in self.bodies for load, _ in guarded_loads(body))
 

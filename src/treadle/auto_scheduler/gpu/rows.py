@@ -20,7 +20,7 @@ from treadle.auto_scheduler.gpu.family import Family, powers
 from treadle.auto_scheduler.gpu.model import Usage, accesses
 from treadle.auto_scheduler.gpu.nest import Part
 from treadle.auto_scheduler.loop_state import Iterator, State, fused
-from treadle.auto_scheduler.problem import ceil_div
+from treadle.auto_scheduler.problem import SUM_BLOCK, ceil_div
 from treadle.target.gpu import WARP
 
 #: A row of up to this many chunks a thread is written out; a longer one is a loop over so many at a time.
@@ -88,16 +88,21 @@ class Rows(Family):
         blocks, traffic = ceil_div(count, d.rows), nest.traffic * (1 + REREAD * rereads)
         return Usage(is_valid, blocks, threads, registers, 0, PROLOGUE + instructions, lines, trips + 0.5, traffic)
 
-    def _chunks(self, state: State, stage: Any, loop: Iterator, length: int, d: Decisions) -> None:
+    def _chunks(
+        self, state: State, stage: Any, loop: Iterator, length: int, d: Decisions, part: Part | None = None
+    ) -> None:
         chunks = ceil_div(length, d.lanes * d.vector)
-        state.unroll(stage, state.split(stage, loop, [chunks if chunks <= MAX_CHUNKS else CHUNKS_A_STEP])[1])
+        rest, unrolled = state.split(stage, loop, [chunks if chunks <= MAX_CHUNKS else CHUNKS_A_STEP])
+        state.unroll(stage, unrolled)
+        if part is not None and part.is_long_sum(chunks):
+            state.accumulate(stage, state.split(stage, rest, [SUM_BLOCK // CHUNKS_A_STEP])[1], compensated=True)
 
     def _share(self, state: State, core: te.Operation, part: Part, d: Decisions, tag: str) -> None:
         """Give each lane of each thread a partial result, and combine those."""
         rank = len(part.shape)
         whole = fused(state, core, state[core].iters[rank:])
         if d.lanes * d.vector == 1:
-            self._chunks(state, core, whole, part.steps, d)
+            self._chunks(state, core, whole, part.steps, d, part)
             return
         partial = state.rfactor(core, state.split(core, whole, [d.lanes * d.vector])[1], rank)
         state.set_scope(partial, "local")
@@ -108,7 +113,7 @@ class Rows(Family):
         state.reorder(partial, [*outer, steps, lane])
         if d.vector > 1:
             state.vectorize(partial, lane)
-        self._chunks(state, partial, steps, part.steps, d)
+        self._chunks(state, partial, steps, part.steps, d, part)
 
     def apply(self, state: State, d: Decisions) -> None:
         nest, host, cores = self.nest, self.nest.host.origin, self.nest.cores(state)

@@ -23,6 +23,7 @@ from treadle.auto_scheduler.gpu.tensor_tiles import TensorTiles
 from treadle.auto_scheduler.gpu.tiles import Tiles
 from treadle.auto_scheduler.loop_state import State, fused
 from treadle.auto_scheduler.setting import Setting
+from treadle.target.math_mode import Math
 from treadle.te.hoisting import hoisted_stages
 from treadle.te.matrices import matrix_form
 
@@ -110,7 +111,7 @@ def _splits(state: State, part: Part) -> Iterator[State]:
 def make_sketch(dag: ComputeDAG, setting: Setting, variant: Variant = Variant()) -> Sketch:  # noqa: B008
     flow = _Flow(dag, setting)
     for s, stage in reversed(list(enumerate(flow.state.stages))):
-        if isinstance(op := stage.op, te.ComputeOp) and op.reduction is None and not setting.strict:
+        if isinstance(op := stage.op, te.ComputeOp) and op.reduction is None and setting.math == Math.FAST:
             if len(hoisted_stages(op, True)) > 1 and flow.state.replay.schedule.stages[s].group is None:
                 flow.state.hoist(s, True)
     flow.inline()

@@ -22,6 +22,7 @@ from treadle.auto_scheduler.loop_state import State, fused
 from treadle.auto_scheduler.problem import ceil_div
 from treadle.target import tensor_cores as cores
 from treadle.target.gpu import WARP
+from treadle.target.math_mode import Math
 from treadle.te.matrices import has_narrow_factors
 
 ITEM_BYTES = 2
@@ -43,7 +44,8 @@ class TensorTiles(Contraction):
     name = "tensor_tiles"
 
     def applies(self) -> bool:
-        is_allowed = cores.mma_rate(self.gpu) > 0 and not self.setting.strict  # their sums are not rounded to nearest
+        # Their sums are not rounded to nearest.
+        is_allowed = cores.mma_rate(self.gpu) > 0 and self.setting.math > Math.STRICT
         return is_allowed and super().applies() and has_narrow_factors(self.core.op)
 
     def longest_fetch(self, item_bytes: int) -> int:

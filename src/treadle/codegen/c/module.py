@@ -29,10 +29,24 @@ _EXTRAS = {"workspace": "char *workspace", "threads": "int threads", "fault": "f
 _RESTRICT = "#ifdef __cplusplus\n#define restrict __restrict\n#endif"
 _INLINE = "#define INLINE static inline __attribute__((always_inline))"
 _PARALLEL = """#ifdef _OPENMP
+#include <fenv.h>
 #include <omp.h>
-#define PARALLEL_FOR _Pragma("omp parallel for num_threads(threads) schedule(guided)")
+/* Each thread takes on the caller's floating-point mode for the length of a loop. */
+#define PARALLEL_FOR { \\
+  fenv_t fenv_of_caller; \\
+  fegetenv(&fenv_of_caller); \\
+  _Pragma("omp parallel num_threads(threads)") { \\
+    fenv_t fenv_of_thread; \\
+    fegetenv(&fenv_of_thread); \\
+    fesetenv(&fenv_of_caller); \\
+    _Pragma("omp for schedule(guided) nowait")
+#define PARALLEL_END fesetenv(&fenv_of_thread); } }
 #else
 #define PARALLEL_FOR (void)threads;
+#define PARALLEL_END
+#endif"""
+_EXACT_MATHS = """#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "-ffast-math and -Ofast change this code's results; compile it with -O2"
 #endif"""
 _VECTOR_ABI = """/* Vectors pass only between inlined helpers, so their calling convention does not matter. */
 #if !defined(__clang__) || __clang_major__ >= 11
@@ -160,6 +174,7 @@ def _source(unit: Unit, definitions: Sequence[str]) -> str:
         + f'#include "{unit.name}.h"',
         _GUARDED_LOADS * bool(re.search(r"\bif \(| \? ", "".join(unit.loops))),
         "\n".join(["#include <math.h>", "#include <stdlib.h>", "#include <string.h>", *helpers.includes()]),
+        _EXACT_MATHS,
         _PARALLEL * is_parallel,
         _RESTRICT,
         _INLINE * bool(helpers.has_vectors and helpers.functions),

@@ -168,5 +168,6 @@ class CpuStatements(Statements):
         if x.kind != ir.ForKind.PARALLEL:
             return (yield from self.loop(x, "int64", self.inside(x.body)))
         yield from self.loop(x, "int64", self._parallel_body(x), "PARALLEL_FOR")
+        self.lines.append("PARALLEL_END")
         if self._skips:
             self.lines.append("if (fault->status) return fault->status;")

@@ -35,6 +35,9 @@ _WORDS = "blockDim blockIdx dim3 gridDim rsqrt rsqrtf shared_memory status strea
 _FAMILIES = re.compile(r"gpu_|cuda[A-Z]|CU(DA|DART)?_|CUDART")
 
 
+_COPY_UNITS = {4: "uint32_t", 8: "uint2", 16: "uint4"}
+
+
 class CudaNames(Names):
     def __init__(self, taken: Sequence[str] = ()) -> None:
         super().__init__([*_WORDS.split(), *taken])
@@ -44,7 +47,7 @@ class CudaNames(Names):
 
 
 def since_sm_80(lines: Sequence[str], otherwise: Sequence[str]) -> list[str]:
-    return ["#if __CUDA_ARCH__ >= 800", *lines, "#else", *otherwise, "#endif"]
+    return ["#if __CUDA_ARCH__ >= 800", *lines, *(["#else", *otherwise] if otherwise else []), "#endif"]
 
 
 class _Definitions(Helpers):
@@ -97,7 +100,7 @@ class CudaHelpers(_Definitions):
         return self.on_gpu(verb, "float", "float a, float b", lines, a, b)
 
     def copy(self, size: int, to: Text, source: Text) -> Text:
-        unit = {4: "uint32_t", 8: "uint2", 16: "uint4"}[size]
+        unit = _COPY_UNITS[size]
         lines = [f"*({unit} *)to = *(const {unit} *)from;"]
         return self.on_gpu(f"copy_{size}", "void", "void *to, const void *from", lines, to, source)
 
@@ -116,16 +119,19 @@ class CudaHelpers(_Definitions):
             f'asm volatile("cp.async.{"cg" if size == 16 else "ca"}.shared.global [%0], [%1], {size}, %2;"',
             f'    :: "r"((uint32_t)__cvta_generic_to_shared(to)), "l"(from), "r"(wanted ? {size} : 0) : "memory");',
         ]
+        unit = _COPY_UNITS[size]
+        lines = since_sm_80(lines, [f"*({unit} *)to = wanted ? *(const {unit} *)from : {unit}();"])
         parameters = "void *to, const void *from, bool wanted"
         return self.on_gpu(f"copy_async_{size}", "void", parameters, lines, to, source, wanted)
 
     def commit_copies(self) -> Text:
-        return self.on_gpu("commit_copies", "void", "", ['asm volatile("cp.async.commit_group;" ::: "memory");'])
+        lines = since_sm_80(['asm volatile("cp.async.commit_group;" ::: "memory");'], [])
+        return self.on_gpu("commit_copies", "void", "", lines)
 
     def wait_for_copies(self, pending: int) -> Text:
-        line = 'asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");'
+        body = "\n".join(since_sm_80(['  asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");'], []))
         head = f"template <int pending>\n{self.qualifier} void gpu_wait_for_copies()"
-        self._gpu_only.functions["gpu_wait_for_copies"] = f"{head} {{\n  {line}\n}}"
+        self._gpu_only.functions["gpu_wait_for_copies"] = f"{head} {{\n{body}\n}}"
         return call(f"gpu_wait_for_copies<{pending}>")
 
     def report(self, number: int, index: object, extent: object) -> Text:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from treadle.codegen.cuda.helpers import since_sm_80
 from treadle.codegen.printer.text import Text
 from treadle.ir.traverse import Visit
 
@@ -39,6 +40,29 @@ def _ldmatrix(body: KernelBody, x: Any) -> Visit[Text]:
     return body.helpers.on_gpu(name, "void", "uint32_t *to, const void *row", lines, *places)
 
 
+def _by_shuffles(body: KernelBody, dtype: str) -> list[str]:
+    """The same product without the instruction. Four neighbouring threads hold a row of `a`, or a column of `b`."""
+
+    def widened(bits: str) -> str:
+        if dtype == "float16":
+            return str(body.helpers.half(Text(f"(uint16_t)({bits})"), True))
+        return f"__uint_as_float(({bits}) << 16)"
+
+    low, high = f"{widened('x')} * {widened('y')}", f"{widened('x >> 16')} * {widened('y >> 16')}"
+    return [
+        "uint32_t lane;",
+        'asm("mov.u32 %0, %%laneid;" : "=r"(lane));',
+        "for (int n = 0; n < 4; ++n) {",
+        "  for (int k = 0; k < 8; ++k) {",
+        "    const uint32_t x = __shfl_sync(~0u, a[k / 4 * 2 + n / 2], lane / 4 * 4 + k % 4);",
+        "    const uint32_t y = __shfl_sync(~0u, b[k / 4], (lane % 4 * 2 + n % 2) * 4 + k % 4);",
+        f"    sums[n] += {low};",
+        f"    sums[n] += {high};",
+        "  }",
+        "}",
+    ]
+
+
 def _mma(body: KernelBody, x: Any) -> Visit[Text]:
     dtype = x.args[3].value
     own, sums = _PTX_TYPES[dtype], _registers(0, 4)
@@ -48,6 +72,7 @@ def _mma(body: KernelBody, x: Any) -> Visit[Text]:
         f"    : {_operands('+f', 'sums', 4)}",
         f"    : {_operands('r', 'a', 4)}, {_operands('r', 'b', 2)});",
     ]
+    lines = since_sm_80(lines, _by_shuffles(body, dtype))
     parameters, places = "float *sums, const uint32_t *a, const uint32_t *b", (yield from _addresses(body, x.args[:3]))
     return body.helpers.on_gpu(f"mma_{dtype}", "void", parameters, lines, *places)
 

@@ -20,11 +20,12 @@ typedef typeid typename typeof typeof_unqual union unsigned using virtual void v
 _MACROS = """BYTE_ORDER EOF I INFINITY MAXFLOAT NAN NFDBITS NULL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED
 alloca assert complex errno i386 imaginary linux math_errhandling noreturn offsetof unix"""
 #: What the generated code itself calls or declares.
-_OURS = """INLINE PARALLEL_FOR THREAD_LOCAL aligned calloc fail fault free malloc max_threads memcpy overlap refuse
+_OURS = """INLINE PARALLEL_END PARALLEL_FOR THREAD_LOCAL fenv_of_caller fenv_of_thread
+aligned calloc fail fault free malloc max_threads memcpy overlap refuse
 thread_number threads workspace workspace_size isnan"""
 _WORDS = frozenset(f"{_KEYWORDS} {_MACROS} {_OURS}".split())
 _FAMILIES = re.compile(
-    r"(M|FP|FD|MATH|EXIT|HUGE|MB|omp)_\w+|SNAN\w*|[A-Z0-9_]+_(MIN|MAX|WIDTH|ENDIAN|C)|\w+_t"  # macros and types
+    r"(M|FE|FP|FD|MATH|EXIT|HUGE|MB|omp)_\w+|SNAN\w*|[A-Z0-9_]+_(MIN|MAX|WIDTH|ENDIAN|C)|\w+_t"  # macros and types
     r"|([a-z0-9_]+_)?[fiu](8|16|32|64)x\d+|[a-z0-9_]+_[fiu](8|16|32|64)"  # vector types and helpers
 )
 _VARIANTS = ("", "f", "l", "f32", "f64", "f128", "f32x", "f64x", "_r", "_l", "64", "_unlocked")

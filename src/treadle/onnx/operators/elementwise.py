@@ -13,8 +13,9 @@ from treadle.ir.dtype import info
 from treadle.onnx.files import dtype_of
 from treadle.onnx.node import Node, one_of
 from treadle.te import Tensor
-from treadle.te.broadcast import elementwise
-from treadle.topi.reduction import as_type, working_type
+from treadle.te.broadcast import elementwise, stored_as
+from treadle.te.promotion import working_type
+from treadle.topi.reduction import as_type
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -23,7 +24,8 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Tensor]:
 
 def _wide(function: Callable[..., Any]) -> Callable[..., Tensor]:
     """For a formula of several steps, which 16-bit floats work out in float32."""
-    return _plain(lambda x, **attributes: function(x.astype(working_type(x.dtype)), **attributes).astype(x.dtype))
+    widened = _plain(lambda x, **attributes: function(x.astype(working_type(x.dtype)), **attributes))
+    return lambda node, x, **attributes: stored_as(widened(node, x, **attributes), x.dtype)
 
 
 def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Tensor]:
@@ -39,7 +41,8 @@ def _clamped(x: ir.Expr, low: float, high: float) -> ir.Expr:
 
 
 def _elu(x: ir.Expr, alpha: float = 1.0) -> ir.Expr:
-    return ir.Select(x < 0, (te.exp(x) - 1) * _like(x, alpha), x)
+    t = te.tanh(x * _like(x, 0.5))  # exp(x) - 1 is 2t / (1 - t), in which nothing cancels below zero
+    return ir.Select(x < 0, t * _like(x, 2 * alpha) / (1 - t), x)
 
 
 def _selu(x: ir.Expr, alpha: float = 1.67326319217681884765625, gamma: float = 1.05070102214813232421875) -> ir.Expr:
@@ -47,7 +50,8 @@ def _selu(x: ir.Expr, alpha: float = 1.67326319217681884765625, gamma: float = 1
 
 
 def _celu(x: ir.Expr, alpha: float = 1.0) -> ir.Expr:
-    return ir.Select(x < 0, (te.exp(x / _like(x, alpha)) - 1) * _like(x, alpha), x)
+    scaled = x / _like(x, alpha)
+    return ir.Select(x < 0, te.tanh(scaled * _like(x, 0.5)) * (te.exp(scaled) + 1) * _like(x, alpha), x)
 
 
 def _softplus(x: ir.Expr) -> ir.Expr:
@@ -60,7 +64,9 @@ def _hard_sigmoid(x: ir.Expr, alpha: float = 0.2, beta: float = 0.5) -> ir.Expr:
 
 def _shrink(x: ir.Expr, bias: float = 0.0, lambd: float = 0.5) -> ir.Expr:
     real = x if info(x.dtype).is_float else x.astype("float64")
-    return ir.Select(real < -lambd, real + bias, ir.Select(real > lambd, real - bias, _like(real, 0)))
+    value = x if bias % 1 == 0 else real
+    step = op.cast(value.dtype, int(bias)) if bias % 1 == 0 else _like(real, bias)
+    return ir.Select(real < -lambd, value + step, ir.Select(real > lambd, value - step, _like(value, 0)))
 
 
 def _is_infinite(x: ir.Expr, detect_negative: int = 1, detect_positive: int = 1) -> ir.Expr:
@@ -71,23 +77,40 @@ def _shift(x: ir.Expr, amount: ir.Expr, direction: str) -> ir.Expr:
     return x << amount if one_of(direction, ("LEFT", "RIGHT"), "the direction") == "LEFT" else x >> amount
 
 
-def _integer_power(x: ir.Expr, exponent: ir.Expr) -> ir.Expr:
-    """By squaring, which is exact where float64 is not. Higher bits of the exponent matter only after a wrap."""
-    result, square = _like(x, 1), x
-    for bit in range(6):
-        result, square = ir.Select(((exponent >> bit) & 1).equal(1), result * square, result), square * square
-    rounded = te.power(x.astype("float64"), exponent.astype("float64")).astype(x.dtype)
-    return ir.Select(te.all(exponent >= 0, exponent < 64), result, rounded)
+def _integer_power(x: ir.Expr, exponent: ir.Expr, bits: int) -> ir.Expr:
+    """By squaring, which is exact where float64 is not. The exponent's magnitude has at most so many bits."""
+    result, square, size = _like(x, 1), x, te.abs(exponent.astype("int64") if exponent.dtype != "uint64" else exponent)
+    for bit in range(bits):
+        result, square = (
+            result * (((size >> bit) & 1).astype(x.dtype) * (square - _like(x, 1)) + _like(x, 1)),
+            square * square,
+        )
+    return ir.Select(te.any(exponent >= 0, te.abs(x).equal(1)), result, _like(x, 0))
+
+
+def _power(x: ir.Expr, exponent: ir.Expr, bits: int) -> ir.Expr:
+    is_real = info(x.dtype).is_float, info(exponent.dtype).is_float
+    if not any(is_real):
+        return _integer_power(x, exponent, bits)
+    real = working_type(op.common_type(x.dtype, exponent.dtype)) if is_real[0] else "float64"
+    base, power = x.astype(real), exponent.astype(real)
+    if not is_real[1]:  # a large exponent turns even as a float
+        sign = ir.Select((exponent & 1).equal(1), base, _like(base, 1))
+        return ir.intrinsics.copysign(te.power(te.abs(base), power), sign)
+    if not is_real[0]:
+        is_whole = te.all(te.floor(power).equal(power), te.abs(power) < 64)
+        return ir.Select(is_whole, _integer_power(x, power.astype("int32"), 6), te.power(base, power).astype(x.dtype))
+    return te.power(base, power)
 
 
 def power(node: Node, x: Tensor, exponent: Tensor) -> Tensor:
+    bits = info(exponent.dtype).bits
     if node.is_known(exponent) and exponent.ndim <= x.ndim and (known := node.array(exponent)).size == 1:
         if known.item() in (1, 2, 3, 4):
             return elementwise("T", lambda base: functools.reduce(op.multiply, [base] * int(known.item())), x)
-    if not (info(x.dtype).is_float or info(exponent.dtype).is_float):
-        return elementwise("T", _integer_power, x, exponent)
-    real = working_type(x.dtype) if info(x.dtype).is_float else "float64"
-    return as_type(topi.power(as_type(x, real), as_type(exponent, real)), x.dtype)
+        if info(exponent.dtype).is_integer:
+            bits = known.item().bit_length()
+    return stored_as(elementwise("T", functools.partial(_power, bits=bits), x, exponent), x.dtype)
 
 
 def modulo(node: Node, a: Tensor, b: Tensor, fmod: int = 0) -> Tensor:
@@ -108,8 +131,13 @@ def gelu(node: Node, x: Tensor, approximate: str = "none") -> Tensor:
     return _wide(lambda v: v * 0.5 * (te.tanh((v * v * 0.044715 + 1) * v * _like(v, slope)) + 1))(node, x)
 
 
+def _converted(x: Tensor, dtype: str) -> Tensor:
+    """It rounds even what is narrow by name already, and may not be in fact."""
+    return as_type(as_type(x, working_type(dtype)) if x.dtype == dtype else x, dtype)
+
+
 def cast(node: Node, x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return as_type(x, dtype_of(to))
+    return _converted(x, dtype_of(to))
 
 
 def dropout(node: Node, x: Tensor, ratio: Any = 0.5, training_mode: Any = None, seed: int = 0) -> list[Tensor]:
@@ -130,7 +158,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "BitwiseOr": _plain(lambda a, b: a | b),
     "BitwiseXor": _plain(lambda a, b: a ^ b),
     "Cast": cast,
-    "CastLike": lambda node, x, like, saturate=1, round_mode="up": as_type(x, like.dtype),
+    "CastLike": lambda node, x, like, saturate=1, round_mode="up": _converted(x, like.dtype),
     "Celu": _wide(_celu),
     "Clip": clip,
     "Div": _plain(op.div),
@@ -145,7 +173,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Identity": lambda node, x: x,
     "IsInf": _plain(_is_infinite),
     "IsNaN": _plain(te.isnan),
-    "LeakyRelu": lambda node, x, alpha=0.01: topi.nn.leaky_relu(x, alpha),
+    "LeakyRelu": _wide(lambda x, alpha=0.01: ir.Select(x > 0, x, x * _like(x, alpha))),
     "Less": _plain(op.less),
     "LessOrEqual": _plain(op.less_equal),
     "Max": _folding(op.maximum),
@@ -170,7 +198,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sub": _plain(op.subtract),
     "Sum": _folding(op.add),
     "Swish": _wide(lambda x, alpha=1.0: x * te.sigmoid(x * _like(x, alpha))),
-    "ThresholdedRelu": _plain(lambda x, alpha=1.0: ir.Select(x > _like(x, alpha), x, _like(x, 0))),
+    "ThresholdedRelu": _wide(lambda x, alpha=1.0: ir.Select(x > _like(x, alpha), x, _like(x, 0))),
     "Where": _plain(ir.Select),
     "Xor": _plain(op.not_equal),
 }

@@ -85,7 +85,7 @@ _BEYOND_EDGE: dict[str, Callable[[ir.Expr, int], ir.Expr]] = {
 }
 
 
-def pad(node: Node, x: Tensor, pads: Tensor, value: Any = None, axes: Any = None, mode: str = "constant") -> Tensor:
+def pad(node: Node, x: Tensor, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant") -> Tensor:
     amounts, chosen = node.ints(pads), node.axes(x, axes)
     halves = amounts[: len(chosen)], amounts[len(chosen) :]
     before, after = ([dict(zip(chosen, half, strict=True)).get(at, 0) for at in range(x.ndim)] for half in halves)

@@ -12,8 +12,9 @@ from treadle.ir.dtype import info
 from treadle.onnx.node import Node
 from treadle.onnx.operators.indexing import strided_slice
 from treadle.te import Tensor
-from treadle.te.broadcast import from_axes
-from treadle.topi.reduction import as_type, axis_number, working_type
+from treadle.te.broadcast import from_axes, stored_as
+from treadle.te.promotion import working_type
+from treadle.topi.reduction import as_type, axis_number, mean
 
 Fold = Callable[[Tensor, Sequence[int], bool], Tensor]
 
@@ -24,14 +25,10 @@ def _reduction(fold: Fold, is_real: bool = False) -> Callable[..., Tensor]:
         dtype = "float64" if is_real and not info(x.dtype).is_float else working_type(x.dtype)
         wide = as_type(x, dtype)
         if not listed and (noop_with_empty_axes or not x.ndim):  # each element is then a reduction of its own
-            return as_type(fold(topi.expand_dims(wide, 0), [0], False), x.dtype)
-        return as_type(fold(wide, listed or range(x.ndim), bool(keepdims)), x.dtype)
+            return stored_as(fold(topi.expand_dims(wide, 0), [0], False), x.dtype)
+        return stored_as(fold(wide, listed or range(x.ndim), bool(keepdims)), x.dtype)
 
     return reduce
-
-
-def mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    return topi.divide(topi.sum(x, axes, keepdims), ir.const(math.prod(shape_of(x)[at] for at in axes), x.dtype))
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
@@ -42,8 +39,7 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 def _place(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def reduce(node: Node, x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        if not (extent := shape_of(x)[axis_number(x, axis)]):
-            raise ValueError("an empty axis has no extreme")
+        extent = shape_of(x)[axis_number(x, axis)]
         if not select_last_index:
             return as_type(find(x, axis, bool(keepdims)), "int64")
         backwards = strided_slice(node, x, [-1], [-extent - 1], [axis], [-1])  # type: ignore[arg-type]
@@ -75,7 +71,7 @@ def cumulative_sum(node: Node, x: Tensor, axis: Tensor, exclusive: int = 0, reve
         counts = (k - i[at] if reverse else i[at] - k) >= exclusive
         return te.sum(ir.Select(counts, x(*i[:at], k, *i[at + 1 :]).astype(dtype), ir.const(0, dtype)), axis=k)
 
-    return as_type(from_axes("T", "", x.shape, element), x.dtype)
+    return stored_as(from_axes("T", "", x.shape, element), x.dtype)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -2,33 +2,49 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from treadle import ir, te, topi
 from treadle.graph.network import shape_of
+from treadle.ir.dtype import info
 from treadle.onnx.node import Node, one_of
 from treadle.te import Tensor
-from treadle.te.broadcast import from_axes
-from treadle.topi.reduction import as_type, working_type
+from treadle.te.broadcast import elementwise, from_axes, stored_as
+from treadle.te.promotion import working_type
+from treadle.topi.reduction import as_type
 
-#: Where a result lies in the source, given its index, the scale, the old extent and the new.
-_PLACES: dict[str, Callable[[np.ndarray, float, int, int], np.ndarray]] = {
-    "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
-    "half_pixel_symmetric": lambda i, scale, old, new: (old - new / scale) / 2 + (i + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda i, scale, old, new: ((i + 0.5) / scale - 0.5) * (new > 1),
-    "align_corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
+HALF = Fraction(1, 2)
+
+#: Where a result lies in the source, given its index, the scale, the old extent and the new. These are exact
+#: fractions, since the least error at the boundary of a pixel picks its neighbour.
+_PLACES: dict[str, Callable[[int, Fraction, int, int], Any]] = {
+    "half_pixel": lambda i, scale, old, new: (i + HALF) / scale - HALF,
+    "half_pixel_symmetric": lambda i, scale, old, new: (old - new / scale) / 2 + (i + HALF) / scale - HALF,
+    "pytorch_half_pixel": lambda i, scale, old, new: (i + HALF) / scale - HALF if new > 1 else 0,
+    "align_corners": lambda i, scale, old, new: Fraction(i * (old - 1), max(new - 1, 1)),
     "asymmetric": lambda i, scale, old, new: i / scale,
-    "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + 0.5) / scale,
+    "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + HALF) / scale,
 }
-_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda place: np.ceil(place - 0.5),
-    "round_prefer_ceil": lambda place: np.floor(place + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_NEAREST: dict[str, Callable[[Fraction], int]] = {
+    "round_prefer_floor": lambda place: math.ceil(place - HALF),
+    "round_prefer_ceil": lambda place: math.floor(place + HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
 }
+#: The tables of one axis are worked out element by element.
+MAX_EXTENT = 1 << 24
+
+
+def _meant(value: Any) -> Fraction:
+    """The plain fraction that a float was rounded from, such as 1 / 3, or else its exact value."""
+    exact = Fraction(float(value))
+    plain = (exact.limit_denominator(1 << bits) for bits in range(0, 13, 3))
+    return next((fraction for fraction in plain if type(value)(float(fraction)) == value), exact)
 
 
 def _taps(places: np.ndarray, cubic: float | None, stretch: float) -> tuple[np.ndarray, np.ndarray]:
@@ -48,20 +64,26 @@ def _resampled(node: Node, x: Tensor, axis: int, indices: np.ndarray, weights: n
         return topi.take(x, table, axis)
     factors, k = node.constant(weights, x.dtype), te.reduce_axis((0, weights.shape[1]), "k")
 
+    is_dense = weights.all()
+
     def element(i: Sequence[Any]) -> ir.Expr:
         place = te.min(te.max(table(i[axis], k), 0), x.shape[axis] - 1)  # in plain sight, so that it needs no check
-        return te.sum(x(*i[:axis], place, *i[axis + 1 :]) * factors(i[axis], k), axis=k)
+        term = x(*i[:axis], place, *i[axis + 1 :]) * (factor := factors(i[axis], k))
+        # A neighbour of no weight is no term, even if it is not finite.
+        return te.sum(term if is_dense else ir.Select(factor.equal(0), factor, term), axis=k)
 
     return from_axes("T", "", [*x.shape[:axis], len(indices), *x.shape[axis + 1 :]], element)
 
 
-def _sizes(node: Node, old: np.ndarray, scales: Any, sizes: Any, policy: str) -> tuple[np.ndarray, np.ndarray]:
+def _sizes(node: Node, olds: list[int], scales: Any, sizes: Any, policy: str) -> tuple[list[int], list[Fraction]]:
     if sizes is None or not shape_of(sizes)[0]:
-        return np.floor(old.astype("float32") * node.array(scales)).astype(int), node.array(scales).astype(float)
+        given = node.array(scales)
+        return list(map(int, np.array(olds, "float32") * given)), list(map(_meant, given))
+    ratios = [Fraction(new, old or 1) for new, old in zip(node.ints(sizes), olds, strict=True)]
     if one_of(policy, ("stretch", "not_larger", "not_smaller"), "the policy") == "stretch":
-        return node.array(sizes), node.array(sizes) / old
-    scale = (min if policy == "not_larger" else max)(node.array(sizes) / old)
-    return np.floor(old * scale + 0.5).astype(int), np.full(len(old), scale)
+        return node.ints(sizes), ratios
+    scale = (min if policy == "not_larger" else max)(ratios)
+    return [math.floor(old * scale + HALF) for old in olds], [scale] * len(olds)
 
 
 def resize(
@@ -82,33 +104,36 @@ def resize(
 ) -> Tensor:
     place_of = _PLACES.get(one_of(coordinate_transformation_mode, (*_PLACES, "tf_crop_and_resize"), "the mapping"))
     is_nearest, chosen = one_of(mode, ("nearest", "linear", "cubic"), "the mode") == "nearest", node.axes(x, axes)
-    olds, result = np.take(shape_of(x), chosen), x if is_nearest else as_type(x, working_type(x.dtype))
-    if not is_nearest and "float" not in x.dtype:
-        raise ValueError("only floats are interpolated")
+    is_real = info(x.dtype).is_float
+    working = working_type(x.dtype) if is_real else "float32" if info(x.dtype).bits <= 8 else "float64"
+    olds, result = [shape_of(x)[axis] for axis in chosen], x if is_nearest else as_type(x, working)
     plans = zip(chosen, olds, *_sizes(node, olds, scales, sizes, keep_aspect_ratio_policy), strict=True)
     outside = np.zeros([1] * x.ndim, bool)
     for n, (axis, old, new, scale) in enumerate(plans):
+        if not 0 <= new <= MAX_EXTENT:
+            raise ValueError(f"it would give an axis the extent {new}; the limit is {MAX_EXTENT}")
         if place_of is None:
-            start, end = node.array(roi).astype(float).reshape(2, -1)[:, n] * (old - 1)
-            places = (
-                start + np.arange(new) * (end - start) / (scale * old - 1) if new > 1 else np.array([start + end]) / 2
-            )
-            outside = outside | ((places < 0) | (places > old - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
+            start, end = (_meant(side) * (old - 1) for side in node.array(roi).reshape(2, -1)[:, n])
+            places = [start + (end - start) * (Fraction(i, new - 1) if new > 1 else HALF) for i in range(new)]
+            is_outside = np.array([not 0 <= place <= old - 1 for place in places], bool)
+            outside = outside | is_outside.reshape(-1, *[1] * (x.ndim - axis - 1))
         else:
-            places = place_of(np.arange(new), scale, old, new)
-        if new == old and (places == np.arange(new)).all():
+            places = [place_of(i, scale, old, new) for i in range(new)]
+        if places == list(range(old)):
             continue
         if is_nearest:
-            rounded = _NEAREST[one_of(nearest_mode, list(_NEAREST), "the rounding")](places)
-            result = _resampled(node, result, axis, rounded, None)
+            # Before opset 11, that depends on which way it scales.
+            way = nearest_mode if node.opset >= 11 else "floor" if scale >= 1 else "ceil"
+            rounded = list(map(_NEAREST[one_of(way, list(_NEAREST), "the rounding")], places))
+            result = _resampled(node, result, axis, np.array(rounded, int), None)
         else:
-            stretch = max(1 / scale, 1) if antialias else 1
-            indices, weights = _taps(places, cubic_coeff_a if mode == "cubic" else None, stretch)
+            stretch = max(float(1 / scale), 1) if antialias else 1
+            indices, weights = _taps(np.array(places, float), cubic_coeff_a if mode == "cubic" else None, stretch)
             weights = weights * ((indices >= 0) & (indices < old)) if exclude_outside else weights
             result = _resampled(node, result, axis, indices, weights / weights.sum(1, keepdims=True))
     if outside.any():
         result = topi.where(node.constant(outside), ir.const(extrapolation_value).astype(result.dtype), result)
-    return as_type(result, x.dtype)
+    return stored_as(result if is_real or is_nearest else elementwise("T", te.nearbyint, result), x.dtype)
 
 
-OPERATORS: dict[str, Callable[..., Any]] = {"Resize": resize}
+OPERATORS: dict[str, Callable[..., Any]] = {"Resize": resize, "Upsample": resize}

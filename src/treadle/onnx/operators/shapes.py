@@ -14,8 +14,8 @@ from treadle.graph.network import shape_of
 from treadle.onnx.files import dtype_of
 from treadle.onnx.node import Node, one_of
 from treadle.te import Tensor
-from treadle.te.broadcast import from_axes
-from treadle.topi.reduction import axis_number, working_type
+from treadle.te.broadcast import from_axes, stored_as
+from treadle.topi.reduction import axis_number
 
 
 def constant(node: Node, **given: Any) -> Tensor:
@@ -31,9 +31,10 @@ def constant_of_shape(node: Node, shape: Tensor, value: Any = None) -> Tensor:
 
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
     first, end, step = (node.array(x).item() for x in (start, limit, delta))
-    count, dtype = math.ceil((end - first) / step), working_type(start.dtype)
+    count = math.ceil((end - first) / step) if isinstance(step, float) else -((first - end) // step)
+    dtype = "float64" if isinstance(step, float) else start.dtype
     begin, stride = ir.const(first, dtype), ir.const(step, dtype)
-    return te.compute((max(count, 0),), lambda i: (begin + i.astype(dtype) * stride).astype(start.dtype))
+    return stored_as(te.compute((max(count, 0),), lambda i: begin + i.astype(dtype) * stride), start.dtype)
 
 
 def eye_like(node: Node, x: Tensor, dtype: int | None = None, k: int = 0) -> Tensor:

@@ -9,8 +9,8 @@ import numpy as np
 
 from treadle.analysis.interface import Parameter
 from treadle.errors import ArgumentTypeError, TreadleError
+from treadle.runtime.dlpack import View
 from treadle.runtime.gpu.array import view_of
-from treadle.runtime.gpu.dlpack import View
 from treadle.runtime.gpu.libraries import Library
 from treadle.runtime.ndarray import is_on_gpu
 from treadle.runtime.signature import Signature

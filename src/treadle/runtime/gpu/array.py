@@ -11,9 +11,9 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 from treadle.ir.dtype import canonical
+from treadle.runtime import dlpack
 from treadle.runtime.devices import Device
-from treadle.runtime.gpu import dlpack
-from treadle.runtime.gpu.dlpack import View
+from treadle.runtime.dlpack import View
 from treadle.runtime.gpu.driver import DEFAULT_STREAM, Memory, context_of
 from treadle.runtime.gpu.libraries import OWN, PROBES, UNKNOWN, Library, in_order, library_of
 from treadle.runtime.ndarray import NDArray, as_numpy, importer_like, is_on_gpu
@@ -126,7 +126,7 @@ def view_of(value: Any) -> tuple[View, Library]:
     if library is not UNKNOWN and hasattr(value, "is_neg") and value.is_neg():
         raise BufferError("its negation is still pending; use .resolve_neg()")
     with context_of(value.__dlpack_device__()[1]).current():
-        return dlpack.imported(value, DEFAULT_STREAM if library is UNKNOWN else -1), library
+        return dlpack.imported(dlpack.detached(value), DEFAULT_STREAM if library is UNKNOWN else -1), library
 
 
 def packed(value: Any) -> Any:

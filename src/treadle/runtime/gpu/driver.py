@@ -15,6 +15,8 @@ from typing import Any
 from treadle.errors import AllocationError, TreadleError
 from treadle.runtime.gpu.nvrtc import INSTALL
 
+#: The major version of the compiler and the bindings, whose code and calls an older driver does not know.
+OLDEST_CUDA = 13
 #: The legacy default stream, as both the driver and DLPack number it.
 DEFAULT_STREAM = 1
 #: The part of a device's memory that the pool keeps for reuse when it is not needed.
@@ -34,6 +36,9 @@ def _started() -> tuple[Any, int, str]:
         return None, 0, "no NVIDIA driver is installed on this computer"
     if failure and failure != driver.CUresult.CUDA_ERROR_NO_DEVICE:
         return None, 0, f"the NVIDIA driver could not start ({failure.name})"
+    if (version := driver.cuDriverGetVersion()[1]) < 1000 * OLDEST_CUDA:
+        own = f"{version // 1000}.{version % 1000 // 10}"
+        return None, 0, f"the NVIDIA driver is for CUDA {own}, and Treadle needs one for CUDA {OLDEST_CUDA}; update it"
     count = 0 if failure else driver.cuDeviceGetCount()[1]
     return driver, count, "" if count else "the NVIDIA driver finds no GPU"
 

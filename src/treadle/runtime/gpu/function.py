@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.ir.launch import Plan
+from treadle.runtime.dlpack import View
 from treadle.runtime.function import fault_error
 from treadle.runtime.gpu.arguments import Given, check_layouts, common_device, converted, exclusions
 from treadle.runtime.gpu.array import GpuArray, allocator_like, handed_to
-from treadle.runtime.gpu.dlpack import View
 from treadle.runtime.gpu.driver import Context, context_of
 from treadle.runtime.gpu.launcher import Code, Launcher
 from treadle.runtime.gpu.libraries import PROBES, UNKNOWN, in_order

@@ -46,10 +46,12 @@ class _Torch(Library):
         self._stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
             lambda device: torch.cuda.current_stream(device).cuda_stream
         )
-        PROBES[torch.Tensor] = lambda t: (
-            (t.shape, t.dtype, t.device, t.is_contiguous(), t.requires_grad, t.is_neg()),
-            t.data_ptr(),
-        )
+
+        def probe(t: Any) -> tuple[Hashable, int]:
+            wants_gradient = t.requires_grad and torch.is_grad_enabled()
+            return (t.shape, t.dtype, t.device, t.is_contiguous(), wants_gradient, t.is_neg()), t.data_ptr()
+
+        PROBES[torch.Tensor] = PROBES[torch.nn.Parameter] = probe
 
     def stream(self, device: int) -> int:
         return self._stream(device) or DEFAULT_STREAM

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -46,7 +45,8 @@ class CudaModule(Module):
         self.arch, self.plans, self.cubin = arch, dict(plans), cubin
         self._code_on = functools.cache(lambda device: Code(context_of(device), cubin, arch, source))
         # Classic programs look for the device's code in a module of its own.
-        device_part = copy.copy(self)
+        device_part = object.__new__(CudaModule)
+        vars(device_part).update(vars(self))
         self.imported_modules = [device_part]
 
     def report(self) -> dict[str, Usage]:

@@ -7,7 +7,10 @@
                                            C[i, j] = acc[i, j] if k0 == 0 else C[i, j] + acc[i, j]
 
 The last store applies the epilogue, if a reduction has been inlined into the stage. Lanes of the
-accumulator past a tail are computed from zeros and never stored, so updating it needs no mask.
+accumulator past a tail are computed from zeros and never stored, so updating it needs no mask. If the epilogue
+needs the reduction only under a condition, the steps are skipped where that fails.
+
+Compensated, `k0` adds to scratch arrays by Kahan's method, and `C` is stored once, after it.
 """
 
 from __future__ import annotations
@@ -18,8 +21,9 @@ from typing import Any
 from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.ir import ForKind, op
+from treadle.ir.intrinsics import isfinite
 from treadle.ir.traverse import pre_order, replace_nodes, substitute, variables
-from treadle.te.reducer import combine
+from treadle.te.reducer import combine, condition_for_reduction, is_float_sum
 from treadle.te.translate.nest import Nest, Place
 from treadle.te.translate.plan import Loop
 
@@ -47,6 +51,7 @@ class _Accumulator:
         partial = plan.leaves_of(stage.accumulator.partial if stage.accumulator else ())
         inner = [loop for loop in plan.loops[self.depth :] if not loop.is_unit]
         self.outer = [loop for loop in plan.loops[: self.depth] if loop.reduces and not loop.is_unit]
+        self.is_compensated = plan.is_compensated and plan.store_depth < self.depth
         self.spatial = [loop for loop in inner if not loop.reduces]
         self.partial = [loop for loop in inner if loop.reduces and loop.axis in partial and loop.extent.value != 0]
         self.dims = [loop for loop in inner if not loop.reduces or loop in self.partial]
@@ -55,7 +60,7 @@ class _Accumulator:
         self.buffers = nest.accumulators(reduction, shape)
         self.places: list[Place] = [(buffer, [loop.var for loop in self.dims]) for buffer in self.buffers]
         #: Whether a declared initial value joins at the end, because the accumulator starts more than once.
-        self.restarts = bool(self.outer or self.partial)
+        self.restarts = bool(self.outer or self.partial or self.is_compensated)
 
     def _check(self, inner: Sequence[Loop]) -> None:
         plan, stage = self.plan, self.nest.stage
@@ -75,14 +80,11 @@ class _Accumulator:
                 raise stage.refuse(
                     f"the vectorised reduction loop {loop.var.name} must be a partial loop of the accumulator"
                 )
-        for loop in (*self.partial, *self.outer):
+        resuming = [] if self.is_compensated else self.outer
+        for loop in (*self.partial, *resuming):
             if loop.extent.is_data or loop.extent.variables & own or (loop in self.partial and not loop.extent.value):
                 raise stage.refuse(f"the accumulator needs a fixed extent for {loop.var.name}; split it by a constant")
-        if (
-            self.outer
-            and plan.has_epilogue
-            and [part.dtype for part in self.reduction.source] != [plan.op.body[0].dtype]
-        ):
+        if resuming and plan.has_epilogue and [part.dtype for part in self.reduction.source] != [plan.op.body[0].dtype]:
             raise stage.refuse(
                 f"its buffer cannot hold the running results between steps of {self.outer[0].var.name}; "
                 "accumulate across the outermost reduction loop"
@@ -126,10 +128,13 @@ class _Accumulator:
             folded[loop.var] = ir.ZERO
         return steps
 
+    def _folded(self) -> list[ir.Expr]:
+        at = [ir.ZERO if loop in self.partial else loop.var for loop in self.dims]
+        return [ir.BufferLoad(buffer, at) for buffer in self.buffers]
+
     def _store(self, first: bool, last: bool) -> ir.Stmt:
         nest, reduction = self.nest, self.reduction
-        at = [ir.ZERO if loop in self.partial else loop.var for loop in self.dims]
-        values: list[ir.Expr] = [ir.BufferLoad(buffer, at) for buffer in self.buffers]
+        values = self._folded()
         if not first:
             values = combine(reduction.combiner, [ir.BufferLoad(*place) for place in nest.outputs], values)
         elif reduction.init and self.restarts:
@@ -149,9 +154,59 @@ class _Accumulator:
             return early
         return ir.IfThenElse(is_last, ir.IfThenElse(is_first, self._store(True, True), self._store(False, True)), early)
 
+    def _tile(self, ending: ir.Stmt) -> ir.Stmt:
+        body = ir.sequence([*self._fill(), *self._fold_partials(), ending])
+        return ir.scope_block(f"{self.nest.name}.tile", body, self.buffers)
+
+    def _compensated(self) -> ir.Stmt:
+        nest, plan, reduction = self.nest, self.plan, self.reduction
+        loops = [loop for loop in plan.loops[plan.store_depth :] if not loop.reduces and not loop.is_unit]
+        shape, at = [loop.extent.to_expr(loop.var.dtype) for loop in loops], [loop.var for loop in loops]
+        summed = [n for n, result in enumerate(reduction.combiner.result) if is_float_sum(result)]
+        totals = [ir.decl_buffer(shape, part.dtype, f"{nest.name}.total") for part in reduction.source]
+        errors = [ir.decl_buffer(shape, totals[n].dtype, f"{nest.name}.error") for n in summed]
+        places, guards = [(buffer, at) for buffer in (*totals, *errors)], nest.spatial_guards()
+
+        old: list[ir.Expr] = [ir.BufferLoad(buffer, at) for buffer in totals]
+        terms = self._folded()
+        for n, error in zip(summed, errors):
+            terms[n] = ir.Add(terms[n], ir.BufferLoad(error, at))
+        new = combine(reduction.combiner, old, terms)
+        for n in summed:
+            lost = ir.Sub(terms[n], ir.Sub(new[n], old[n]))
+            new.append(ir.Select(isfinite(new[n]), lost, ir.const(0, lost.dtype)))
+        start = [nest.resolved(x) for x in reduction.init or reduction.combiner.identity_element]
+        start += [ir.const(0, error.dtype) for error in errors]
+
+        add = nest.side_nest(self.spatial, nest.block(f"{nest.name}.add", guards, places, new), "add")
+        body = [
+            nest.side_nest(loops, nest.block(f"{nest.name}.start", guards, places, start), "start"),
+            nest.main_nest(plan.store_depth, self.depth, self._tile(add)),
+            nest.side_nest(loops, nest.block(f"{nest.name}.store", guards, nest.outputs, nest.results(old)), "store"),
+        ]
+        return ir.scope_block(f"{nest.name}.totals", ir.sequence(body), [*totals, *errors])
+
+    def _where_needed(self, depth: int, steps: ir.Stmt) -> ir.Stmt:
+        """The loops from `depth` in, under the epilogue's condition if that is the same for all of them."""
+        plan, nest = self.plan, self.nest
+        if (condition := condition_for_reduction(plan.op)) is None:
+            return steps
+        ranges = [(axis.var, axis.range) for axis in plan.op.axis if axis.var in variables(condition)]
+        is_inside = [op.all_of(var >= own.min, var < own.min + own.extent) for var, own in ranges]
+        is_needed = nest.resolved(op.if_then_else(op.conjunction(is_inside), condition, ir.FALSE))
+        if not variables(is_needed).isdisjoint(loop.var for loop in plan.loops[depth:]):
+            return steps
+        fill = nest.block(f"{nest.name}.unneeded", nest.spatial_guards(), nest.outputs, plan.op.body[0].children()[2:])
+        spatial = [loop for loop in plan.loops[depth:] if not loop.reduces]
+        return ir.IfThenElse(is_needed, steps, nest.side_nest(spatial, fill, "unneeded"))
+
     def statement(self) -> ir.Stmt:
-        body = ir.sequence([*self._fill(), *self._fold_partials(), self._store_when_due()])
-        return self.nest.main_nest(0, self.depth, ir.scope_block(f"{self.nest.name}.tile", body, self.buffers))
+        depth = min(self.depth, self.plan.first_reduction_depth)
+        if self.is_compensated:
+            steps = self._compensated()
+        else:
+            steps = self.nest.main_nest(depth, self.depth, self._tile(self._store_when_due()))
+        return self.nest.main_nest(0, depth, self._where_needed(depth, steps))
 
 
 def accumulated(nest: Nest, reduction: ir.Reduce) -> ir.Stmt:

@@ -11,14 +11,23 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.analysis.bounds import Loop, checked, is_in_range, refuse_if_outside, size_check, stretched
+from treadle.analysis.bounds import (
+    Loop,
+    checked,
+    early_check,
+    is_in_range,
+    refuse_if_outside,
+    size_assertion,
+    size_check,
+    stretched,
+)
 from treadle.analysis.conditions import Assumed, Conditions
 from treadle.analysis.region import guarded_loads
 from treadle.ir.op import conjunction, if_then_else
 from treadle.ir.printer import brief
-from treadle.ir.traverse import Visit, Walker, contains, find, substitute, variables
+from treadle.ir.traverse import Visit, Walker, contains, find
 from treadle.te.stage import Stage
-from treadle.te.tensor import ComputeOp
+from treadle.te.tensor import ComputeOp, requirements_of
 from treadle.te.translate.graph import Graph
 
 #: A read, the conditions and the number of loops that it is under, and the dimension in doubt.
@@ -84,6 +93,14 @@ def _doubts(graph: Graph, op: ComputeOp, loops: Sequence[Loop], stretches: Stret
     return doubts
 
 
+def _assertion(
+    graph: Graph, op: ComputeOp, loops: Sequence[Loop], doubt: Doubt, stretches: Stretches
+) -> ir.Stmt | None:
+    load, conditions, depth, at = doubt
+    what, limit = _describe(op, load, at), _limit(load, at, stretches)
+    return size_assertion(graph.context, what, load.indices[at], limit, loops[:depth], conjunction(conditions))
+
+
 class _Checker(Walker):
     """Wraps each index in doubt in a run-time check."""
 
@@ -100,33 +117,27 @@ class _Checker(Walker):
         return load.with_children(indices)
 
 
-def _early_check(loops: Sequence[Loop], condition: ir.Expr, check: ir.Expr) -> ir.Stmt:
-    """The check at every value of the axes that it depends on."""
-    body = ir.guarded(condition, ir.Evaluate(check))
-    for var, low, high in reversed(loops):
-        extent = (high - low + 1).to_expr(var.dtype)
-        if var in variables(body):
-            own = var.fresh()
-            body = ir.For(own, low.to_expr(var.dtype), extent, ir.ForKind.SERIAL, substitute(body, {var: own}))
-        else:
-            body = ir.guarded(extent > 0, body)
-    return body
-
-
-def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> list[ir.Stmt]:
-    """Refuse reads that are surely out of range, and return the checks to run first.
+def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> tuple[list[ir.Stmt], bool]:
+    """Refuse reads that are surely out of range. Gives the checks to run first, and whether any read is left in doubt.
 
     Checks that need computed values, or that GPU threads are to make, are put into `graph.ops`.
     The size of an axis that broadcasts, or of a copy of it, is checked even without `at_run_time`.
     """
+    context, is_in_doubt = graph.context, False
     early: list[ir.Stmt] = []
     sizes = {id(extent) for axes in stretches.values() for extent in axes.values()}
     on_gpu = any(stage.attr(axis).bind_thread is not None for stage in graph.stages for axis in stage.leaf_iter_vars)
     for stage, op in graph.ops.items():
         if not isinstance(op, ComputeOp):
             continue
+        early += requirements_of(op)
         loops = axis_loops(graph, stage, op)
         doubts = _doubts(graph, op, loops, stretches)
+        is_in_doubt |= bool(doubts) and not at_run_time
+        if on_gpu and at_run_time:
+            asserted = [_assertion(graph, op, loops, doubt, stretches) for doubt in doubts]
+            early += filter(None, asserted)
+            doubts = [doubt for doubt, assertion in zip(doubts, asserted) if assertion is None]
         for load, conditions, depth, at in () if at_run_time else doubts:
             if not conditions and id(load.producer.shape[at]) in sizes:
                 early += size_check(
@@ -138,7 +149,7 @@ def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> list[i
         guarded = op.replace(body=op.map_body(wrap))
         loops = axis_loops(graph, stage, guarded)
         checks = [
-            _early_check(loops[:depth], wrap(conjunction(conditions)), wrap(load).indices[at])
+            early_check(context, wrap(load).indices[at], loops[:depth], wrap(conjunction(conditions)))
             for load, conditions, depth, at in doubts
         ]
         loads: list[Any] = [load for check in checks for load in find(check, ir.ProducerLoad)]
@@ -147,4 +158,4 @@ def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> list[i
             early += checks
         else:
             graph.ops[stage] = guarded
-    return early
+    return early, is_in_doubt

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle import ir
+from treadle.analysis.bounds import UNCHECKED
 from treadle.analysis.region import guarded_loads
 from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
@@ -147,7 +148,8 @@ def _root_statements(
         elif nest is not None:
             roots[stage] = nest.opened(0, _statement(nest, storage))
         elif isinstance(stage.op, ExternOp):
-            roots[stage] = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
+            call = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
+            roots[stage] = call.replace(block=call.block.replace(annotations={**stage.op.attrs, UNCHECKED: True}))
     for stage, nest in nests.items():
         for fill, buffer in nest.early:
             roots[host_of(graph, stage)] = ir.sequence([fill, roots[host_of(graph, stage)]])
@@ -178,7 +180,8 @@ def function_and_storage(
     graph = Graph(schedule, [tensor for tensor in (*args, *(binds or ())) if isinstance(tensor, Tensor)])
     bound = {t: range(t.ndim) for t, buffer in (binds or {}).items() if buffer.buffer_type == "auto_broadcast"}
     stretches = {t.identity: {at: t.shape[at] for at in axes} for t, axes in [*bound.items(), *(strided or {}).items()]}
-    body = [*shape_checks(binds or {}), *check_reads(graph, check_bounds, stretches)]
+    early, is_in_doubt = check_reads(graph, check_bounds, stretches)
+    body = [*shape_checks(binds or {}), *early]
     plans = dict(reversed(plan_stages(graph).items()))
     check_steps(graph, plans)
     drop_idle_guards(plans)
@@ -199,4 +202,7 @@ def function_and_storage(
         isinstance(s.op, ExternOp | ScanOp | TensorComputeOp) or s.is_tensorized or s.sibling for s in graph.stages
     )
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
-    return ir.PrimFunc(params, root, attrs={"treadle.outputs": outputs, "treadle.in_place": in_place}), storage
+    attrs: dict[str, Any] = {"treadle.outputs": outputs, "treadle.in_place": in_place}
+    if is_in_doubt or any(isinstance(stage.op, ExternOp) for stage in graph.stages):
+        attrs[UNCHECKED] = "foreign" if check_bounds else "all"
+    return ir.PrimFunc(params, root, attrs=attrs), storage

@@ -17,6 +17,7 @@ from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import replace_nodes, variables
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.matrices import PADDED
+from treadle.te.reducer import condition_for_reduction
 from treadle.te.relations import (
     Fuse,
     extents_down,
@@ -169,9 +170,22 @@ class Plan:
         below = leaves_below(self.stage.relations, [self.stage.accumulator.across])
         return min(at for at, loop in enumerate(self.loops) if loop.axis in below)
 
+    @property
+    def is_compensated(self) -> bool:
+        return self.stage.accumulator is not None and self.stage.accumulator.is_compensated
+
+    @property
+    def store_depth(self) -> int:
+        """How many loops stand around the statement that stores a reduction's results."""
+        if self.accumulator_depth is None:
+            return self.first_reduction_depth
+        return (
+            min(self.accumulator_depth, self.first_reduction_depth) if self.is_compensated else self.accumulator_depth
+        )
+
     def _keep_outer_reduction_loops_running(self) -> list[IterVar]:
         """Results are stored inside these loops, so even an empty reduction must enter them once."""
-        outer = [loop for loop in self.loops[: self.accumulator_depth or 0] if loop.reduces]
+        outer = [loop for loop in self.loops[: self.store_depth] if loop.reduces]
         empty = [loop for loop in outer if not self.context.proves(loop.extent - 1)]
         for loop in empty:
             loop.extent = self.context.maximum(loop.extent, constant(1))
@@ -259,10 +273,10 @@ class Plan:
         inner, reduction = len(self.loops), self.reduction
         parts: list[tuple[Any, int]] = [(body, inner) for body in self.op.body]
         if reduction is not None:
-            outer = self.first_reduction_depth if self.accumulator_depth is None else self.accumulator_depth
-            outer = 0 if self.mixes_axes else outer
+            outer = 0 if self.mixes_axes else self.store_depth
             parts = [(part, outer) for part in (self.op.body[0], *reduction.init)]
-            parts += [(axis.range, min(outer, self.first_reduction_depth)) for axis in reduction.axis]
+            early = [*(axis.range for axis in reduction.axis), condition_for_reduction(self.op)]
+            parts += [(part, min(outer, self.first_reduction_depth)) for part in early if part is not None]
             parts += [(part, inner) for part in (*reduction.source, reduction.condition)]
         packed = {
             id(inside): panel.depth

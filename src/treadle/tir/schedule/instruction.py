@@ -56,6 +56,10 @@ class InstructionKind:
             raise ArgumentError(f"unknown instruction {name!r}; the instructions are {', '.join(_KINDS)}")
         return _KINDS[name]
 
+    def stored(self, inputs: Sequence[Any]) -> list[Any]:
+        """The inputs as plain values. Only an annotation's type is part of its meaning."""
+        return typed(inputs) if "ann_val" in self.inputs else plain(inputs)
+
     def arguments(self, inputs: Sequence[Any], attrs: Sequence[Any], decision: Any) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments of the call."""
         last = self.inputs[-1] if self.inputs else ""
@@ -140,15 +144,34 @@ def plain(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else str(value) if isinstance(value, Source) else value
 
 
+def typed(value: Any) -> Any:
+    """An input with each constant as the Python value that stands for it, or else as text that keeps its type."""
+    if isinstance(value, list | tuple):
+        return list(map(typed, value))
+    value = ir.const(value) if isinstance(value, np.generic) else value
+    if not isinstance(value, ir.IntImm | ir.FloatImm):
+        return value.value if isinstance(value, ir.StringImm) else value
+    number = bool(value.value) if value.dtype == "bool" else value.value
+    if ir.const(number).dtype == value.dtype:
+        return number
+    return Source(f"tir.const({spell_input(number, str)}, {json.dumps(value.dtype)})")
+
+
+def spell_input(value: Any, name_of: Namer) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(spell_input(item, name_of) for item in value)}]"
+    return repr(value) if isinstance(value, bool | float) and math.isfinite(value) else spell(value, name_of)
+
+
 def spell(value: Any, name_of: Namer) -> str:
     """An argument as Python source."""
     if isinstance(value, Source):
         return str(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(spell(item, name_of) for item in value)}]"
     value = plain(value)
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
-    if isinstance(value, list):
-        return f"[{', '.join(spell(item, name_of) for item in value)}]"
     if isinstance(value, BlockRV | LoopRV | ir.Expr):
         return _Arithmetic(name_of).text(value) if isinstance(value, ir.Expr) else name_of(value)
     return json.dumps(value) if isinstance(value, str) else f"{value:.17g}" if isinstance(value, float) else repr(value)
@@ -162,7 +185,8 @@ class Instruction:
     outputs: Sequence[Any]
 
     def as_python(self, name_of: Namer, decision: Any = None) -> str:
-        positional, keywords = self.kind.arguments(self.inputs, self.attrs, decision)
+        inputs = [Source(spell_input(x, name_of)) for x in self.kind.stored(self.inputs)]
+        positional, keywords = self.kind.arguments(inputs, self.attrs, decision)
         listed = [
             *(spell(x, name_of) for x in positional),
             *(f"{key}={spell(x, name_of)}" for key, x in keywords.items()),

@@ -22,6 +22,9 @@ _OPERATORS = {
 }
 
 
+_CONSTRUCTORS: dict[str, Callable[..., Any]] = {"tir.const": ir.const, "float": float}
+
+
 def _handles_in(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return [handle for item in value for handle in _handles_in(item)]
@@ -29,7 +32,6 @@ def _handles_in(value: Any) -> list[Any]:
 
 
 def _input_to_json(value: Any, name_of: Namer) -> Any:
-    value = plain(value)
     if isinstance(value, list):
         return [_input_to_json(item, name_of) for item in value]
     return value if isinstance(value, int | float) else spell(value, name_of)
@@ -39,6 +41,8 @@ def arithmetic(node: ast.expr, handles: Mapping[str, Any]) -> Any:
     """The value of integer arithmetic on named values, or of a literal."""
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
         return _OPERATORS[type(node.op)](arithmetic(node.left, handles), arithmetic(node.right, handles))
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in _CONSTRUCTORS:
+        return _CONSTRUCTORS[ast.unparse(node.func)](*(arithmetic(arg, handles) for arg in node.args))
     if isinstance(node, ast.Name):
         if node.id not in handles:
             raise ArgumentError(f"{node.id} is used before any instruction gives it")
@@ -123,7 +127,12 @@ class Trace:
         """Plain lists: the instructions, then the decisions by instruction number."""
         name_of, insts = self._namer(), self._until(remove_postproc)
         rows = [
-            [i.kind.name, _input_to_json(i.inputs, name_of), plain(i.attrs), list(map(name_of, i.outputs))]
+            [
+                i.kind.name,
+                _input_to_json(i.kind.stored(i.inputs), name_of),
+                plain(i.attrs),
+                list(map(name_of, i.outputs)),
+            ]
             for i in insts
         ]
         return [rows, [[at, plain(self.decisions[inst])] for at, inst in enumerate(insts) if inst in self.decisions]]

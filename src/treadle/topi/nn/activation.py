@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from treadle import ir, te
-from treadle.te.broadcast import elementwise
-from treadle.topi.reduction import working_type
+from treadle.ir.dtype import info
+from treadle.te.broadcast import elementwise, stored_as
+from treadle.te.promotion import working_type
 
 
 def relu(x: te.Tensor) -> te.Tensor:
@@ -14,6 +15,7 @@ def relu(x: te.Tensor) -> te.Tensor:
 
 
 def leaky_relu(x: te.Tensor, alpha: float) -> te.Tensor:
+    x = x if info(x.dtype).is_float or alpha % 1 == 0 else x.astype("float64")
     zero, slope = ir.const(0, x.dtype), ir.const(alpha, x.dtype)
     return elementwise("T_leaky_relu", lambda value: ir.Select(value > zero, value, value * slope), x)
 
@@ -24,6 +26,6 @@ def gelu(x: te.Tensor) -> te.Tensor:
     def element(value: ir.Expr) -> ir.Expr:
         wide = value.astype(working_type(x.dtype))
         half = wide * 0.5
-        return (half * te.erf(wide * math.sqrt(0.5)) + half).astype(x.dtype)
+        return half * te.erf(wide * math.sqrt(0.5)) + half
 
-    return elementwise("T_gelu", element, x)
+    return stored_as(elementwise("T_gelu", element, x), x.dtype)

@@ -8,11 +8,11 @@ from typing import Any
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
-from treadle.te.broadcast import from_axes
+from treadle.te.broadcast import from_axes, stored_as
 from treadle.te.declare import effective_tag, spatial_axis
+from treadle.te.promotion import product_type, working_type
 from treadle.te.winograd import winograd_stages
 from treadle.topi.nn.padding import parse_window
-from treadle.topi.reduction import as_type, working_type
 
 _AXIS_NAMES = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
 _STEP_NAMES = {"I": "rc", "D": "rz", "H": "ry", "W": "rx", "i": "rb"}
@@ -29,7 +29,8 @@ def convolve_in(
     out_dtype: str | None,
 ) -> te.Tensor:
     """`options` are the strides, the padding and the dilation. The layouts may have the blocks c, i and o."""
-    kind, dtype = f"conv{sum(a in 'DHW' for a in layout)}d_{layout.lower()}", out_dtype or data.dtype
+    kind = f"conv{sum(a in 'DHW' for a in layout)}d_{layout.lower()}"
+    dtype = out_dtype or product_type(data.dtype, weight.dtype)
     own, sizes = dict(zip(layout, data.shape)), dict(zip(weight_layout, weight.shape))
     if (data.ndim, weight.ndim) != (len(layout), len(weight_layout)) or groups < 1:
         raise ArgumentError(f"{kind} needs {layout} data and a {weight_layout} filter, got {data!r} and {weight!r}")
@@ -57,15 +58,13 @@ def convolve_in(
         "compute", effective_tag(kind), {}, list(axes.values()), [te.sum(product, list(steps.values()))]
     ).output(0)
     if groups == 1:
-        return as_type(total, dtype)
+        return stored_as(total, dtype)
     at, each = layout.index("C"), extents["C"]
     shape = [sizes["O"] if a == "C" else extents[a] for a in layout]
-    return from_axes(
-        "T_groups",
-        "injective",
-        shape,
-        lambda i: total(*i[:at], i[at] // each, i[at] % each, *i[at + 1 :]).astype(dtype),
+    joined = from_axes(
+        "T_groups", "injective", shape, lambda i: total(*i[:at], i[at] // each, i[at] % each, *i[at + 1 :])
     )
+    return stored_as(joined, dtype)
 
 
 def conv2d(
@@ -136,7 +135,7 @@ def conv2d_NCHWc(
 
 
 def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any, tile_size: int = 4) -> te.Tensor:
-    """`conv2d_nchw` at stride 1 by Winograd's method, which `compile` also picks by itself where it pays."""
+    """`conv2d_nchw` at stride 1 by Winograd's method, with none of the guard that `compile` gives its own."""
     direct: Any = conv2d_nchw(Input, Filter, 1, padding, 1).op
     return winograd_stages(direct, tile_size)[-1].output(0)
 
@@ -146,7 +145,8 @@ def _depthwise(layout: str, weight_layout: str) -> Any:
         Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
     ) -> te.Tensor:
         """The filter has an axis for the channel, and after it one for the results of each channel."""
-        sizes, at, dtype = dict(zip(weight_layout, Filter.shape)), layout.index("C"), out_dtype or Input.dtype
+        sizes, at = dict(zip(weight_layout, Filter.shape)), layout.index("C")
+        dtype = out_dtype or product_type(Input.dtype, Filter.dtype)
         if Input.ndim != 4 or Filter.ndim != 4 or not Simplifier().equal(Input.shape[at], sizes["C"]):
             raise ArgumentError(f"expected {layout} data and a {weight_layout} filter, got {Input!r} and {Filter!r}")
         window = parse_window(layout, (sizes["H"], sizes["W"]), stride, padding, dilation)
@@ -166,7 +166,7 @@ def _depthwise(layout: str, weight_layout: str) -> Any:
 
         shape = window.result_shape(source)
         shape[at] *= sizes["M"]
-        return as_type(from_axes("DepthwiseConv2d", f"depthwise_conv2d_{layout.lower()}", shape, element), dtype)
+        return stored_as(from_axes("DepthwiseConv2d", f"depthwise_conv2d_{layout.lower()}", shape, element), dtype)
 
     return convolve
 

@@ -9,9 +9,10 @@ from typing import Any
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
-from treadle.te.broadcast import elementwise, from_axes
+from treadle.te.broadcast import elementwise, from_axes, stored_as
+from treadle.te.promotion import working_type
 from treadle.topi import reduction
-from treadle.topi.reduction import as_type, axis_number, working_type
+from treadle.topi.reduction import as_type, axis_number
 
 
 def _along(reducer: Callable[..., Any], source: te.Tensor, at: int, name: str) -> Callable[..., Any]:
@@ -30,15 +31,14 @@ def _softmax_parts(x: te.Tensor, at: int) -> tuple[Callable[..., Any], te.Tensor
 def softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     at = axis_number(x, axis)
     _, powers, total = _softmax_parts(as_type(x, working_type(x.dtype)), at)
-    return te.compute(
-        x.shape, lambda *i: (powers(*i) / total(*i)).astype(x.dtype), "T_softmax_norm", "softmax_output", {"axis": at}
-    )
+    shares = te.compute(x.shape, lambda *i: powers(*i) / total(*i), "T_softmax_norm", "softmax_output", {"axis": at})
+    return stored_as(shares, x.dtype)
 
 
 def log_softmax(x: te.Tensor, axis: int = -1) -> te.Tensor:
     wide = as_type(x, working_type(x.dtype))
     top, _, total = _softmax_parts(wide, axis_number(x, axis))
-    return te.compute(x.shape, lambda *i: (wide(*i) - top(*i) - te.log(total(*i))).astype(x.dtype), "T_log_softmax")
+    return stored_as(te.compute(x.shape, lambda *i: wide(*i) - top(*i) - te.log(total(*i)), "T_log_softmax"), x.dtype)
 
 
 def layer_norm(
@@ -55,7 +55,7 @@ def layer_norm(
         if given.ndim != len(shape) or not all(map(Simplifier().equal, given.shape, shape)):
             raise ArgumentError(f"in layer_norm, {given.name} must have the shape {shape}, got {given!r}")
     count = math.prod(shape, start=ir.ONE).astype(x.dtype)
-    mean = reduction.sum(x, axes, keepdims=True) / count
+    mean = reduction.mean(x, axes, keepdims=True)
     squares = reduction.sum(elementwise("T_square", lambda a, m: (d := a - m) * d, x, mean), axes, keepdims=True)
     scale = elementwise("T_scale", lambda total: te.rsqrt(total / count + epsilon), squares)
 
@@ -63,6 +63,6 @@ def layer_norm(
         row, own = [0 if at in axes else index for at, index in enumerate(i)], [i[at] for at in axes]
         value = (x(*i) - mean(*row)) * scale(*row)
         value = value if gamma is None else value * gamma(*own)
-        return (value if beta is None else value + beta(*own)).astype(data.dtype)
+        return value if beta is None else value + beta(*own)
 
-    return from_axes("T_layer_norm", "injective", data.shape, element)
+    return stored_as(from_axes("T_layer_norm", "injective", data.shape, element), data.dtype)

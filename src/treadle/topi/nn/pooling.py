@@ -11,7 +11,8 @@ from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import extreme
-from treadle.te.broadcast import from_axes
+from treadle.te.broadcast import from_axes, stored_as
+from treadle.te.promotion import working_type
 from treadle.topi import reduction
 from treadle.topi.nn.padding import Window, pair, parse_window
 from treadle.topi.transform import parse_layout
@@ -26,7 +27,7 @@ def _letters(data: te.Tensor, layout: str, pool_type: str) -> str:
 
 def _sum_type(dtype: str) -> str:
     """A mean fits its type where the sum behind it, and even the count, may not."""
-    return "int64" if info(dtype).is_integer and info(dtype).bits < 64 else reduction.working_type(dtype)
+    return "int64" if info(dtype).is_integer and info(dtype).bits < 64 else working_type(dtype)
 
 
 def pool2d(
@@ -74,16 +75,12 @@ def pool(data: te.Tensor, given: Window, is_max: bool, overhang: Sequence[Any], 
 
     def mean(i: Sequence[Any]) -> ir.Expr:
         terms = math.prod((count(i, at) for at in range(len(given.sizes))), start=ir.ONE)
-        return op.div(total(*i), terms.astype(working)).astype(data.dtype)
+        return op.div(total(*i), terms.astype(working))
 
-    return total if is_max else from_axes("T_pool_avg", "elemwise", total.shape, mean)
+    return total if is_max else stored_as(from_axes("T_pool_avg", "elemwise", total.shape, mean), data.dtype)
 
 
 def global_pool(data: te.Tensor, pool_type: str, layout: str = "NCHW") -> te.Tensor:
     """One window over the whole image, which keeps its two axes."""
     axes = [_letters(data, layout, pool_type).index(a) for a in "HW"]
-    if pool_type == "max":
-        return reduction.max(data, axes, keepdims=True)
-    total = reduction.sum(reduction.as_type(data, _sum_type(data.dtype)), axes, keepdims=True)
-    count = math.prod((data.shape[at] for at in axes), start=ir.ONE).astype(total.dtype)
-    return from_axes("T_pool_avg", "elemwise", total.shape, lambda i: op.div(total(*i), count).astype(data.dtype))
+    return (reduction.max if pool_type == "max" else reduction.mean)(data, axes, keepdims=True)

@@ -1,9 +1,10 @@
-"""DLPack capsules of GPU memory, read and written."""
+"""DLPack capsules, read and written where NumPy cannot: those of GPU memory, and those of bfloat16."""
 
 from __future__ import annotations
 
 import ctypes
 import math
+import sys
 import types
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from treadle.ir.dtype import canonical
 
 CUDA = 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_CODES = {kind: code for code, kind in _KINDS.items()}
 _READ_ONLY, _IS_COPIED = 1, 2
 
 
@@ -77,6 +79,30 @@ def unless_contiguous(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple
     return None if fits or 0 in shape else strides
 
 
+def detached(value: Any) -> Any:
+    """A PyTorch parameter as a plain tensor, which DLPack takes, if no gradient is being recorded."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or not value.requires_grad:
+        return value
+    if torch.is_grad_enabled():
+        raise BufferError("it needs a gradient, which a kernel does not give; use torch.no_grad() or .detach()")
+    return value.detach()
+
+
+class Recast:
+    """An exporter of the same memory, whose 16-bit elements of one kind are declared to be of another."""
+
+    def __init__(self, value: Any, old: str, new: str) -> None:
+        self.value, self.old, self.new, self.has_changed = value, old, new, False
+        self.__dlpack_device__ = getattr(value, "__dlpack_device__", None)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.value.__dlpack__(**options)
+        if (tensor := _contents(capsule)[0]).bits == 16 and _KINDS.get(tensor.code) == self.old:
+            tensor.code, self.has_changed = _CODES[self.new], True
+        return capsule
+
+
 def imported(value: Any, stream: int) -> View:
     """Another library's array, ready for `stream` unless that is -1. The unused capsule stays its owner."""
     try:
@@ -88,7 +114,8 @@ def imported(value: Any, stream: int) -> View:
         raise BufferError(f"its elements have DLPack's type code {tensor.code} and {tensor.lanes} lanes")
     kind, shape = _KINDS[tensor.code], tuple(tensor.shape[: tensor.ndim])
     strides = unless_contiguous(shape, tuple(tensor.strides[: tensor.ndim])) if tensor.strides else None
-    dtype, is_writable = kind if kind == "bool" else f"{kind}{tensor.bits}", not flags & (_READ_ONLY | _IS_COPIED)
+    dtype = kind if kind == "bool" else f"{kind}{tensor.bits}"
+    is_writable = not flags & (_READ_ONLY | _IS_COPIED)
     address = tensor.data + tensor.byte_offset
     return View(address, shape, dtype, tensor.bits // 8, strides, tensor.device_id, is_writable, capsule)
 
@@ -104,5 +131,5 @@ def exported(view: View, max_version: tuple[int, int] | None) -> Any:
     capsule = np.asarray(types.SimpleNamespace(__array_interface__=layout, view=view)).__dlpack__(**options)
     tensor, kind = _contents(capsule)[0], canonical(view.dtype).rstrip("0123456789")
     tensor.data, tensor.device_type, tensor.device_id = view.address, CUDA, view.device
-    tensor.code = next(code for code, name in _KINDS.items() if name == kind)
+    tensor.code = _CODES[kind]
     return capsule
