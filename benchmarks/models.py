@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from variants import add_variants, environment_for
 
 IMAGE, TOKENS = {"input": (1, 3, 224, 224)}, ("input_ids", "attention_mask", "token_type_ids")
 SHAPES = {"resnet18": IMAGE, "mobilenetv2": IMAGE, "minilm": dict.fromkeys(TOKENS, (1, 128))}
@@ -46,6 +47,7 @@ def serve(contender, name, path, tuning_seconds):
     """Answers with the time to load and the output, and then each line with a round's best time and the memory."""
     began = time.perf_counter()
     if contender == "onnxruntime":
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -55,7 +57,7 @@ def serve(contender, name, path, tuning_seconds):
     else:
         import treadle
 
-        model = treadle.onnx.load(path, SHAPES[name])
+        model = treadle.onnx.load(path, SHAPES[name], **({"fast_math": True} if contender == "fast-math" else {}))
     feeds = feeds_of(name)
     model.run(None, feeds)
     took = time.perf_counter() - began
@@ -72,9 +74,9 @@ def serve(contender, name, path, tuning_seconds):
 
 
 class Contender:
-    def __init__(self, *args):
-        command = [sys.executable, __file__, "--serve", *map(str, args)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, *args, checkout=None):
+        command, settings = [sys.executable, __file__, "--serve", *map(str, args)], environment_for(checkout)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings)
         self.load, self.output = self.answer()
 
     def answer(self):
@@ -111,6 +113,10 @@ def race(name, path, options):
     try:
         for own in ("onnxruntime", "cold", "cached", *["tuned"] * bool(options.tune)):
             contenders[own] = Contender(own, name, path, options.tune)
+        if options.fast_math:
+            contenders["fast-math"] = Contender("fast-math", name, path, 0)
+        if options.beside:
+            contenders["beside"] = Contender("beside", name, path, 0, checkout=options.beside)
         rounds = np.array([[own.round() for own in contenders.values()] for _ in range(options.rounds)])
     finally:
         for contender in contenders.values():
@@ -144,6 +150,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--tune", type=float, default=120, metavar="SECONDS", help="for each model; 0 for none")
     parser.add_argument("--no-export", dest="export", action="store_false", help="leave out ResNet-18's C")
+    add_variants(parser)
     options = parser.parse_args()
     if not all((options.folder / f"{name}.onnx").exists() for name in SHAPES):
         subprocess.run([sys.executable, Path(__file__).with_name("networks.py"), options.folder], check=True)

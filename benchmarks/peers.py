@@ -5,6 +5,7 @@ in place of writing it.
 """
 
 import importlib.util
+import os
 from pathlib import Path
 
 import treadle
@@ -33,6 +34,8 @@ def in_onnxruntime(*nodes, constants="", **initializers):
 
     def bind(*arrays):
         import numpy as np
+
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
         from onnx import helper, numpy_helper
 

@@ -26,6 +26,7 @@ import startup
 import stress
 import tuning
 from cases import CASES
+from variants import add_variants, environment_for
 
 from treadle.auto_scheduler import ComputeDAG
 from treadle.cli.report import duration
@@ -46,12 +47,13 @@ OTHERS = {
 
 
 class Contender:
-    def __init__(self, name):
-        command = [sys.executable, str(Path(__file__).with_name("worker.py")), name]
-        self.name, self.process = (
-            name,
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True),
+    def __init__(self, name, checkout=None):
+        command, settings = (
+            [sys.executable, str(Path(__file__).with_name("worker.py")), name],
+            environment_for(checkout),
         )
+        self.name = name
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings)
 
     def time(self, case):
         self.process.send_signal(signal.SIGCONT)
@@ -75,8 +77,10 @@ def race(cases, options, contenders):
     """Gives (case name, contender, rival, ratio) for each of Treadle's contenders in each case."""
     results = []
     for case in cases:
-        names = ["treadle", *["tuned"] * options.tune, *case.peers, *case.variants]
-        contenders.update((name, Contender(name)) for name in names if name not in contenders)
+        asked = {"tuned": options.tune, "fast-math": options.fast_math, "beside": options.beside}
+        names = ["treadle", *filter(asked.get, asked), *case.peers, *case.variants]
+        for name in (name for name in names if name not in contenders):
+            contenders[name] = Contender(name, options.beside if name == "beside" else None)
         rounds = []
         for number in range(options.rounds):
             rounds.append([contenders[name].time(case) for name in names])
@@ -106,6 +110,7 @@ def main():
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the cases whose names match")
     parser.add_argument("--tune", action="store_true", help="also race what ten seconds of tuning find")
     parser.add_argument("--chart", metavar="FILE", help="draw the ratios as an image")
+    add_variants(parser)
     if sys.argv[1:2] == ["gpu"]:
         sys.exit(subprocess.call([sys.executable, str(Path(__file__).with_name("gpu.py")), *sys.argv[2:]]))
     options = parser.parse_args()

@@ -24,7 +24,8 @@ def own_binder(contender, case, tensors):
         if contender == "tuned":
             kernel = treadle.tune(tensors, constants=constants, seconds=TUNING_SECONDS, verbose=False)
         else:
-            kernel = treadle.compile(tensors, constants=constants)
+            options = {"fast_math": True} if contender == "fast-math" else {}
+            kernel = treadle.compile(tensors, constants=constants, **options)
         others = [arg for at, arg in enumerate(args) if at not in case.constants]
         return lambda: kernel(*others)
 
