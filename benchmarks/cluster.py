@@ -14,16 +14,16 @@ from pathlib import Path
 
 from matmuls import matmul
 
-from treadle.auto_scheduler.cluster.connection import Seat
-from treadle.auto_scheduler.cluster.node import Hardware, release
-from treadle.auto_scheduler.cluster.queue import ClusterQueue
-from treadle.auto_scheduler.session import Session
-from treadle.auto_scheduler.workers import jobs
-from treadle.auto_scheduler.workers.pool import Answer
-from treadle.kernel.request import Request
-from treadle.kernel.tuner import task_of
+from treadle.kernel.request import spec_of
+from treadle.tuning.cluster.connection import Seat
+from treadle.tuning.cluster.node import Hardware, release
+from treadle.tuning.cluster.queue import ClusterQueue
+from treadle.tuning.loop import Allocation, Budget, explore
+from treadle.tuning.session import Session
+from treadle.tuning.workers import jobs
+from treadle.tuning.workers.answers import Answer
 
-SECONDS, WARM_UP, DURATIONS = 12, 3, {"build": 0.15, "race": 0.05}
+SECONDS, WARM_UP, DURATIONS = 12, 3, {jobs.build: 0.15, jobs.race: 0.05}
 
 
 class Echo:
@@ -68,7 +68,7 @@ class SimulatedNodes:
         if method == "run":
             duration = DURATIONS[args[0]]
             timing = 0.001, [1, random.lognormvariate(0.05, 0.05)]
-            value = [Answer(self.code if args[0] == "build" else timing, "", "", duration)]
+            value = [Answer(self.code if args[0] is jobs.build else timing, None, "", duration)]
         begin = max(time.perf_counter(), self.free.get(actor, 0))
         self.free[actor] = begin + duration
         self.spans.append((begin, begin + duration))
@@ -88,15 +88,15 @@ class SimulatedNodes:
     close = leave
 
 
-def simulate(task, nodes):
-    queue = ClusterQueue("simulated", task.target, 1)
+def simulate(spec, nodes):
+    queue = ClusterQueue("simulated", spec.target, 1)
     queue.connect, marks = lambda: nodes, []
 
-    def note(session):
+    def note():
         marks.append((time.perf_counter(), time.thread_time()))
 
     with queue, tempfile.TemporaryDirectory() as folder:
-        Session(task, queue, "simulated", Path(folder, "log"), 0, note).explore(SECONDS, None)
+        explore([Session(spec, queue, Path(folder, "log"), 0, note)], Allocation(1), queue, Budget(SECONDS))
     steady = [mark for mark in marks if marks[0][0] + WARM_UP <= mark[0] <= marks[-1][0] - 1]
     (begin, used), (end, spent) = steady[0], steady[-1]
     busy = sum(max(0, min(end, b) - max(begin, a)) for a, b in nodes.spans) / (end - begin) / nodes.count
@@ -108,12 +108,12 @@ def simulate(task, nodes):
 
 
 def report(rounds=1):
-    task = task_of(Request(matmul(1024, 1024, 1024), "llvm -num-cores=1", None, None, False), True)
-    code = jobs.build(task.workload(), ())
+    spec, _ = spec_of(matmul(1024, 1024, 1024), "llvm -num-cores=1")
+    code = jobs.build(spec, ())
     call_seconds = ray_call_seconds(code)
     print(f"  one call of a real Ray actor costs the driver {call_seconds * 1e3:.2f} ms")
     for count in (1, 4, 16, 64):
-        simulate(task, SimulatedNodes(count, task.target.machine, code, call_seconds))
+        simulate(spec, SimulatedNodes(count, spec.target.machine, code, call_seconds))
 
 
 if __name__ == "__main__":

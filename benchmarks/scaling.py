@@ -95,7 +95,7 @@ def _cost(define, way, count):
 
 
 def report(rounds=3, only=""):
-    import treadle.auto_scheduler.cpu.search  # noqa: F401
+    import treadle.planner.cpu.space  # noqa: F401
 
     rows = [(define, way) for define in WORKLOADS for way in WAYS if re.search(only, f"{define.__name__} {way}")]
     with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0)), maxtasksperchild=1) as pool:

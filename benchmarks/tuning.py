@@ -21,7 +21,7 @@ from operator_cases import convolution
 
 import treadle
 from treadle import auto_scheduler
-from treadle.auto_scheduler.workers.pool import POOL
+from treadle.tuning.workers.pool import POOL
 
 SECONDS = 10
 

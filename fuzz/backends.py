@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import itertools
-import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import treadle
-from fuzz import oracle
+from fuzz import cuda, oracle
 from fuzz.case import Failure, gist
 from treadle.analysis.aliases import check_aliases
 from treadle.driver.build_module import functions_of, lowered_for
@@ -22,9 +19,6 @@ from treadle.errors import ArgumentError, TreadleError
 from treadle.lowering.options import Options
 from treadle.reference import interpret
 from treadle.runtime.gpu.nvrtc import compile_cuda
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-cuda = importlib.import_module("support.cuda")
 
 BACKENDS = ("interpreter", "lowered", "llvm", "c", "cuda", "onnx", "none")
 SUBJECTS = frozenset({"run", "kernel", "func", "sch", "s"})

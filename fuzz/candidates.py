@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
 from random import Random
@@ -14,18 +16,24 @@ import treadle
 from fuzz.backends import on_cuda
 from treadle import te
 from treadle.auto_scheduler import ComputeDAG, SearchTask, SketchPolicy
-from treadle.auto_scheduler.cpu import rewrites
-from treadle.auto_scheduler.search import Branch
-from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.sketches import filling
-from treadle.auto_scheduler.spaces import search_for
 from treadle.driver.staging import build_staged
 from treadle.ir.traverse import variables
+from treadle.planner.cpu import costs
+from treadle.planner.devices import space_for
+from treadle.planner.space import Branch
+from treadle.planner.spec import Spec
 from treadle.runtime.staged import prepared
 from treadle.target import Target
 from treadle.target.math_mode import Math
 
 Run = Callable[..., Any]
+
+
+def eager_winograd() -> contextlib.AbstractContextManager[object]:
+    """Winograd's method would otherwise pay only at sizes that take too long to check."""
+    cheap = {name: dataclasses.replace(own, winograd_overhead=-1e9) for name, own in costs.COSTS.items()}
+    return mock.patch.dict(costs.COSTS, cheap)
 
 
 def _constants_first(args: Sequence[te.Tensor], constants: Collection[str]) -> list[int]:
@@ -54,17 +62,13 @@ def searched(
 ) -> te.Schedule:
     """A candidate of the space that `tune` searches."""
     rng, device = Random(seed), Target(target)
-    dag = ComputeDAG([args[at] for at in _constants_first(args, constants)], check_names=False)
-    count = sum(tensor.name in constants for tensor in args)
-    # Winograd's method would otherwise pay only at sizes that take too long to check.
-    with mock.patch.object(rewrites, "WINOGRAD_OVERHEAD", rng.choice([-1e9, -1e9, rewrites.WINOGRAD_OVERHEAD])):
-        search = search_for(
-            dag, Setting(device.machine, threads, _hints(args, hint), count, Math.of(strict, False), device.gpu)
-        )
-        branch = search.make_branch(rng.randrange(search.variants))
-    stages = tuple(_decided(branch, stage, rng) for stage in range(len(branch.counts)))
+    tensors, count = [args[at] for at in _constants_first(args, constants)], sum(t.name in constants for t in args)
+    with eager_winograd() if rng.random() < 2 / 3 else contextlib.nullcontext():
+        space = space_for(Spec(tensors, device, threads, count, _hints(args, hint), Math.of(strict, False)))
+        branch = space.make_branch(rng.randrange(space.variants))
+    stages = tuple(_decided(branch, stage, rng) for stage in range(len(branch.times)))
     branch.explained(stages)
-    return branch.filled(stages).replay.schedule
+    return branch.filled(stages).schedule
 
 
 def sketched(args: Sequence[te.Tensor], target: str, seed: int) -> te.Schedule:

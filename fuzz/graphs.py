@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 from onnx import helper, numpy_helper
 
 import treadle
 from fuzz import oracle
+from fuzz.candidates import eager_winograd
 from fuzz.case import Failure
 from fuzz.data import random_array
 from fuzz.operators import OPERATORS, held_as, moved
 from fuzz.values import FLOATS, Value
-from treadle.auto_scheduler.cpu import rewrites
 
 #: ONNX Runtime checks what the oracle takes an operator to mean. It may be off by this share of the largest element.
 PEER_SLACK = 1e-3
@@ -105,8 +104,7 @@ class Graph:
     def check(self, outputs: Sequence[Tensor], strict: bool = False) -> tuple[int, int]:
         """Raise a `Failure`, or give the number of output elements, and of those compared."""
         model = self.model(outputs)
-        # Winograd's method would otherwise pay only at sizes that take too long to check.
-        with mock.patch.object(rewrites, "WINOGRAD_OVERHEAD", -1e9):
+        with eager_winograd():
             results = treadle.onnx.load(model, strict=strict).run(None, self.feeds)
         with np.errstate(all="ignore"):
             expected = [oracle.Tensor(x.name, moved(x.value.astype(x.dtype), np.asarray), False) for x in outputs]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from treadle.errors import TreadleError
+from treadle.ir.serialize import NODE_DEFINERS
 
 if TYPE_CHECKING:
     from treadle import arith, auto_scheduler, ir, nd, runtime, script, target, te, tir, topi
@@ -48,6 +50,7 @@ _PACKAGES = (
     "ir",
     "nd",
     "onnx",
+    "ops",
     "reference",
     "runtime",
     "target",
@@ -67,3 +70,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES, *_PACKAGES})
+
+
+NODE_DEFINERS.append(functools.partial(__getattr__, "te"))  # tensors and their operations are nodes too

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.c_programs import STRICT, call_packed, call_plain, run, run_caller
 from support.common import matmul, rand, run_python
-from support.generate import scheduled_stages
+from support.drawn import stage_schedule
 
 import treadle
 from treadle import te, tir
@@ -301,7 +301,7 @@ def test_compilers_have_no_warnings(tmp_path, compiler, flags):
         two_layers(te.var("n"))[:2],
         gather(),
         awkwardly_named(),
-        *(scheduled_stages(seed)[:2] for seed in range(12)),
+        *(stage_schedule(seed, 400)[:2] for seed in range(12)),
     ]
     exports = [
         treadle.export_c(*program, target, name=f"p{at}", convention=("packed", "plain")[at % 2], check_bounds=True)

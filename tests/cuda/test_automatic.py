@@ -1,7 +1,6 @@
 """What `compile` and the search give for a GPU, run on the CPU."""
 
 import collections
-import random
 import re
 import subprocess
 from pathlib import Path
@@ -9,20 +8,18 @@ from pathlib import Path
 import numpy as np
 import nvidia
 import pytest
-from support.cuda import check_cuda, run_on_cpu
-from support.generate import Computation
+from support.drawn import require_sound
 from support.gpu_workloads import WORKLOADS, convolution, layer_norm, product, running_sum, unary
 
 import treadle
+from fuzz.cuda import check_cuda, run_on_cpu
 from treadle import te, topi
-from treadle.auto_scheduler import ComputeDAG
-from treadle.auto_scheduler.setting import Setting
-from treadle.auto_scheduler.spaces import search_for
 from treadle.ir.traverse import variables
+from treadle.planner.devices import space_for
+from treadle.planner.spec import Spec
 from treadle.reference.check import Checker, random_inputs
 from treadle.runtime.gpu.nvrtc import compile_cuda
 from treadle.target import Target
-from treadle.target.math_mode import Math
 
 TARGET = Target("cuda -arch=sm_90")
 QUICK = ("map", "softmax", "column sums")
@@ -36,9 +33,7 @@ def require_right(built, tensors, run=check_cuda):
 
 
 def search_of(tensors, target=TARGET):
-    return search_for(
-        ComputeDAG(tensors, check_names=False), Setting(target.machine, 1, {}, 0, Math.DEFAULT, target.gpu), 0
-    )
+    return space_for(Spec(tensors, target, 1))
 
 
 def drawn(search, family, generator):
@@ -86,17 +81,13 @@ def test_any_valid_decisions_are_right(family, name):
     search = search_of(tensors := WORKLOADS[name]())
     candidate = drawn(search, family, np.random.default_rng(0))
     assert family in dict(candidate.stages)
-    require_right(treadle.build(search.state(candidate).replay.schedule, tensors, TARGET), tensors, run_on_cpu)
+    require_right(treadle.build(search.state(candidate).schedule, tensors, TARGET), tensors, run_on_cpu)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_random_computations_are_right(seed):
-    computation = Computation(random.Random(seed), extents=(1, 2, 3, 7, 16, 31, 33, 64, 70))
-    search = search_of(tensors := computation.tensors)
-    candidate = drawn(search, ("", "maps", "rows", "tiles")[seed % 4], np.random.default_rng(seed))
-    module = treadle.build(search.state(candidate).replay.schedule, tensors, TARGET, check_bounds=True)
-    Checker(tensors, random_inputs(tensors, computation.sizes), 4096).check(lambda *args: run_on_cpu(module, *args))
+    require_sound("automatic", "cuda", seed)
 
 
 def test_a_large_matmul_is_a_loop_of_multiply_adds(tmp_path):
@@ -151,9 +142,7 @@ def test_a_convolution_and_its_epilogue_are_one_tiled_kernel():
 def test_schedules_keep_to_the_targets_limits(limit):
     target = Target(f"cuda -arch=sm_80 {limit}")
     search = search_of(tensors := product(512, 512, 512), target)
-    (kernel,) = (
-        treadle.build(search.state(search.start).replay.schedule, tensors, target).plans["default_function"].kernels
-    )
+    (kernel,) = treadle.build(search.state(search.start).schedule, tensors, target).plans["default_function"].kernels
     assert np.prod(kernel.block) <= target.gpu.max_threads_per_block
     assert kernel.shared_bytes <= target.gpu.max_shared_per_block
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.cuda import KernelFailure, check_cuda, run_on_cpu
 
+from fuzz.cuda import KernelFailure, check_cuda, run_on_cpu
 from treadle import ir
 from treadle.analysis.bounds import checked
 from treadle.analysis.interface import Interface, Parameter

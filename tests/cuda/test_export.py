@@ -5,10 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from support.cuda import load_export
 from support.cuda_exports import gathered_rows, gathered_rows_case
 
 import treadle
+from fuzz.cuda import load_export
 from treadle import te
 from treadle.errors import ArgumentError
 

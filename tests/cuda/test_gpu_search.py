@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cuda import run_on_cpu
 from support.gpu_workloads import product, unary
 
 import treadle
+from fuzz.cuda import run_on_cpu
 from treadle import auto_scheduler, te, topi
 from treadle.auto_scheduler.measure import MeasureErrorNo, MeasureResult
-from treadle.auto_scheduler.workers.pool import POOL
-from treadle.kernel import tuned
-from treadle.kernel.request import Request
+from treadle.kernel.request import spec_of
 from treadle.runtime.gpu.nvrtc import compile_cuda
 from treadle.testing.auto_scheduler import matmul_auto_scheduler_test
+from treadle.tuning import winners
+from treadle.tuning.workers.pool import POOL
 
 without_gpu = pytest.mark.skipif(treadle.cuda().exist, reason="there is a GPU")
 with_gpu = pytest.mark.skipif(not treadle.cuda().exist, reason="there is no GPU")
@@ -37,8 +37,8 @@ def test_tuning_says_that_it_needs_a_gpu():
 
 def test_winners_are_kept_for_each_gpu():
     targets = ("llvm", "cuda -arch=sm_80", "cuda -arch=sm_90", "cuda -arch=sm_90 -max_num_threads=64")
-    requests = [Request(product(8, 8, 8), target, None, None, False) for target in targets]
-    assert len(set(map(tuned.default_log, requests))) == len(targets)
+    specs = [spec_of(product(8, 8, 8), target)[0] for target in targets]
+    assert len({winners.default_logs(spec)[0] for spec in specs}) == len(targets)
 
 
 def test_the_search_learns_what_the_model_misses():

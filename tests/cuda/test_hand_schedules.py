@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 from support.common import rand
-from support.cuda import check_cuda
 
 import treadle
+from fuzz.cuda import check_cuda
 from treadle import te, tir, topi
 from treadle.errors import ScheduleError, TreadleError
 from treadle.ir.traverse import find

@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import pytest
-from support.cuda import check_cuda, run_on_cpu
 
 import treadle
+from fuzz.cuda import check_cuda, run_on_cpu
 from treadle import ir, te, tir
 from treadle.analysis.interface import interface_of
 from treadle.codegen.cuda import emit_module

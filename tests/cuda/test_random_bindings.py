@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 from support.common import rand
-from support.cuda import run_on_cpu
 
 import treadle
+from fuzz.cuda import run_on_cpu
 from treadle import te, tir
 from treadle.errors import ScheduleError
 

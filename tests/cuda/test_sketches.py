@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from support.cuda import check_cuda
 
 import treadle
+from fuzz.cuda import check_cuda
 from treadle import auto_scheduler, te, tir
 from treadle.auto_scheduler.sketches import filling
 from treadle.reference.check import Checker, random_inputs

@@ -3,16 +3,15 @@ import json
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
-from support.cuda import check_cuda, run_on_cpu
 
 import treadle
+from fuzz.cuda import check_cuda, run_on_cpu
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
-from treadle.auto_scheduler.gpu.sketch import best_of, filled, make_sketch
-from treadle.auto_scheduler.setting import Setting
-from treadle.auto_scheduler.steps import Step
 from treadle.errors import ScheduleError
-from treadle.target.math_mode import Math
+from treadle.planner.gpu.sketch import best_of, filled, make_sketch
+from treadle.planner.spec import Spec
+from treadle.planner.steps import Step
 
 TARGET = "cuda -arch=sm_90"
 
@@ -125,12 +124,12 @@ def test_sums_that_a_condition_leaves_out_are_not_taken_for_a_tail():
 def sampled(tensors, seed):
     """Some candidate of the family, built from its steps as a log holds them."""
     dag, target = ComputeDAG(tensors), treadle.target.Target(TARGET)
-    sketch = make_sketch(dag, Setting(treadle.target.Target("llvm").machine, 1, {}, 0, Math.DEFAULT, target.gpu))
+    sketch = make_sketch(Spec(tensors, target, 1))
     family = sketch.kernels[0]["tensor_tiles"]
     batch, cycles = family.ranked
     at = np.random.default_rng(seed).choice(np.flatnonzero(cycles < np.inf))
     chosen = [(family, type(batch)(*(int(field[at]) for field in batch))), *map(best_of, sketch.kernels[1:])]
-    records = json.loads(json.dumps([step.to_record() for step in filled(sketch, chosen).replay.steps]))
+    records = json.loads(json.dumps([step.to_record() for step in filled(sketch, chosen).steps]))
     return treadle.build(dag.replayed(list(map(Step.from_record, records))).schedule, tensors, target)
 
 

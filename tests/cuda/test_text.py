@@ -7,9 +7,9 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from support.cuda import check_cuda
 
 import treadle
+from fuzz.cuda import check_cuda
 from treadle import te, tir
 from treadle.reference.numerics import cast
 

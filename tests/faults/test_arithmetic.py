@@ -5,9 +5,9 @@ import mmap
 
 import numpy as np
 import pytest
-from support.cuda import FORWARD, run_on_cpu
 
 import treadle
+from fuzz.cuda import FORWARD, run_on_cpu
 from treadle import te, tir, topi
 from treadle.driver.build_module import schedule_to_module
 from treadle.ir.traverse import rewrite

@@ -119,8 +119,8 @@ def test_a_division_ends_even_if_its_terms_do_not_cancel():
     n, m = (Simplifier().linear(te.size_var(name)) for name in "nm")
     product = n * m
     with fresh_atoms():
-        quotient = exact_quotient(product, m)
-    assert quotient is None or quotient.key == n.key
+        assert exact_quotient(product, m) is None
+    assert exact_quotient(product, m).key == n.key
 
 
 def test_no_init_runs_for_an_empty_output_whose_loop_was_fused_with_the_reduction():

@@ -29,7 +29,7 @@ STEPS = {
 @pytest.fixture
 def shallow():
     """With little stack to spare, a short chain shows what a long one would."""
-    import treadle.auto_scheduler.cpu.search  # noqa: F401
+    import treadle.planner.cpu.space  # noqa: F401
 
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(len(inspect.stack(0)) + 110)

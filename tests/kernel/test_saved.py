@@ -9,10 +9,9 @@ import pytest
 from support.common import matmul, rand, run_python
 
 import treadle
-from treadle import te
+from treadle import load, te
 from treadle.errors import BoundsError, FileError
 from treadle.kernel import saved
-from treadle.kernel.kernel import load
 from treadle.runtime import files
 from treadle.target import cpus
 
@@ -33,9 +32,10 @@ def path(tmp_path):
 
 
 def reseal(path, version=saved.FORMAT_VERSION, **needs):
-    description, blobs = files.unsealed(path, path.read_bytes(), len(saved.MAGIC), saved.FORMAT_VERSION)
-    description = {**description, "version": version, "needs": {**description["needs"], **needs}}
-    files.write_file(path, files.sealed(saved.MAGIC, version, description, [bytes(len(blobs[0])), *blobs[1:]]))
+    description, blobs = files.unsealed(path, path.read_bytes(), len(saved.KERNEL_MAGIC), saved.FORMAT_VERSION)
+    description["version"] = version
+    description["parts"][0]["needs"].update(needs)
+    files.write_file(path, files.sealed(saved.KERNEL_MAGIC, version, description, [bytes(len(blobs[0])), *blobs[1:]]))
 
 
 def test_a_kernel_keeps_its_prepared_constants_its_explanation_and_its_c(path):
@@ -54,7 +54,7 @@ def test_a_new_process_needs_no_compiler_linker_or_cache(tmp_path):
     treadle.compile([a, b], constants={w: np.array(3, ml_dtypes.bfloat16)}).save(tmp_path / "k")
     code = """
         import sys, numpy as np
-        from treadle.kernel.kernel import load
+        from treadle import load
         print(load("k")(np.arange(3, dtype="float32")).astype(int), "treadle.lowering" in sys.modules)"""
     paths = os.pathsep.join(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
     env = {**os.environ, "PATH": "", "PYTHONPATH": paths, "TREADLE_CACHE_DIR": str(tmp_path / "empty")}

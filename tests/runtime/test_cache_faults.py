@@ -9,9 +9,9 @@ import pytest
 from support.common import check_compiled, matmul, run_python
 
 import treadle
-from treadle.kernel import tuned
-from treadle.kernel.request import Request
+from treadle.kernel.request import spec_of
 from treadle.runtime import cache
+from treadle.tuning import winners
 
 PRELUDE = """
 import os, resource, sys, numpy as np, treadle
@@ -57,9 +57,9 @@ def test_a_damaged_entry_is_replaced_and_a_folder_in_its_place_is_done_without(f
 @pytest.mark.parametrize("text", [b"", b'{"version": 1, "steps": [["', b"\xff\x00", b"[1]", b"[" * 100_000], ids=len)
 def test_a_damaged_tuning_result_is_ignored(folder, text):
     tensors = list(matmul(2, 3, 4))
-    path = tuned.default_log(Request(tensors, None, None, None, False)).with_suffix(".best")
-    path.parent.mkdir()
-    path.write_bytes(text)
+    (folder.parent / "tuning").mkdir()
+    for path in winners.winner_paths(spec_of(tensors)[0]):
+        path.write_bytes(text)
     check_compiled(tensors)
 
 
@@ -80,13 +80,13 @@ def test_a_read_only_folder_is_read_and_not_written(folder):
         os.environ["TREADLE_CACHE_DIR"] = "."
         for path in (".", "kernels"):
             os.chmod(path, 0o555)
-        from treadle.kernel import compiler
+        from treadle.kernel import building
         if os.getuid() == 0:
             os.setuid(65534)
         print(os.access("kernels", os.W_OK))
-        build, compiler.build_entry = compiler.build_entry, None
+        build, building.build_entry = building.build_entry, None
         product(3)
-        compiler.build_entry = build
+        building.build_entry = build
         product(4)
         """
     try:

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import cuda
 from support.common import compiled, computed
 from support.models import run_text
 
 import treadle
+from fuzz import cuda
 from treadle import te, topi
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import cuda
 from support.common import behind_fences
 
 import treadle
+from fuzz import cuda
 from treadle import te, tir
 from treadle.errors import BoundsError
 

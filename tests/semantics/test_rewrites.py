@@ -11,9 +11,9 @@ from support.models import run_text
 import treadle
 from treadle import te, topi
 from treadle.errors import ArgumentError
-from treadle.kernel import tuned
-from treadle.kernel.request import Request
+from treadle.kernel.request import spec_of
 from treadle.target.math_mode import Math
+from treadle.tuning import winners
 
 RANDOM = np.random.default_rng(0)
 EPS = np.finfo("float32").eps
@@ -138,7 +138,7 @@ def test_a_first_version_winner_that_breaks_the_contract_needs_fast_math(dtype, 
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
     x, d = te.placeholder((2, 8), dtype, "x"), te.placeholder((2, 1), dtype, "d")
     tensors = [x, d, x / d]
-    path = tuned.winner_paths(Request(tensors, None, None, None, Math.DEFAULT))[-1]
+    path = winners.winner_paths(spec_of(tensors)[0])[-1]
     path.parent.mkdir()
     path.write_text(json.dumps({"version": 1, "steps": steps, "constants": 0, "explanation": "Stored."}))
     assert treadle.compile(tensors, fast_math=True).explain() == "Stored."
@@ -152,6 +152,6 @@ def test_a_winner_under_fast_math_leaves_the_default_one_alone(tmp_path, monkeyp
     x = te.placeholder((8,), name="x")
     tensors = [x, x + 1]
     for mode in (Math.DEFAULT, Math.FAST):
-        tuned.store_winner(Request(tensors, None, None, None, mode), {"steps": [], "explanation": mode.name})
+        winners.store_winner(spec_of(tensors)[0], winners.Winner([], mode.name), mode)
     assert [treadle.compile(tensors, fast_math=fast).explain() for fast in (False, True)] == ["DEFAULT", "FAST"]
     assert treadle.compile(tensors, strict=True).explain().startswith("Planned")

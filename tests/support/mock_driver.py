@@ -15,7 +15,7 @@ from ctypes import c_int, c_uint64, memmove, memset, string_at
 
 import numpy as np
 
-from support import cuda
+from fuzz import cuda
 from treadle.runtime.gpu import launcher
 
 SHIM = """void *(*mock_find)(const char *);

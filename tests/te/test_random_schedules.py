@@ -1,55 +1,44 @@
 """Whatever the schedule, the numbers are those of the definition."""
 
-import random
+import functools
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support.common import behind_fences, check_compiled, check_interpreted
-from support.generate import Computation, scheduled_stages
+from support.drawn import require_sound, stage_schedule
 
-import treadle
+from fuzz import backends
+from treadle import ir
 from treadle.driver.build_module import schedule_to_module
 from treadle.lowering.options import Options
 from treadle.lowering.pipeline import lower_function
-from treadle.reference import check_kernel
+from treadle.reference import interpret
+from treadle.script import from_source
 from treadle.target import Target
 
-seeds = st.integers(0, 2**32)
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "count"), [("llvm", 200), ("c", 60)])
+def test_built_kernels_match_the_definition(backend, count):
+    assert sum(require_sound("stages", backend, seed).compared > 0 for seed in range(500, 500 + count)) > count * 0.7
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
-@given(seeds)
-def test_built_kernel_matches_the_definition(seed):
-    schedule, tensors, inputs = scheduled_stages(seed)
-    module = treadle.build(schedule, tensors)
-    for at_end in (True, False):
-        check_kernel(behind_fences(module, at_end), tensors, inputs, samples=10**5)
-
-
-@pytest.mark.slow
-@settings(max_examples=25)
-@given(seeds)
+@pytest.mark.parametrize("seed", range(25))
 def test_every_pass_keeps_the_numbers(seed):
-    schedule, tensors, inputs = scheduled_stages(seed, extents=(1, 2, 3, 5))
-    func = schedule_to_module(schedule, tensors)["main"]
-    check_interpreted(func, tensors, inputs)
+    schedule, tensors, session = stage_schedule(seed)
+
+    def check(_, func):
+        run = {"run": functools.partial(interpret, func)}
+        backends.check(session.program.function(), run, "interpreter", session.program.sizes, seed)
+
+    check("", func := schedule_to_module(schedule, tensors)["main"])
     for options in (Options(), Options(Target("llvm").machine)):
-        lower_function(func, options, lambda _, lowered: check_interpreted(lowered, tensors, inputs))
+        lower_function(func, options, check)
 
 
-@pytest.mark.slow
-@settings(max_examples=80)
-@given(seeds)
-def test_compile_matches_the_definition(seed):
-    computation = Computation(random.Random(seed), extents=(1, 2, 3, 7, 16, 31, 33, 64, 70))
-    check_compiled(computation.tensors, computation.sizes)
+@pytest.mark.parametrize("seed", range(25))
+def test_they_print_and_parse_after_every_pass(seed):
+    def check(_, func):
+        ir.assert_structural_equal(from_source(func.script()), func, map_free_vars=True)
 
-
-@pytest.mark.slow
-@settings(max_examples=60)
-@given(seeds)
-def test_c_matches_the_definition(seed):
-    schedule, tensors, inputs = scheduled_stages(seed)
-    check_kernel(behind_fences(treadle.build(schedule, tensors, "c")), tensors, inputs, samples=10**5)
+    check("", module := schedule_to_module(*stage_schedule(seed)[:2], check_bounds=True))
+    lower_function(module["main"], Options(Target("llvm").machine), check)

@@ -1,12 +1,19 @@
 import numpy as np
 import pytest
 from support.common import check_schedule, matmul, rand
-from support.generate import argmax_reducer
 
 import treadle
-from treadle import te, tir
+from treadle import ir, te, tir
 from treadle.errors import BoundsError, ScheduleError
 from treadle.ir.traverse import find
+
+
+def argmax_reducer():
+    def combine(x, y):
+        keep = x[1] >= y[1]
+        return ir.Select(keep, x[0], y[0]), ir.Select(keep, x[1], y[1])
+
+    return te.comm_reducer(combine, lambda index, value: (ir.const(-1, index), te.min_value(value)), "argmax")
 
 
 def blocked(m, k, n, epilogue=False):

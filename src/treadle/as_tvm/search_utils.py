@@ -15,25 +15,30 @@ class _Map(dict[int, int]):
 SearchPolicyUtilsIsTiled = is_tiled
 
 
+def _analysis(state: Any) -> Analysis:
+    """Of a `State`, or of a `StateObject`."""
+    return Analysis(getattr(state, "replay", state))
+
+
 def SearchPolicyUtilsHasCacheReadStage(state: Any, stage_id: int) -> bool:
-    return Analysis(state.replay).has_step("CHR", stage_id)
+    return _analysis(state).has_step("CHR", stage_id)
 
 
 def SearchPolicyUtilsHasCacheWriteStage(state: Any, stage_id: int) -> bool:
-    return Analysis(state.replay).has_step("CHW", stage_id)
+    return _analysis(state).has_step("CHW", stage_id)
 
 
 def SearchPolicyUtilsHasRfactorStage(state: Any, stage_id: int) -> bool:
-    return Analysis(state.replay).has_step("RF", stage_id)
+    return _analysis(state).has_step("RF", stage_id)
 
 
 def SearchPolicyUtilsHasCrossThreadReduction(state: Any, stage_id: int) -> bool:
-    return Analysis(state.replay).has_cross_thread_reduction(stage_id)
+    return _analysis(state).has_cross_thread_reduction(stage_id)
 
 
 def SearchPolicyUtilsGetConsumers(task: Any, state: Any, stage_id: int) -> dict[int, int]:
-    return _Map((s, s) for s in Analysis(state.replay).consumers(stage_id))
+    return _Map((s, s) for s in _analysis(state).consumers(stage_id))
 
 
 def SearchPolicyUtilsIsElementwiseMatch(task: Any, state: Any, stage_id: int, target_stage_id: int) -> bool:
-    return Analysis(state.replay).matches_elementwise(stage_id, target_stage_id)
+    return _analysis(state).matches_elementwise(stage_id, target_stage_id)

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.auto_scheduler.flops import count_operations
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.python_code import CodeWriter
-from treadle.auto_scheduler.replay import Listener, Replay
-from treadle.auto_scheduler.steps import Step
 from treadle.auto_scheduler.utils import get_const_tuple
 from treadle.auto_scheduler.workload_registry import workload_key_to_tensors
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.printer import brief
-from treadle.te.tensor import producers_first
+from treadle.planner.flops import count_operations
+from treadle.planner.replay import Listener, Replay
+from treadle.planner.state import default_schedule
+from treadle.planner.steps import Step
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.plan import plan_stages
 
@@ -49,7 +49,7 @@ def _definition(op: Any, with_shape: bool) -> str:
 class ComputeDAG:
     """The stages behind some argument tensors. Its outputs are the computed ones that nothing reads."""
 
-    def __init__(self, compute_or_sche: Sequence[te.Tensor] | str | te.Schedule, *, check_names: bool = True) -> None:
+    def __init__(self, compute_or_sche: Sequence[te.Tensor] | str | te.Schedule) -> None:
         given = workload_key_to_tensors(compute_or_sche) if isinstance(compute_or_sche, str) else compute_or_sche
         if isinstance(given, te.Schedule):
             self._schedule = given.copy()
@@ -57,13 +57,11 @@ class ComputeDAG:
             self.tensors = [tensor for stage in ends for tensor in stage.origin_op.outputs()]
         elif isinstance(given, list | tuple) and all(isinstance(tensor, te.Tensor) for tensor in given):
             self.tensors = list(given)
-            computed = dict.fromkeys(t.op for t in self.tensors if not isinstance(t.op, te.PlaceholderOp))
-            read = {tensor.op for op in producers_first(computed) for tensor in op.input_tensors}
-            self._schedule = te.create_schedule([op for op in computed if op not in read])
+            self._schedule = default_schedule(self.tensors)
         else:
             raise ArgumentTypeError(f"a ComputeDAG is made from tensors, a workload key or a schedule, got {given!r}")
         self.ops = [stage.op for stage in self._schedule.stages]
-        for stage in self._schedule.stages if check_names else ():
+        for stage in self._schedule.stages:
             if len({axis.var.name for axis in stage.leaf_iter_vars}) < len(stage.leaf_iter_vars):
                 raise TreadleError(f"two axes of {stage} have the same name; give each its own")
 
@@ -89,13 +87,12 @@ class ComputeDAG:
     def infer_bound_from_state(self, state: Any) -> State:
         """The same state, with the range of every loop filled in."""
         result = State(state, self)
-        replay = result.replay
-        plans = plan_stages(Graph(replay.schedule, self.tensors))
-        for s, stage in enumerate(replay.schedule.stages):
+        plans = plan_stages(Graph(result.schedule, self.tensors))
+        for s, stage in enumerate(result.schedule.stages):
             if stage in plans:
                 ranges = {loop.axis: ir.Range(loop.extent.to_expr()) for loop in plans[stage].loops}
-                iters = tuple(dataclasses.replace(it, range=ranges[it.axis]) for it in replay.stages[s].iters)
-                replay.stages[s] = dataclasses.replace(replay.stages[s], iters=iters)
+                iters = tuple(dataclasses.replace(it, range=ranges[it.axis]) for it in result.stages[s].iters)
+                result.stages[s] = dataclasses.replace(result.stages[s], iters=iters)
         return result
 
     def print_python_code_from_state(self, state: Any) -> str:

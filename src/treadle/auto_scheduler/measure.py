@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import enum
 import statistics
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,34 +11,20 @@ from typing import Any
 from treadle import ir
 from treadle.auto_scheduler.compute_dag import ComputeDAG
 from treadle.auto_scheduler.loop_state import State, StateObject
-from treadle.auto_scheduler.workers.jobs import Code
-from treadle.auto_scheduler.workers.pool import Answer
-from treadle.auto_scheduler.workers.queue import Queue
 from treadle.errors import ArgumentError
 from treadle.target.machine import usable_cpus
+from treadle.tuning.log import FAILED_COST, WrongAnswerWarning, build_error, run_error
+from treadle.tuning.log import ErrorNo as MeasureErrorNo
+from treadle.tuning.queues import require_device
+from treadle.tuning.workers import jobs
+from treadle.tuning.workers.answers import Answer
+from treadle.tuning.workers.jobs import Code
+from treadle.tuning.workers.queue import Queue
 
 __all__ = [
     "BuildResult", "LocalBuilder", "LocalRPCMeasureContext", "LocalRunner", "MeasureErrorNo", "MeasureInput",
     "MeasureResult", "PythonBasedMeasureCallback", "WrongAnswerWarning", "recover_measure_input",
 ]  # fmt: skip
-
-FAILED_COST = 1e10
-
-
-class MeasureErrorNo(enum.IntEnum):
-    NO_ERROR = 0
-    INSTANTIATION_ERROR = 1
-    COMPILE_HOST = 2
-    COMPILE_DEVICE = 3
-    RUNTIME_DEVICE = 4
-    WRONG_ANSWER = 5
-    BUILD_TIMEOUT = 6
-    RUN_TIMEOUT = 7
-    UNKNOWN_ERROR = 8
-
-
-class WrongAnswerWarning(RuntimeWarning):
-    """A candidate compiled, ran, and gave other numbers than its definition. It is never returned."""
 
 
 class MeasureInput:
@@ -85,33 +69,12 @@ class BuildResult:
     time_cost: float
     code: Code | None = None
 
-    def as_failure(self) -> MeasureResult:
-        return MeasureResult([FAILED_COST], self.error_no, self.error_msg, self.time_cost, time.time())
 
-
-def result_of(answer: Answer, costs: Sequence[float], built: BuildResult) -> MeasureResult:
-    """The result of a timing job. A wrong answer is also warned of, since it is a bug in the compiler."""
-    codes = {
-        "": MeasureErrorNo.NO_ERROR,
-        "timeout": MeasureErrorNo.RUN_TIMEOUT,
-        "WrongResult": MeasureErrorNo.WRONG_ANSWER,
-    }
-    code = codes.get(answer.failure, MeasureErrorNo.RUNTIME_DEVICE)
-    if code == MeasureErrorNo.WRONG_ANSWER:
-        warnings.warn(
-            f"a candidate gave a WRONG ANSWER and is ruled out: {answer.message.splitlines()[-1]}",
-            WrongAnswerWarning,
-            2,
-        )
-    return MeasureResult(
-        [FAILED_COST] if code else costs, code, answer.message, built.time_cost + answer.seconds, time.time()
-    )
-
-
-def built_from(inp: MeasureInput, answer: Answer) -> BuildResult:
-    codes = {"": 0, "ReplayFailed": MeasureErrorNo.INSTANTIATION_ERROR, "timeout": MeasureErrorNo.BUILD_TIMEOUT}
-    code = codes.get(answer.failure, MeasureErrorNo.COMPILE_HOST)
-    return BuildResult("", inp.task.compute_dag.tensors, code, answer.message, answer.seconds, answer.value)
+def _result_of(built: BuildResult, answer: Answer | None) -> MeasureResult:
+    if answer is None:
+        return MeasureResult([FAILED_COST], built.error_no, built.error_msg, built.time_cost, time.time())
+    code, spent = run_error(answer), built.time_cost + answer.seconds
+    return MeasureResult([FAILED_COST] if code else answer.value, code, answer.message, spent, time.time())
 
 
 #: Where the jobs for some inputs run.
@@ -120,7 +83,7 @@ QueueFor = Callable[[Sequence[MeasureInput]], Queue]
 
 def _timing_here(inputs: Sequence[MeasureInput]) -> Queue:
     for inp in inputs:
-        inp.task.require_device()
+        require_device(inp.task.target)
     return Queue()
 
 
@@ -136,8 +99,11 @@ class LocalBuilder:
     ) -> list[BuildResult]:
         """One result for each input, or only for the first few if the `deadline` comes."""
         queue = self.queue_for(measure_inputs)
-        jobs = [(queue.portable(inp.task.workload()), inp.state.transform_steps) for inp in measure_inputs]
-        return list(map(built_from, measure_inputs, queue.map("build", jobs, self.timeout, deadline)))
+        calls = [(queue.portable(inp.task.spec()), inp.state.transform_steps) for inp in measure_inputs]
+        return [
+            BuildResult("", inp.task.compute_dag.tensors, build_error(own), own.message, own.seconds, own.value)
+            for inp, own in zip(measure_inputs, queue.map(jobs.build, calls, self.timeout, deadline))
+        ]
 
 
 @dataclass
@@ -163,12 +129,9 @@ class LocalRunner:
         sound = [(inp, built) for inp, built in zip(measure_inputs, build_results) if not built.error_no]
         queue = self.queue_for([inp for inp, _ in sound])
         timing = self.number, self.repeat, self.min_repeat_ms, self.enable_cpu_cache_flush, self.cooldown_interval
-        jobs = [(queue.portable(inp.task.workload()), b.code, inp.task.given_inputs(), *timing) for inp, b in sound]
-        answers = iter(queue.map("run", jobs, self.timeout + self.cooldown_interval))
-        return [
-            built.as_failure() if built.error_no else result_of(answer := next(answers), answer.value, built)
-            for built in build_results
-        ]
+        calls = [(queue.portable(inp.task.spec()), b.code, inp.task.given_inputs(), *timing) for inp, b in sound]
+        answers = iter(queue.map(jobs.run, calls, self.timeout + self.cooldown_interval))
+        return [_result_of(built, None if built.error_no else next(answers)) for built in build_results]
 
 
 class LocalRPCMeasureContext:

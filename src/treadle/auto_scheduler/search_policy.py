@@ -15,12 +15,11 @@ from treadle.auto_scheduler.cost_model import LearnedModel, PythonBasedModel, Ra
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.measure import MeasureInput, MeasureResult
 from treadle.auto_scheduler.measure_record import load_records
-from treadle.auto_scheduler.search import Search
-from treadle.auto_scheduler.setting import Setting
 from treadle.auto_scheduler.sketches import filling
 from treadle.auto_scheduler.sketches.rules import Outcome, Rule, Turn, enumerate_sketches
-from treadle.auto_scheduler.spaces import search_for
 from treadle.errors import ArgumentError
+from treadle.planner.devices import space_for
+from treadle.tuning.learner import Learner
 
 __all__ = ["EmptyPolicy", "PreloadCustomSketchRule", "PreloadMeasuredStates", "SearchPolicy", "SketchPolicy"]
 
@@ -131,20 +130,18 @@ class SketchPolicy(SearchPolicy):
         super().__init__(task, verbose, init_search_callbacks)
 
     @functools.cached_property
-    def search(self) -> Search:
+    def learner(self) -> Learner:
         task = self.search_task
         if task.target.kind.name not in ("llvm", "cuda"):
             raise ArgumentError(
                 f"there is no back end to measure with for the target {task.target.kind.name}; use 'llvm' or 'cuda'"
             )
-        cores, target = max(1, task.hardware_params.num_cores), task.target
-        setting = Setting(target.machine, cores, task.hints, task.constants, task.math, target.gpu, task.cycled_bytes)
-        return search_for(task.compute_dag, setting, self.seed)
+        return Learner(space_for(task.spec()), self.seed)
 
     def generate_sketches(self, print_for_debug: bool = False) -> list[StateObject]:
         sketches = enumerate_sketches(self.search_task, self.params, self.custom_rules)
-        for at, sketch in enumerate(sketches if print_for_debug else ()):
-            print(f"Sketch {at}\n{sketch}")
+        if print_for_debug:
+            print(*(f"Sketch {at}\n{sketch}" for at, sketch in enumerate(sketches)), sep="\n")
         return sketches
 
     @functools.cached_property
@@ -187,8 +184,9 @@ class SketchPolicy(SearchPolicy):
 
     def _from_space(self, count: int, progress: float) -> list[MeasureInput]:
         has_own_model = type(self.model) is not RandomModel and not isinstance(self.model, LearnedModel)
-        candidates = self.search.propose(count * (CHOICES if has_own_model else 1), progress)
-        inputs = [MeasureInput(self.search_task, self.search.state(c), {"candidate": c}) for c in candidates]
+        candidates = self.learner.propose(count * (CHOICES if has_own_model else 1), progress)
+        states = [StateObject(state.steps, state) for state in map(self.learner.space.state, candidates)]
+        inputs = [MeasureInput(self.search_task, state, {"candidate": c}) for state, c in zip(states, candidates)]
         return [inputs[at] for at in self._best_first([inp.state for inp in inputs])] if has_own_model else inputs
 
     def propose(self, count: int, progress: float) -> list[MeasureInput]:
@@ -208,8 +206,8 @@ class SketchPolicy(SearchPolicy):
             self.model.update(inputs, results)
         for inp, result in zip(inputs, results):
             self._known.add(hash(steps := inp.state.transform_steps))
-            if "candidate" in inp.notes and (candidate := self.search.decode(inp.notes["candidate"])) is not None:
-                self.search.observe(candidate, result.seconds)
+            if "candidate" in inp.notes and (candidate := self.learner.space.decode(inp.notes["candidate"])):
+                self.learner.observe(candidate, result.seconds)
             elif result.seconds is not None and filling.bounded(self.search_task.compute_dag, steps):
                 entries = [*self._leaders, (result.seconds, inp.state)]
                 self._leaders = heapq.nsmallest(CHOICES, entries, key=lambda entry: entry[0])

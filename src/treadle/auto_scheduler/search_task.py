@@ -9,7 +9,7 @@ from treadle import te
 from treadle.auto_scheduler.compute_dag import ComputeDAG, LayoutRewriteOption
 from treadle.auto_scheduler.cost_model import LearnedModel
 from treadle.auto_scheduler.measure_record import require_best_record
-from treadle.auto_scheduler.rounds import Rounds, TuningOptions
+from treadle.auto_scheduler.rounds import NoQueue, Rounds, TuningOptions
 from treadle.auto_scheduler.search_policy import SearchPolicy, SketchPolicy
 from treadle.auto_scheduler.task import TASK_INPUT_BUFFER_TABLE, TASK_INPUT_MATCHERS, HardwareParams, Task
 from treadle.auto_scheduler.utils import decode_workload_key
@@ -23,6 +23,7 @@ from treadle.driver.build_module import build
 from treadle.errors import ArgumentError, TreadleError
 from treadle.runtime.ndarray import as_numpy
 from treadle.target import Target
+from treadle.tuning.loop import Allocation, Budget, explore
 
 __all__ = ["TASK_INPUT_BUFFER_TABLE", "HardwareParams", "SearchTask", "TuningOptions", "register_task_input_check_func"]
 
@@ -79,13 +80,10 @@ class SearchTask(Task):
 
     def tune(self, tuning_options: TuningOptions, search_policy: SearchPolicy | None = None) -> None:
         """Search and measure. The results go to the options' callbacks, such as `RecordToFile`."""
-        budget = tuning_options.num_measure_trials
-        rounds = Rounds(search_policy or SketchPolicy(self, LearnedModel()), tuning_options)
-        while 1 < budget > rounds.trials and not rounds.has_stalled(tuning_options.early_stopping):
-            if not rounds.run(
-                min(tuning_options.num_measures_per_round, budget - rounds.trials), rounds.trials / budget
-            ):
-                break
+        if (trials := tuning_options.num_measure_trials) > 1:
+            policy, size = search_policy or SketchPolicy(self, LearnedModel()), tuning_options.num_measures_per_round
+            rounds = Rounds(policy, tuning_options, tuning_options.early_stopping)
+            explore([rounds], Allocation(1), NoQueue(), Budget(trials=trials), round_size=size)
 
     def apply_best(
         self, log_file: Any, include_compatible: bool = False, layout_rewrite_option: int | None = None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from treadle.auto_scheduler.cost_model import LearnedModel, RandomModel
-from treadle.auto_scheduler.measure import FAILED_COST
 from treadle.auto_scheduler.measure_record import load_records
-from treadle.auto_scheduler.rounds import Rounds, TuningOptions
+from treadle.auto_scheduler.rounds import NoQueue, Rounds, TuningOptions
 from treadle.auto_scheduler.search_policy import PreloadMeasuredStates, SearchPolicy, SketchPolicy
 from treadle.errors import ArgumentError
+from treadle.tuning.log import FAILED_COST
+from treadle.tuning.loop import Allocation, Budget, explore
 
 __all__ = ["LogEstimatedLatency", "PrintTableInfo", "TaskScheduler", "TaskSchedulerCallback"]
 
@@ -54,7 +55,17 @@ class LogEstimatedLatency(TaskSchedulerCallback):
         self.is_started = True
 
 
-class TaskScheduler:
+class _Announced(Rounds):
+    """Rounds that the scheduler's callbacks hear of."""
+
+    announce: Callable[[], object]
+
+    def launch(self, count: int, progress: float, seconds_left: float) -> int:
+        self.announce()
+        return super().launch(count, progress, seconds_left)
+
+
+class TaskScheduler(Allocation):
     """Minimises `objective_func(costs)`, by default the weighted sum of the tasks' best times."""
 
     def __init__(
@@ -76,17 +87,29 @@ class TaskScheduler:
             raise ArgumentError(
                 'a TaskScheduler needs tasks, a weight for each, and the strategy "gradient" or "round-robin"'
             )
-        self.tasks, self.strategy, self.alpha, self.window = list(tasks), strategy, alpha, backward_window_size
-        self.objective_func = objective_func or (lambda costs: float(weights @ costs))
+        objective = objective_func or (lambda costs: float(weights @ costs))
+        super().__init__(len(tasks), objective, strategy == "round-robin", alpha, backward_window_size)
+        self.tasks, self.strategy, self.objective_func = list(tasks), strategy, objective
         self.load_model_file, self.load_log_file = load_model_file, load_log_file
         self.callbacks = (
             [PrintTableInfo(), LogEstimatedLatency("total_latency.tsv")] if callbacks is None else list(callbacks)
         )
-        self.best_costs = np.full(len(tasks), FAILED_COST)
-        #: For each task: its rounds so far, and its best cost after each.
-        self.task_cts, self.history = [0] * len(tasks), [list[float]() for _ in tasks]
-        self.dead_tasks: set[int] = set()
-        self.ct, self.tic, self.tune_option = 0, time.time(), TuningOptions()
+        self.task_cts, self.dead_tasks = self.rounds, self.retired
+        self.tic, self.tune_option, self._running = time.time(), TuningOptions(), list[_Announced]()
+        #: The best objective so far, and the trials that it took.
+        self._best = self.cur_score, 0
+
+    @property
+    def best_costs(self) -> np.ndarray:
+        return self.costs
+
+    @best_costs.setter
+    def best_costs(self, costs: Sequence[float]) -> None:
+        self.costs = np.array(costs, float)
+
+    @property
+    def ct(self) -> int:
+        return sum(rounds.trials for rounds in self._running)
 
     @property
     def cur_score(self) -> float:
@@ -115,28 +138,18 @@ class TaskScheduler:
         for at in (at for at, count in enumerate(counts) if count and not self.task_cts[at]):
             self.task_cts[at], self.history[at] = -(-counts[at] // per_round), [self.best_costs[at]]
 
-    def _gradient(self, at: int) -> float:
-        """How much the objective should fall in one more round of a task: as lately, and as it may yet."""
-        cost, lowered = self.best_costs[at], self.best_costs.copy()
-        lowered[at] -= cost * 1e-3
-        slope = (self.cur_score - self.objective_func(lowered)) / (cost * 1e-3)
-        history = self.history[at]
-        lately = (history[-1] - history[-1 - self.window]) / self.window if len(history) > self.window else 0
-        return slope * (self.alpha * lately - (1 - self.alpha) * cost / self.task_cts[at])
+    def _before_round(self, at: int) -> None:
+        for callback in self.callbacks:
+            callback.pre_tune(self, at)
 
-    def note_round(self, at: int, trials: int, best: float, is_last: bool) -> None:
-        """Count a round of a task, after which its best cost is `best`."""
-        self.ct, self.task_cts[at] = self.ct + trials, self.task_cts[at] + 1
-        self.best_costs[at] = min(self.best_costs[at], best)
-        self.history[at].append(self.best_costs[at])
-        self.dead_tasks.update([at] * is_last)
-
-    def next_task(self, last: int = -1) -> int:
-        alive = [at for at in range(len(self.tasks)) if at not in self.dead_tasks]
-        if self.strategy == "round-robin":
-            return next((at for at in alive if at > last), alive[0])
-        gradients = list(map(self._gradient, alive))
-        return random.choice(alive) if min(gradients) == max(gradients) else alive[int(np.argmin(gradients))]
+    def note_round(self, at: int, cost: float | None, is_last: bool) -> None:
+        super().note_round(at, cost, is_last)
+        for callback in self.callbacks:
+            callback.post_tune(self, at)
+        if self.cur_score < self._best[0] or not all(self.rounds):
+            self._best = self.cur_score, self.ct
+        elif 0 < (self.tune_option.early_stopping or 0) <= self.ct - self._best[1] and self.costs.max() < FAILED_COST:
+            self.retired.update(range(len(self.tasks)))
 
     def tune(
         self,
@@ -146,32 +159,15 @@ class TaskScheduler:
         adapative_training: bool = False,
         per_task_early_stopping: int | None = None,
     ) -> None:
-        budget, self.tune_option, self.ct, self.tic = tune_option.num_measure_trials, tune_option, 0, time.time()
+        budget, self.tune_option, self.tic = tune_option.num_measure_trials, tune_option, time.time()
         per_round = min(tune_option.num_measures_per_round, budget // len(self.tasks))
         if per_round < 1:
             raise ArgumentError(f"{budget} trials are too few for {len(self.tasks)} tasks; each needs at least one")
         self._restore(per_round)
-        rounds = [Rounds(policy, tune_option) for policy in self._policies(search_policy, search_policy_params)]
-
-        def tune_task(at: int) -> None:
-            for callback in self.callbacks:
-                callback.pre_tune(self, at)
-            measured = rounds[at].run(min(per_round, budget - self.ct), self.ct / budget)
-            self.note_round(
-                at, measured, rounds[at].best, not measured or rounds[at].has_stalled(per_task_early_stopping)
-            )
-            for callback in self.callbacks:
-                callback.post_tune(self, at)
-
-        for at in [at for at, count in enumerate(self.task_cts) if not count]:
-            tune_task(at)
-        last, best, trials_at_best = -1, self.cur_score, self.ct
-        while self.ct < budget and len(self.dead_tasks) < len(self.tasks):
-            tune_task(last := self.next_task(last))
-            if self.cur_score < best:
-                best, trials_at_best = self.cur_score, self.ct
-            elif (
-                0 < (tune_option.early_stopping or 0) <= self.ct - trials_at_best
-                and self.best_costs.max() < FAILED_COST
-            ):
-                break
+        policies = self._policies(search_policy, search_policy_params)
+        self._running = [_Announced(policy, tune_option, per_task_early_stopping) for policy in policies]
+        for at, rounds in enumerate(self._running):
+            rounds.announce = functools.partial(self._before_round, at)
+        self._best = self.cur_score, 0
+        self.retired.clear()
+        explore(self._running, self, NoQueue(), Budget(trials=budget), round_size=per_round)

@@ -9,17 +9,16 @@ from typing import Annotated
 
 import typer
 
-from treadle.auto_scheduler import measure_record as records
-from treadle.auto_scheduler.measure import MeasureErrorNo
 from treadle.cli.report import console, duration
 from treadle.errors import TreadleError
+from treadle.tuning import log
 
 app = typer.Typer(help="Look into tuning logs.", no_args_is_help=True)
 
 
-def _read(file: Path) -> list[records.Record]:
-    records.require_log(file)
-    if not (found := list(records.load_records(file))):
+def _read(file: Path) -> list[log.Record]:
+    log.require_log(file)
+    if not (found := list(log.read_records(file))):
         raise TreadleError(f"the log {file} holds no records")
     return found
 
@@ -27,10 +26,10 @@ def _read(file: Path) -> list[records.Record]:
 @app.command()
 def show(file: Path) -> None:
     """Summarise each workload of a log: its trials, its failures and its best time."""
-    groups: dict[tuple[str, ...], list[records.MeasureResult]] = {}
-    for inp, result in _read(file):
-        groups.setdefault(records.group_of(inp), []).append(result)
-    names = {code.value: code.name.lower().replace("_", " ") for code in MeasureErrorNo}
+    groups: dict[tuple[str, ...], list[log.Record]] = {}
+    for record in _read(file):
+        groups.setdefault(record.group, []).append(record)
+    names = {code.value: code.name.lower().replace("_", " ") for code in log.ErrorNo}
     for (key, target, machine), results in groups.items():
         times = sorted(result.seconds for result in results if result.seconds is not None)
         failures = collections.Counter(names.get(r.error_no, "unknown error") for r in results if r.seconds is None)
@@ -51,9 +50,9 @@ def best(
     ] = None,
 ) -> None:
     """Distil a log to the best record of each workload, target and machine."""
-    if not (winners := records.best_of_each(_read(file))):
+    if not (winners := log.best_of_each(_read(file))):
         raise TreadleError(f"all records in {file} are failures")
     if output is None:
-        sys.stdout.writelines(records.dump_record_to_string(*record) for record in winners)
+        sys.stdout.writelines(record.to_line() for record in winners)
     else:
-        records.distill_record_file(file, output)
+        log.distill(file, output)

@@ -11,10 +11,10 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 
-from treadle.auto_scheduler.flops import count_operations
 from treadle.cli.workload import Workload
 from treadle.kernel.kernel import Kernel
 from treadle.kernel.peak import peak_flops
+from treadle.planner.flops import count_operations
 from treadle.reference.check import Checker, WrongResult, random_inputs
 from treadle.runtime.devices import cuda
 from treadle.runtime.timing import time_calls

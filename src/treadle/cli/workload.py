@@ -17,7 +17,7 @@ from treadle.errors import ArgumentError
 from treadle.ir.dtype import canonical
 from treadle.ir.traverse import variables
 from treadle.kernel.einsum_kernels import Einsum, Operand
-from treadle.kernel.subscripts import ELLIPSIS, parse, split_terms
+from treadle.ops.subscripts import ELLIPSIS, parse, split_terms
 from treadle.te.tensor import producers_first
 
 

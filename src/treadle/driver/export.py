@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from treadle import ir
 from treadle.codegen.c import CExport, Style, emit_module
 from treadle.codegen.cuda.export import export_module
 from treadle.driver.build_module import Binds, functions_of, lowered_for
@@ -14,18 +15,13 @@ from treadle.lowering.options import Options
 
 
 def exported(
-    inputs: Any,
-    args: Sequence[Any] | None,
-    target: Any,
-    binds: Binds,
-    check_bounds: bool,
+    functions: Mapping[str, ir.PrimFunc],
+    options: Options,
     style: Style,
     folder: Any,
     constants: Sequence[np.ndarray] = (),
 ) -> CExport:
     """As `export_c`, with data for the first few arguments of a single function."""
-    wanted = Options(check_bounds=check_bounds, scalar=style.scalar, for_c=True)
-    functions, options = functions_of(inputs, args, target, style.name, binds, wanted, lone_name=style.name)
     assert options.machine is not None
     lowered = lowered_for(functions, options)
     fixed = {p.var: array for _, interface in lowered.values() for p, array in zip(interface.parameters, constants)}
@@ -59,4 +55,8 @@ def export_c(
     their own, as `runtime` says. `prefix` starts every symbol. `scalar` gives ISO C99 with no vectors.
     For the target "cuda" the source is `name.cu`, whose functions take device pointers, sizes and a stream.
     """
-    return exported(inputs, args, target, binds, check_bounds, Style(name, convention, runtime, prefix, scalar), folder)
+    style, wanted = (
+        Style(name, convention, runtime, prefix, scalar),
+        Options(check_bounds=check_bounds, scalar=scalar, for_c=True),
+    )
+    return exported(*functions_of(inputs, args, target, name, binds, wanted, lone_name=name), style, folder)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import importlib
 import json
 from collections.abc import Callable
 from types import NoneType
 from typing import Any
 
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
+from treadle.ir.buffer import MODULE_SCOPE, Buffer
 from treadle.ir.container import Array, Map
 from treadle.ir.dtype import info
 from treadle.ir.expr import TRUE, Expr, FloatImm, IntImm, IterVar, Op
@@ -19,9 +19,17 @@ from treadle.ir.node import Node, dependencies
 from treadle.ir.stmt import For, ForKind, Stmt
 
 FORMAT_VERSION = 1
+#: Functions that define further classes of node. They are called if a file names one that is not known yet.
+NODE_DEFINERS: list[Callable[[], object]] = []
 
 
-def save_json(root: Any) -> str:
+def _fields(item: Node, with_names: bool) -> list[object]:
+    """The name of an operator, or of a module's buffer, is what it means."""
+    keeps_name = with_names or isinstance(item, Op) or (isinstance(item, Buffer) and item.scope() == MODULE_SCOPE)
+    return [getattr(item, field) if keeps_name or field != "name" else "" for field in item.fields]
+
+
+def save_json(root: Any, *, with_names: bool = True) -> str:
     """Write nodes, and containers of them. Each node comes after all that it refers to."""
     nodes = dependencies(root)
     numbers = {id(item): number for number, item in enumerate(nodes)}
@@ -40,7 +48,7 @@ def save_json(root: Any) -> str:
             raise ArgumentTypeError(f"save_json writes IR nodes, lists and dictionaries, got {type(value).__name__}")
         return value
 
-    rows = [[type(item).__name__, *(encode(getattr(item, name)) for name in item.fields)] for item in nodes]
+    rows = [[type(item).__name__, *map(encode, _fields(item, with_names))] for item in nodes]
     return json.dumps({"version": FORMAT_VERSION, "nodes": rows, "root": encode(root)}, separators=(",", ":"))
 
 
@@ -100,7 +108,8 @@ def load_json(text: str) -> Any:
             raise ValueError(f"it has version {document['version']!r} and this release reads {FORMAT_VERSION}")
         for class_name, *values in document["nodes"]:
             if class_name not in Node.classes:
-                importlib.import_module("treadle.te")  # tensors and their operations are nodes too
+                for define in NODE_DEFINERS:
+                    define()
             made: Any = object.__new__(Node.classes[class_name])
             made.span = None
             for name, value in zip(made.fields, values, strict=True):
@@ -116,6 +125,6 @@ def load_json(text: str) -> Any:
         raise ArgumentError(f"this is not IR that save_json wrote: {type(error).__name__}: {error}") from error
 
 
-def fingerprint(root: Any) -> str:
-    """A digest that differs whenever any name or any bit of a constant does."""
-    return hashlib.sha256(save_json(root).encode()).hexdigest()
+def fingerprint(root: Any, *, with_names: bool = True) -> str:
+    """A digest that differs whenever any bit of a constant does, or if asked any name."""
+    return hashlib.sha256(save_json(root, with_names=with_names).encode()).hexdigest()

@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir.dtype import canonical
-from treadle.kernel.contraction import real_type
 from treadle.kernel.einsum_kernels import Einsum, Operand, Plan, plan_for
-from treadle.kernel.subscripts import from_sublists
+from treadle.ops.contraction import real_type
+from treadle.ops.subscripts import from_sublists
 from treadle.runtime.devices import cuda
 from treadle.runtime.native import get_num_threads
 from treadle.runtime.ndarray import as_numpy, importer_like, is_on_gpu

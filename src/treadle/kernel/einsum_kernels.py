@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.ir.traverse import variables
 from treadle.kernel.compiler import compile
-from treadle.kernel.contraction import Parts, as_result, cheapest_order, contracted, real_type
 from treadle.kernel.kernel import Kernel
-from treadle.kernel.subscripts import Contraction, parse
+from treadle.ops.contraction import Parts, as_result, cheapest_order, contracted, real_type
+from treadle.ops.subscripts import Contraction, parse
 from treadle.te.promotion import working_type
 
 FIXED_SIGNATURES = 2
@@ -114,7 +114,8 @@ class _Kind:
 
     fixed: list[dict[str, int]] = field(default_factory=list)
     varied: set[str] = field(default_factory=set)
-    shared: dict[Any, Kernel] = field(default_factory=dict)
+    #: Each with the numbers that it takes as scalars.
+    shared: dict[Hashable, tuple[Kernel, list[str]]] = field(default_factory=dict)
 
 
 @functools.lru_cache(maxsize=256)
@@ -145,18 +146,20 @@ class Plan:
             key = tuple(typical.items()), tuple(n for name, n in numbers.items() if name not in typical)
             if key not in kind.shared:
                 kind.shared[key] = self._compiled({te.size_var(name): n for name, n in typical.items()})
-            scalars = [numbers[parameter.name] for parameter in kind.shared[key].inputs if parameter.shape is None]
-            self._ready, self._credit = (kind.shared[key], scalars), COMPILE
+            kernel, scalars = kind.shared[key]
+            self._ready, self._credit = (kernel, [numbers[name] for name in scalars]), COMPILE
 
-    def _compiled(self, typical: dict[ir.Var, int]) -> Kernel:
+    def _compiled(self, typical: dict[ir.Var, int]) -> tuple[Kernel, list[str]]:
         """Its reads lie in range by the way that views are made."""
-        return compile(self._einsum.definition(typical), self._target, hints=typical, check_bounds=False)
+        arguments = self._einsum.definition(typical)
+        scalars = [item.name for item in arguments if isinstance(item, ir.Var)]
+        return compile(arguments, self._target, hints=typical, check_bounds=False), scalars
 
     def next_call(self) -> tuple[Kernel, list[int]]:
         """The kernel, and the scalars to pass after the operands."""
         self._credit -= self._cost
         if self._ready is None or self._credit < 0:
-            self._ready, self._credit = (self._compiled({}), []), math.inf
+            self._ready, self._credit = (self._compiled({})[0], []), math.inf
         return self._ready
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treadle import ir
 from treadle.analysis.interface import Parameter
-from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.kernel.recipe import Recipe
-from treadle.kernel.saved import Contents, read_kernel, write_kernel
+from treadle.errors import ArgumentTypeError, TreadleError
+from treadle.kernel.code import Code, for_export
+from treadle.kernel.saved import KERNEL_MAGIC, Contents, write_contents
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.function import Function
 from treadle.runtime.module import Module
@@ -38,23 +38,10 @@ class Kernel:
     tuple. `kernel(*inputs, *outputs)` writes into the given arrays, and returns those.
     """
 
-    def __new__(cls, module: Module | None = None, *args: Any, **kwargs: Any) -> Kernel:
-        if cls is Kernel and module is not None and module.type_key == "cuda":
-            from treadle.kernel.gpu_kernel import GpuKernel
-
-            return super().__new__(GpuKernel)
-        return super().__new__(cls)
-
-    def __init__(
-        self,
-        module: Module,
-        constants: Sequence[np.ndarray],
-        explanation: str,
-        recipe: Recipe | None = None,
-    ) -> None:
-        self._recipe = recipe
-        self.module, self._constants, self._explanation = module, tuple(constants), explanation
-        (self._signature,) = module.signatures
+    def __init__(self, code: Code, constants: Sequence[np.ndarray], renamed: Callable[[], Code] | None = None) -> None:
+        """If `code` was built for tensors of other names, `renamed` gives it in the caller's."""
+        self._code, self._constants, self._renamed = code, tuple(constants), renamed
+        (self._signature,) = code.module.signatures
         #: The function takes the constants, then the inputs, then the outputs.
         self._parameters = self._signature.arguments[len(constants) :]
         self._outputs = [parameter for parameter in self._parameters if parameter.is_written]
@@ -66,11 +53,21 @@ class Kernel:
         self._attempt: Any = self._first_attempt
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.module, self._constants, self._explanation, self._recipe)
+        return _unpickled, (type(self), self._named(), self._constants)
+
+    def _named(self) -> Code:
+        """The code in the caller's names. It is built only once something would show them."""
+        if (renamed := self._renamed) is not None:
+            self.__dict__ = vars(type(self)(renamed(), self._constants))
+        return self._code
+
+    @property
+    def module(self) -> Module:
+        return self._named().module
 
     @property
     def _function(self) -> Function:
-        return self.module.entry_func
+        return self._code.module.entry_func
 
     def _first_attempt(self, *args: Any) -> Any:
         """Code is linked at the first call, so that a kernel for another CPU can still be read."""
@@ -82,6 +79,19 @@ class Kernel:
         outcome = self._attempt(*args)
         if outcome is None:
             return args[self._returned]
+        is_named = self._renamed is None
+        try:
+            return self._finish(outcome, args)
+        except TreadleError as error:
+            if is_named:
+                raise
+            foreign = error
+        self._named()
+        self(*args)  # which raises the same in the caller's names
+        raise foreign
+
+    def _finish(self, outcome: Any, args: Sequence[Any]) -> Any:
+        """A call that native code did not complete by itself."""
         if len(args) == self._input_count:
             return self._allocating(args)
         if len(args) != len(self._parameters):
@@ -126,15 +136,17 @@ class Kernel:
     @property
     def inputs(self) -> Sequence[Parameter]:
         """What a call takes: the name, dtype and shape of each."""
+        self._named()
         return self._parameters[: self._input_count]
 
     @property
     def outputs(self) -> Sequence[Parameter]:
+        self._named()
         return self._outputs
 
     def explain(self) -> str:
         """The loop nest, and why it was chosen."""
-        return self._explanation
+        return self._named().explanation
 
     def get_source(self, fmt: str = "") -> str:
         """The LLVM IR, or with `"asm"` the assembly. For a GPU, the CUDA text, or with `"ptx"` the PTX."""
@@ -154,18 +166,18 @@ class Kernel:
 
         Constants are part of the source. The options are those of `treadle.export_c`.
         """
-        if self._recipe is None:
-            raise ArgumentError("this kernel does not know its schedule; export one that `compile` or `tune` returned")
-        return self._recipe.export_c(
-            self._constants, folder, name=name, convention=convention, runtime=runtime, prefix=prefix, scalar=scalar
-        )
+        from treadle.codegen.c import Style
+        from treadle.driver.export import exported
+
+        style = Style(name, convention, runtime, prefix, scalar)
+        return exported(*for_export({name: self._named().recipe}, scalar), style, folder, self._constants)
 
     def save(self, path: AnyPath) -> None:
         """Write the code, the constants and the explanation to one file, for `treadle.load`."""
-        write_kernel(as_path(path), Contents(self.module, self._constants, self._explanation, self._recipe))
+        write_contents(as_path(path), KERNEL_MAGIC, Contents([self._named()], self._constants, {}))
 
     def _listed(self, written: bool) -> str:
-        return ", ".join(parameter.describe() for parameter in self._parameters if parameter.is_written == written)
+        return ", ".join(parameter.describe() for parameter in (self.outputs if written else self.inputs))
 
     def _repr_html_(self) -> str:
         """For notebooks: the interface, the loops as highlighted code, and the reasons for them."""
@@ -173,7 +185,7 @@ class Kernel:
 
         from treadle.ir.highlight import highlighted
 
-        reasons, _, loops = self._explanation.partition("\n\n")
+        reasons, _, loops = self.explain().partition("\n\n")
         return (
             f"<div><code>{html.escape(repr(self))}</code>{highlighted(loops)}"
             f"<details><summary>Why these loops</summary><pre>{html.escape(reasons)}</pre></details></div>"
@@ -183,13 +195,5 @@ class Kernel:
         return f"<Kernel ({self._listed(False)}) -> ({self._listed(True)})>"
 
 
-def _unpickled(module: Module, constants: Sequence[np.ndarray], explanation: str, recipe: Recipe | None) -> Kernel:
-    return Kernel(module, list(map(aligned_copy, constants)), explanation, recipe)
-
-
-def load(path: AnyPath, *, rebuild: bool = False) -> Kernel:
-    """The kernel that `Kernel.save` wrote. The file holds native code, so load only one that you trust.
-
-    With `rebuild`, its loops are compiled afresh for this computer, whatever it was saved for.
-    """
-    return Kernel(*read_kernel(as_path(path), rebuild))
+def _unpickled(kind: type[Kernel], code: Code, constants: Sequence[np.ndarray]) -> Kernel:
+    return kind(code, list(map(aligned_copy, constants)))

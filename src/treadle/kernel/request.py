@@ -1,4 +1,4 @@
-"""The checked arguments of `compile`."""
+"""Checks the arguments of `compile`, and makes a spec of them."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError
-from treadle.ir.node import dependencies
 from treadle.ir.traverse import variables
+from treadle.planner.spec import Spec
 from treadle.runtime.native import get_num_threads
 from treadle.runtime.ndarray import aligned_copy, on_host
 from treadle.target.math_mode import Math
-from treadle.target.target import resolve
+from treadle.target.target import Target, resolve
 from treadle.te.tensor import PlaceholderOp, Tensor, producers_first
 
 
@@ -63,43 +63,36 @@ def _checked_hints(hints: Mapping[Any, Any], tensors: Sequence[Any]) -> dict[ir.
     return checked
 
 
-class Request:
-    """What to compile, and for what. `arguments` are the constants, then the other inputs, then the results."""
+def threads_for(target: Target) -> int:
+    return 1 if target.gpu else target.attrs.get("num-cores") or get_num_threads()
 
-    def __init__(
-        self,
-        tensors: Any,
-        target: Any,
-        constants: Mapping[Tensor, Any] | None,
-        hints: Mapping[ir.Var, int] | None,
-        math: Math,
-    ) -> None:
-        self.math = math
-        listed, self.target = _checked_tensors(tensors), resolve(target)
-        if self.target.kind.name not in ("llvm", "cuda"):
-            raise ArgumentError(
-                f"compile has no back end for the target {self.target.kind.name}; "
-                "use 'llvm' or 'cuda', and Kernel.export_c for C"
-            )
-        fixed = dict(constants or {})
-        for tensor in fixed:
-            if not isinstance(tensor, Tensor) or not _is_input(tensor):
-                raise ArgumentError(f"only a placeholder can be a constant, got {tensor!r}")
-        as_given = list(fixed)
-        order = [*listed, *(op.output(0) for op in producers_first(t.op for t in listed if isinstance(t, Tensor)))]
-        places = {item.identity: at for at, item in reversed(list(enumerate(order)))}
-        fixed = {tensor: fixed[tensor] for tensor in sorted(fixed, key=lambda t: places.get(t.identity, len(order)))}
-        self.constants = [_snapshot(tensor, value) for tensor, value in fixed.items()]
-        #: How many of the first arguments are constants, and the bytes that other kernels go through between calls.
-        self.fixed, self.cycled_bytes = len(fixed), 0
-        self.arguments = [*fixed, *(item for item in listed if not any(item.same_as(tensor) for tensor in fixed))]
-        self.tensors: list[Tensor] = [item for item in self.arguments if isinstance(item, Tensor)]
-        self.hints = _checked_hints(hints or {}, self.arguments)
-        for tensor, array in zip(fixed, self.constants):
-            self.hints.update((e, max(n, 1)) for e, n in zip(tensor.shape, array.shape) if isinstance(e, ir.Var))
-        #: What the keys of version 1 hash: the same arguments and hints, in the order of the caller's dictionaries.
-        self.as_given = [[*as_given, *self.arguments[self.fixed :]], self.hints]
-        sizes = {item.identity: at for at, item in enumerate(dependencies(self.arguments))} if self.hints else {}
-        self.hints = dict(sorted(self.hints.items(), key=lambda hint: sizes[hint[0].identity]))
-        self.machine, self.gpu = self.target.machine, self.target.gpu
-        self.threads = 1 if self.gpu else self.target.attrs.get("num-cores") or get_num_threads()
+
+def spec_of(
+    tensors: Sequence[Tensor | ir.Var],
+    target: Any = None,
+    constants: Mapping[Tensor, Any] | None = None,
+    hints: Mapping[ir.Var, int] | None = None,
+    math: Math = Math.DEFAULT,
+    check_bounds: bool = True,
+) -> tuple[Spec, list[np.ndarray]]:
+    """The spec, and the data of its constants."""
+    listed, chosen = _checked_tensors(tensors), resolve(target)
+    if chosen.kind.name not in ("llvm", "cuda"):
+        raise ArgumentError(
+            f"compile has no back end for the target {chosen.kind.name}; "
+            "use 'llvm' or 'cuda', and Kernel.export_c for C"
+        )
+    given = dict(constants or {})
+    for tensor in given:
+        if not isinstance(tensor, Tensor) or not _is_input(tensor):
+            raise ArgumentError(f"only a placeholder can be a constant, got {tensor!r}")
+    order = [*listed, *(op.output(0) for op in producers_first(t.op for t in listed if isinstance(t, Tensor)))]
+    places = {item.identity: at for at, item in reversed(list(enumerate(order)))}
+    fixed = sorted(given, key=lambda tensor: places.get(tensor.identity, len(order)))
+    arrays = [_snapshot(tensor, given[tensor]) for tensor in fixed]
+    others = [item for item in listed if not any(item.same_as(tensor) for tensor in fixed)]
+    typical = _checked_hints(hints or {}, [*fixed, *others])
+    for tensor, array in zip(fixed, arrays):
+        typical.update((e, max(n, 1)) for e, n in zip(tensor.shape, array.shape) if isinstance(e, ir.Var))
+    arguments, as_given = [*fixed, *others], [*given, *others]
+    return Spec(arguments, chosen, threads_for(chosen), len(fixed), typical, math, check_bounds, 0, as_given), arrays

@@ -1,12 +1,12 @@
-"""The file of a saved kernel: sealed data whose blobs are the object code and then each constant.
+"""The file of a saved kernel or model: sealed data whose blobs are each kernel's object code, then each constant.
 
-The description has what the code needs of a computer, the function's interface, the explanation, and the
+For each kernel, the description has what its code requires of a computer, its interface, its explanation, and its
 recipe, from which a release with another calling convention builds the code again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,71 +14,70 @@ import numpy as np
 
 from treadle.errors import FileError
 from treadle.ir.dtype import info
-from treadle.kernel.recipe import Recipe
+from treadle.kernel.code import Code, Recipe
 from treadle.runtime.files import read_file, sealed, unsealed, write_file
 from treadle.runtime.manifest import has_manifest
-from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty
-from treadle.runtime.needs import CONVENTION, machine_of, unmet
+from treadle.runtime.records import module_from_record
+from treadle.runtime.requirements import CONVENTION, machine_of, unmet
 
-#: Version 2 adds kernels for GPUs. All others are still written as version 1.
-FORMAT_VERSION = 2
-MAGIC = b"\x89Treadle kernel\r\n\x1a\n"
+#: Before version 3 a kernel's file described its one part at the top level, as a model's did its program.
+FORMAT_VERSION = 3
+KERNEL_MAGIC, MODEL_MAGIC = b"\x89Treadle kernel\r\n\x1a\n", b"\x89Treadle model\r\n\x1a\n"
 
 
 class Contents(NamedTuple):
-    module: Module
+    parts: Sequence[Code]
     constants: Sequence[np.ndarray]
-    explanation: str
-    recipe: Recipe | None
+    #: For a model, how it calls its parts.
+    program: dict[str, Any]
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def write_kernel(path: Path, contents: Contents) -> None:
-    module, constants, explanation, recipe = contents
-    if module.type_key not in ("llvm", "cuda"):
-        raise FileError(f"cannot write {path}: only a kernel built for the target 'llvm' or 'cuda' can be saved")
-    record, code = module.to_record()
+def write_contents(path: Path, magic: bytes, contents: Contents, is_durable: bool = True) -> None:
+    records = [part.module.to_record() for part in contents.parts]
     description = {
-        "needs": module.needs(),
-        "module": record,
-        "constants": [(array.dtype.name, array.shape) for array in constants],
-        "explanation": explanation,
-        "recipe": recipe and recipe._asdict(),
+        "parts": [
+            {"needs": module.requirements(), "module": record, "recipe": recipe._asdict(), "explanation": explanation}
+            for (module, recipe, explanation), (record, _) in zip(contents.parts, records)
+        ],
+        "constants": [(array.dtype.name, array.shape) for array in contents.constants],
+        "program": contents.program,
     }
-    write_file(path, sealed(MAGIC, module.format_version, description, [code, *map(bytes_of, constants)]))
+    blobs = [*(code for _, code in records), *map(bytes_of, contents.constants)]
+    write_file(path, sealed(magic, FORMAT_VERSION, description, blobs), is_durable)
 
 
-def restored_constant(dtype: str, shape: Sequence[int], data: Any) -> np.ndarray:
+def _constant(dtype: str, shape: Sequence[int], data: memoryview) -> np.ndarray:
     array = aligned_empty(tuple(shape), info(dtype).scalar)
     bytes_of(array)[:] = np.frombuffer(data, np.uint8)
     return array
 
 
-def restored_module(path: Path, description: dict[str, Any], code: Any, rebuild: bool) -> tuple[Module, Recipe | None]:
-    needs = description["needs"]
-    recipe = description["recipe"] and Recipe(**description["recipe"])
-    if rebuild or needs["convention"] != CONVENTION:
-        if recipe is None:
-            raise FileError(f"{path} must be built again, but was saved without its loops; compile it anew")
-        recipe = recipe._replace(target="cuda" if "cuda" in description["module"] else "llvm")
-        module = recipe.build()
-    elif reason := unmet(needs):
+def _part(path: Path, part: dict[str, Any], code: memoryview, rebuild: bool) -> Code:
+    required, recipe = part["needs"], Recipe(**part["recipe"])
+    if rebuild or required["convention"] != CONVENTION:
+        recipe = recipe._replace(target="cuda" if "cuda" in part["module"] else "llvm")
+        return Code(recipe.build(), recipe, part["explanation"])
+    if reason := unmet(required):
         raise FileError(f"{path} {reason}; load(path, rebuild=True) compiles its loops for this computer")
-    else:
-        module = Module.from_record(machine_of(needs), description["module"], bytes(code))
-    return module, recipe
+    return Code(module_from_record(machine_of(required), part["module"], bytes(code)), recipe, part["explanation"])
 
 
-def read_kernel(path: Path, rebuild: bool) -> Contents:
+def read_contents(
+    path: Path, magic: bytes, rebuild: bool, accepts: Callable[[dict[str, Any]], bool] = lambda _: True
+) -> Contents:
+    """`accepts` sees the program before any code is built."""
     data = read_file(path)
-    if not MAGIC.startswith(data[: len(MAGIC)]):
+    if not magic.startswith(data[: len(magic)]):
         advice = "load it with treadle.runtime.load_module" if has_manifest(data) else "it may be damaged"
         raise FileError(f"{path} does not start as a file from Kernel.save does; {advice}")
-    description, (code, *blobs) = unsealed(path, data, len(MAGIC), FORMAT_VERSION)
-    module, recipe = restored_module(path, description, code, rebuild)
-    constants = [restored_constant(dtype, shape, blob) for (dtype, shape), blob in zip(description["constants"], blobs)]
-    return Contents(module, constants, description["explanation"], recipe)
+    description, blobs = unsealed(path, data, len(magic), FORMAT_VERSION)
+    parts, program = description.get("parts", [description]), description.get("program", description)
+    if not accepts(program):
+        raise FileError(f"{path} is out of date")
+    constants = [_constant(*kind, blob) for kind, blob in zip(description["constants"], blobs[len(parts) :])]  # type: ignore[call-arg]
+    return Contents([_part(path, part, code, rebuild) for part, code in zip(parts, blobs)], constants, program)

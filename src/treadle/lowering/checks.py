@@ -32,7 +32,7 @@ from treadle.lowering.scoped import function_context, size_variables
 def _elements(body: ir.Stmt) -> Iterator[tuple[Any, Place]]:
     for stmt, place in places(body, Place(), into_blocks=True):
         for child in (child for child in stmt.children() if isinstance(child, ir.Expr)):
-            loads = guarded_loads(child)
+            loads = list(guarded_loads(child))
             if ir.is_call(child, "tir.prefetch"):  # any address will do
                 loads = [found for found in loads if found[0] is not child.children()[0].children()[0]]
             yield from ((load, place.under(*conditions)) for load, conditions in loads)

@@ -4,28 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from treadle.kernel.recipe import Recipe
+from treadle.kernel.code import Code
 from treadle.runtime.chain import Call, Chain, Port
-from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.threads import shared_property
 
 
-class Part(NamedTuple):
-    """One distinct kernel."""
-
-    module: Module
-    recipe: Recipe
-    explanation: str
-
-
 @dataclass
 class Executable:
-    parts: Sequence[Part]
+    parts: Sequence[Code]
     calls: Sequence[Call]
     inputs: Sequence[Port]
     outputs: Sequence[Port]

@@ -15,15 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from treadle import ir
 from treadle.codegen.c import CExport, Style, emit_module
 from treadle.codegen.c.module import header_text
 from treadle.codegen.c.unit import Unit
 from treadle.codegen.printer.names import Names, comment
 from treadle.codegen.printer.text import block, element_type, signature
-from treadle.driver.build_module import functions_of, lowered_for
+from treadle.driver.build_module import lowered_for
+from treadle.kernel.code import for_export
 from treadle.kernel.saved import bytes_of
-from treadle.lowering.options import Options
 from treadle.model.executable import Executable
 from treadle.runtime.arena import ALIGNMENT, aligned, plan_arena
 from treadle.runtime.files import write_file
@@ -75,13 +74,10 @@ void ${name}_free_weights(const void *weights) {
 
 def _kernels(executable: Executable, style: Style) -> tuple[str, Unit, list[str]]:
     """The C of all the kernels, their unit, and their symbols."""
-    functions = {f"{style.name}_kernel{at}": ir.load_json(p.recipe.function) for at, p in enumerate(executable.parts)}
-    module = ir.IRModule({name: func.with_attr("global_symbol", name) for name, func in functions.items()})
-    target = next((part.recipe.target for part in executable.parts), None)
-    wanted = Options(check_bounds=True, scalar=style.scalar, for_c=True)
-    found, options = functions_of(module, None, target, style.name, None, wanted)
+    recipes = {f"{style.name}_kernel{at}": part.recipe for at, part in enumerate(executable.parts)}
+    functions, options = for_export(recipes, style.scalar)
     assert options.machine is not None
-    export, unit = emit_module(lowered_for(found, options), options.machine, style)
+    export, unit = emit_module(lowered_for(functions, options), options.machine, style)
     return export.source, unit, [export.symbols[name] for name in functions]
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from treadle.errors import FileError
-from treadle.kernel import kernel
-from treadle.kernel.saved import MAGIC as KERNEL_MAGIC
+from treadle.kernel.gpu_kernel import kernel_of
+from treadle.kernel.saved import KERNEL_MAGIC, MODEL_MAGIC, read_contents
 from treadle.model.model import Model
-from treadle.model.saved import MAGIC, read_model
+from treadle.model.saved import read_model
 from treadle.runtime.files import AnyPath, as_path, read_file
 
 
@@ -18,9 +18,10 @@ def load(path: AnyPath, *, rebuild: bool = False) -> Any:
     With `rebuild`, its loops are compiled afresh for this computer, whatever it was saved for.
     """
     file = as_path(path)
-    start = read_file(file, len(MAGIC))
-    if MAGIC.startswith(start):
+    start = read_file(file, len(MODEL_MAGIC))
+    if MODEL_MAGIC.startswith(start):
         return Model(read_model(file, rebuild)[0])
     if file.suffix.lower() == ".onnx" and not KERNEL_MAGIC.startswith(start):
         raise FileError(f"{file} is no saved kernel or model; load an ONNX file with treadle.onnx.load")
-    return kernel.load(file, rebuild=rebuild)
+    (code,), constants, _ = read_contents(file, KERNEL_MAGIC, rebuild)
+    return kernel_of(code, constants)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,28 +11,24 @@ import numpy as np
 
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.kernel.kernel import compact
+from treadle.model.cache import CachedModel, winner_digests
 from treadle.model.executable import Executable
 from treadle.model.profile import Profile, profile_of
-from treadle.model.progress import compiling
 from treadle.model.saved import write_model
-from treadle.model.stash import Stash, winner_digests
 from treadle.runtime.chain import Port
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.ndarray import aligned_empty, as_numpy
-from treadle.runtime.residence import release_idle_memory
-from treadle.target.cpus import missing_features
 from treadle.target.math_mode import Math
+from treadle.tuning.progress import metered
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
     from treadle.graph.network import Network
-    from treadle.kernel.tuned import Winner
     from treadle.model.building import Builder
+    from treadle.tuning.winners import Winner
 
 #: How many sets of values of the inputs that carry shapes stay compiled.
 MAX_VARIANTS = 8
-#: A model of fewer kernels leaves too little behind to be worth a collection of garbage.
-MIN_SETTLED_KERNELS = 6
 
 Values = Mapping[str, np.ndarray]
 #: The inputs that have a default value and are fed another, with the shape of that.
@@ -78,11 +73,11 @@ class Model:
         target: Any = None,
         mode: Math = Math.DEFAULT,
         verbose: bool = False,
-        stash: Stash | None = None,
+        cached: CachedModel | None = None,
         replaced: Shapes | None = None,
     ) -> None:
         """`source` defines the network, given the values of some inputs. It is called again to tune."""
-        self._source, self._target, self._mode, self._verbose, self._stash = source, target, mode, verbose, stash
+        self._source, self._target, self._mode, self._verbose, self._cached = source, target, mode, verbose, cached
         #: Defaults are compiled in as constants, so each way of replacing some is a model of its own.
         self._replaced, self._twins = replaced or {}, dict[Any, Model]()
         self._optional: list[Port] | None = [] if isinstance(source, Executable) else None
@@ -91,29 +86,19 @@ class Model:
         self._variants: dict[tuple[bytes, ...], Executable] = {}
         self._last: Values = {}
         self._lock = threading.Lock()
-        if ready := source if isinstance(source, Executable) else stash and stash.load():
+        if ready := source if isinstance(source, Executable) else cached and cached.load():
             self._inputs, self._outputs = list(ready.inputs), [port.name for port in ready.outputs]
             self._variants[()] = ready
         elif isinstance(builder := self._builder({}), list):
             self._special = builder
         else:
             self._build(builder, {})
-            del builder  # so that its network is garbage by the time memory is released
-        self._settle()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_lock": None, "_target": self._target and str(self._target)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
-
-    def _settle(self) -> None:
-        """Link the code now, if it can run here, and then let go of what a large model's making has left behind."""
-        for executable in self._variants.values():
-            if not any(missing_features(part.module.machine) for part in executable.parts):
-                executable.chain  # noqa: B018
-            if len(executable.parts) >= MIN_SETTLED_KERNELS:
-                release_idle_memory()
 
     def _builder(self, values: Values) -> Builder | list[str]:
         """The network for these values, or the names of further inputs whose values it needs."""
@@ -130,15 +115,15 @@ class Model:
             values = {name: feeds[name].copy() for name in self._special}
         return self._build(builder, values)
 
-    def _build(self, builder: Builder, values: Values, winners: Sequence[Winner] | None = None) -> Executable:
+    def _build(self, builder: Builder, values: Values, winners: Sequence[Winner | None] | None = None) -> Executable:
         # Before they are read, so that a later change is a miss.
         digests = winner_digests(path.name for path in builder.winner_paths())
-        with compiling(self._verbose) as progress:
-            executable = builder.executable(builder.entries(winners, progress))
+        with metered(self._verbose) as meter:
+            executable = builder.executable(builder.entries(winners, meter))
         newest = list(self._variants.items())[1 - MAX_VARIANTS :]
         self._variants, self._last = {**dict(newest), _key(values): executable}, values
-        if self._stash is not None and not values:
-            self._stash.store(executable, digests)
+        if self._cached is not None and not values:
+            self._cached.store(executable, digests)
         return executable
 
     def _executable(self, feeds: Values) -> Executable:
@@ -224,13 +209,12 @@ class Model:
         Ctrl-C ends the search and keeps the best so far. `cluster` is the address of a Ray cluster. Returns the model.
         """
         from treadle.model.tuning import tune_kernels
+        from treadle.tuning.loop import Budget
 
-        began = time.perf_counter()
+        budget = Budget(seconds or 0)
         self._executable(values := self._last)
         builder: Any = self._builder(values)
-        self._build(builder, values, tune_kernels(builder, began, seconds, seed, verbose, cluster))
-        del builder  # so that its network is garbage by the time memory is released
-        self._settle()
+        self._build(builder, values, tune_kernels(builder, budget, seed, verbose, cluster))
         return self
 
     def _whole(self) -> Executable:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import ArgumentTypeError, TreadleError
+from treadle.model.cache import CachedModel
 from treadle.model.model import Description, Model, Shapes, Values
-from treadle.model.stash import Stash
 from treadle.onnx.locations import data_file
 from treadle.runtime.files import as_path
 from treadle.runtime.native import get_num_threads
@@ -38,12 +38,12 @@ def _plain(size: object) -> object:
 
 
 def _described(
-    source: Any, sizes: dict[str, Any], stash: Stash | None, values: Values, replaced: Shapes
+    source: Any, sizes: dict[str, Any], cached: CachedModel | None, values: Values, replaced: Shapes
 ) -> Description:
     from treadle.onnx.files import ModelFile  # a model from the cache does not pay for loading these
     from treadle.onnx.importer import imported
 
-    return imported(ModelFile(source, stash.require_unchanged if stash else lambda _: None), sizes, values, replaced)
+    return imported(ModelFile(source, cached.require_unchanged if cached else lambda _: None), sizes, values, replaced)
 
 
 def load(
@@ -63,7 +63,7 @@ def load(
     _require_onnx()
     if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(f'shapes is a dictionary such as {{"input": (1, 3, 224, 224)}}, got {shapes!r}')
-    sizes, target, stash = copy.deepcopy(dict(shapes or {})), resolve(target), None
+    sizes, target, cached = copy.deepcopy(dict(shapes or {})), resolve(target), None
     mode = Math.of(strict, fast_math)
     if isinstance(path, bytes):
         raise ArgumentTypeError("expected a path or a ModelProto, got bytes; use onnx.load_model_from_string")
@@ -72,5 +72,5 @@ def load(
     else:
         path = as_path(path).absolute()
         listed = json.dumps({str(name): size for name, size in sizes.items()}, sort_keys=True, default=_plain)
-        stash = Stash(path, (listed, str(target), target.machine, get_num_threads(), mode), data_file)
-    return Model(functools.partial(_described, path, sizes, stash), target, mode, verbose, stash)
+        cached = CachedModel(path, (listed, str(target), target.machine, get_num_threads(), mode), data_file)
+    return Model(functools.partial(_described, path, sizes, cached), target, mode, verbose, cached)

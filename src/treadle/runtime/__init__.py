@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from treadle.runtime.devices import Device, cpu, cuda, device, enabled, metal, opencl, rocm, vulkan
+from treadle.runtime.gpu import array as _gpu_array  # noqa: F401 (it enters the GPU's kind of NDArray)
 from treadle.runtime.module import Module
 from treadle.runtime.native import get_num_threads, set_num_threads
 from treadle.runtime.ndarray import NDArray

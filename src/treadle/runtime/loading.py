@@ -16,7 +16,8 @@ from treadle.runtime.function import Function
 from treadle.runtime.linker import SharedLibrary, link_shared
 from treadle.runtime.manifest import has_manifest, read_manifests, require_whole_library, require_whole_object
 from treadle.runtime.module import Module
-from treadle.runtime.needs import machine_of
+from treadle.runtime.records import module_from_record
+from treadle.runtime.requirements import machine_of
 from treadle.runtime.threads import shared_property
 from treadle.runtime.toolchain import c_flags
 
@@ -52,7 +53,7 @@ class LoadedModule(Module):
 
 
 def _part(manifest: dict[str, Any], code: bytes = b"") -> Module:
-    return Module.from_record(machine_of(manifest["needs"]), {**manifest, "source": ""}, code)
+    return module_from_record(machine_of(manifest["needs"]), {**manifest, "source": ""}, code)
 
 
 def _from_library(path: Path, code: bytes) -> Module:

@@ -10,7 +10,7 @@ from typing import Any
 
 from treadle.errors import FileError, TreadleError
 from treadle.runtime.files import sealed, unsealed
-from treadle.runtime.needs import CONVENTION, unmet
+from treadle.runtime.requirements import CONVENTION, unmet
 
 #: Version 2 adds modules for GPUs. All others are still written as version 1.
 FORMAT_VERSION = 2
@@ -65,9 +65,9 @@ def read_manifests(path: Path, code: bytes) -> list[dict[str, Any]]:
     if not starts:
         raise FileError(f"{path} holds no module that Treadle's Module.save or export_library wrote")
     descriptions = [unsealed(path, code, start, FORMAT_VERSION)[0] for start in starts]
-    for needs in (description["needs"] for description in descriptions):
-        if needs["convention"] != CONVENTION:
+    for required in (description["needs"] for description in descriptions):
+        if required["convention"] != CONVENTION:
             raise FileError(f"{path} is from a release of Treadle that calls its code differently; build it again")
-        if reason := unmet(needs):
+        if reason := unmet(required):
             raise FileError(f"{path} {reason}; build it again here, or with an -mcpu that both computers have")
     return descriptions

@@ -20,8 +20,8 @@ from treadle.runtime.devices import CPU
 from treadle.runtime.files import AnyPath, as_path, write_file
 from treadle.runtime.function import Function, exports_of
 from treadle.runtime.manifest import manifest_of, stamped
-from treadle.runtime.needs import CONVENTION, machine_of, needs_of
 from treadle.runtime.registry import get_global_func
+from treadle.runtime.requirements import CONVENTION, machine_of, requirements_of
 from treadle.runtime.signature import Signature
 from treadle.runtime.threads import shared_property
 from treadle.runtime.timing import BenchmarkResult, time_calls, wall_seconds
@@ -41,10 +41,17 @@ def buffer_symbol(name: str) -> str:
     return f"treadle_buffer.{name}"
 
 
-def _unpickled(needs: dict[str, Any], data: dict[str, Any], code: bytes) -> Module:
-    if needs["convention"] != CONVENTION:
+def _unpickled(kind: type[Module], required: dict[str, Any], data: dict[str, Any], code: bytes) -> Module:
+    if required["convention"] != CONVENTION:
         raise ArgumentError("this was pickled by another release of Treadle; use `save` for what must last")
-    return Module.from_record(machine_of(needs), data, code)
+    return kind.from_record(machine_of(required), data, code)
+
+
+def signatures_in(data: dict[str, Any]) -> list[Signature]:
+    signatures = [Signature.from_data(*row) for row in ir.load_json(data["signatures"])]
+    for argument in (argument for signature in signatures for argument in signature.arguments):
+        info(argument.dtype)  # NumPy learns of bfloat16 only when that name is first parsed
+    return signatures
 
 
 class Module:
@@ -79,21 +86,14 @@ class Module:
 
     @staticmethod
     def from_record(machine: Machine, data: dict[str, Any], code: bytes) -> Module:
-        signatures = [Signature.from_data(*row) for row in ir.load_json(data["signatures"])]
-        for argument in (argument for signature in signatures for argument in signature.arguments):
-            info(argument.dtype)  # NumPy learns of bfloat16 only when that name is first parsed
-        if "cuda" in data:
-            from treadle.runtime.gpu.module import CudaModule
-
-            return CudaModule.restored(machine, signatures, data, code)
         buffers = {name: ModuleBuffer(dtype, tuple(shape)) for name, (dtype, shape) in data["buffers"].items()}
-        return Module(machine, data["source"], signatures, data["faults"], code, buffers)
+        return Module(machine, data["source"], signatures_in(data), data["faults"], code, buffers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy links the code again, and its module buffers start as zeros."""
         if self.type_key == "c":
             raise ArgumentError("a C module cannot be pickled or copied; use export_library and load_module")
-        return _unpickled, (needs_of(self._machine), *self.to_record())
+        return _unpickled, (type(self), requirements_of(self._machine), *self.to_record())
 
     @property
     def machine(self) -> Machine:
@@ -160,13 +160,13 @@ class Module:
             raise ArgumentError(f"unknown source format {fmt!r}; choose 'll' or 'asm'")
         return self._source if fmt in ("", "ll") else jit.compile_assembly(self._source, self._machine)
 
-    def needs(self) -> dict[str, Any]:
+    def requirements(self) -> dict[str, Any]:
         """What the code takes for granted of the CPU."""
-        return needs_of(self._machine)
+        return requirements_of(self._machine)
 
     def _description(self, machine: Machine) -> dict[str, Any]:
         data = {key: value for key, value in self.to_record()[0].items() if key != "source"}
-        return {**data, "kind": self.type_key, "needs": needs_of(machine), "symbols": self._symbols()}
+        return {**data, "kind": self.type_key, "needs": requirements_of(machine), "symbols": self._symbols()}
 
     def _manifest(self, machine: Machine) -> tuple[str, bytes]:
         return manifest_of(self._description(machine), self.format_version)

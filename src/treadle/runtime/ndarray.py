@@ -7,7 +7,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,8 +30,20 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 class NDArray:
     """An array that Treadle owns. Make one with `nd.array` or `nd.empty`."""
 
+    #: The class for each type of device. A subclass enters itself.
+    kinds: ClassVar[dict[int, type[NDArray]]] = {}
+
     def __init__(self, data: np.ndarray, device: Device = CPU) -> None:
         self._data, self.device = data, device
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], dtype: str, device: int) -> NDArray:
+        return NDArray(aligned_empty(shape, dtype), Device(CPU.device_type, device))
+
+    @staticmethod
+    def over(value: Any, may_copy: bool = False) -> NDArray:
+        """The same memory as another library's array, or if that cannot be and `may_copy`, its values."""
+        return NDArray(on_host(value) if may_copy else as_numpy(value))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,26 +110,22 @@ def empty(shape: Any, dtype: str = "float32", device: Device = CPU) -> NDArray:
         raise ArgumentError(f"an array cannot have the shape {extents}")
     if (kind := info(canonical(dtype))).lanes > 1 or kind.kind == "handle":
         raise ArgumentError(f"an array holds plain numbers, not {dtype}; give the lanes of a vector an axis")
-    if device._is_gpu:
-        return _gpu_arrays().GpuArray.empty(extents, canonical(dtype), device.device_id)
-    return NDArray(aligned_empty(extents, canonical(dtype)), device)
+    return NDArray.kinds.get(device.device_type, NDArray).empty(extents, canonical(dtype), device.device_id)
+
+
+def _kind_of(value: Any) -> type[NDArray]:
+    return NDArray.kinds[DEVICE_TYPES["cuda"]] if is_on_gpu(value) else NDArray
 
 
 def array(arr: Any, device: Device = CPU) -> NDArray:
     """A copy of `arr`, with its dtype."""
-    source = from_dlpack(_gpu_arrays().packed(arr)) if is_on_gpu(arr) else NDArray(on_host(arr))
+    source = _kind_of(arr).over(arr, may_copy=True)
     return empty(source.shape, source.dtype, device).copyfrom(source)
 
 
 def from_dlpack(tensor: Any) -> NDArray:
     """A view of another library's array."""
-    return _gpu_arrays().GpuArray.over(tensor) if is_on_gpu(tensor) else NDArray(as_numpy(tensor))
-
-
-def _gpu_arrays() -> Any:
-    from treadle.runtime.gpu import array
-
-    return array
+    return _kind_of(tensor).over(tensor)
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -133,7 +141,7 @@ def is_on_gpu(value: Any) -> bool:
 def on_host(value: Any) -> np.ndarray:
     """Anything like an array as a NumPy array: a copy if it is on a GPU, and else the same memory where possible."""
     if is_on_gpu(value):
-        return from_dlpack(_gpu_arrays().packed(value)).numpy()
+        return _kind_of(value).over(value, may_copy=True).numpy()
     return as_numpy(value) if hasattr(value, "__dlpack__") else np.asarray(value)
 
 

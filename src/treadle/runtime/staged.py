@@ -9,6 +9,7 @@ import numpy as np
 
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import aligned_empty
+from treadle.runtime.records import module_from_record
 from treadle.target.cpus import this_machine
 from treadle.target.machine import Machine
 
@@ -38,5 +39,5 @@ class Staged(NamedTuple):
     @staticmethod
     def from_record(machine: Machine, data: dict[str, Any], code: bytes) -> Staged:
         cut = data.get("run_bytes", len(code))
-        prepare = data.get("prepare") and Module.from_record(this_machine(), data["prepare"], code[cut:])
-        return Staged(prepare or None, data.get("kept", ()), Module.from_record(machine, data, code[:cut]))
+        prepare = data.get("prepare") and module_from_record(this_machine(), data["prepare"], code[cut:])
+        return Staged(prepare or None, data.get("kept", ()), module_from_record(machine, data, code[:cut]))

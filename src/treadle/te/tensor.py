@@ -23,6 +23,7 @@ from treadle.ir.traverse import find, pre_order
 #: Attributes of a compute operation. The cast that ends its body only gives the type to store it in.
 STORAGE = "treadle.storage"
 #: Conditions on sizes that each call must meet, each followed by what to say if it does not.
+#: There, {} stands for the name of its first input.
 REQUIRES = "treadle.requires"
 #: Its reduction stands under a condition that seldom holds.
 SELDOM = "treadle.seldom"
@@ -279,7 +280,8 @@ def producers_first(outputs: Iterable[Operation]) -> list[Operation]:
 
 def requirements_of(op: Operation) -> list[ir.Stmt]:
     given = op.attrs.get(REQUIRES, ())
-    return [ir.AssertStmt(test, ir.StringImm(problem), ir.NO_OP) for test, problem in zip(given[::2], given[1::2])]
+    problems = (problem.replace("{}", op.input_tensors[0].name) for problem in given[1::2])
+    return [ir.AssertStmt(test, ir.StringImm(problem), ir.NO_OP) for test, problem in zip(given[::2], problems)]
 
 
 def as_list(items: Any) -> list[Any]:

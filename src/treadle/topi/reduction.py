@@ -111,10 +111,10 @@ def _position_of(extreme: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
         place = _reduced(data, axis, keepdims, f"{data.name}_place", first)
         if type(count) is ir.IntImm:
             return place
-        needs = [count > 0, f"{data.name} has no elements along the axes to search, so it has no extreme"]
+        needs = [count > 0, "{} has no elements along the axes to search, so it has no extreme"]
         needs += [
             count <= te.max_value(dtype),
-            f"a place in {data.name} does not fit int32; declare its sizes as int64",
+            "a place in {} does not fit int32; declare its sizes as int64",
         ]
         return place.op.replace(attrs={REQUIRES: tuple(needs)}).output(0)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.auto_scheduler.replay import ANNOTATIONS, INLINED, REDUCE, ROOT, Replay, Stage
-from treadle.auto_scheduler.steps import INSERTING
 from treadle.ir.op import is_choice
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import LOADS, pre_order, variables
+from treadle.planner.replay import ANNOTATIONS, INLINED, REDUCE, ROOT, Replay, Stage
+from treadle.planner.steps import INSERTING
 from treadle.te.commuting import commutes
 
 #: Attributes of an operation that list some of its axes by name.

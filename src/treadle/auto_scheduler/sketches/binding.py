@@ -10,11 +10,12 @@ from typing import Any
 from treadle import te
 from treadle.analysis.threads import SHARED_SCOPES
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.loop_state import Iterator, State, fused
-from treadle.auto_scheduler.replay import INLINED, ROOT, SPATIAL
+from treadle.auto_scheduler.loop_state import Iterator, State
 from treadle.auto_scheduler.sketches.analysis import Analysis
-from treadle.auto_scheduler.steps import Step
 from treadle.ir.dtype import info
+from treadle.planner.replay import INLINED, ROOT, SPATIAL
+from treadle.planner.state import fused
+from treadle.planner.steps import Step
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.plan import plan_stages
 
@@ -50,7 +51,7 @@ def threads_fit(splits: Sequence[Step], hardware: Any) -> bool:
 
 def _leading(state: State, s: int) -> list[Iterator]:
     """The free spatial loops from the outermost in, down to the first with a stage attached."""
-    hosts, found = {state.replay.attachment(other) for other in range(len(state.stages))}, []
+    hosts, found = {state.attachment(other) for other in range(len(state.stages))}, []
     for at, it in enumerate(state[s].iters):
         if it.iter_kind != SPATIAL or it.annotation:
             break
@@ -64,7 +65,7 @@ def _bind_root(state: State, s: int, warp: int) -> None:
     loops = _leading(state, s)
     levels = [[it for it in loops if it.name.endswith(f".{level}")] for level in range(len(LEVELS))]
     if any(it.annotation >= State.ANNOTATION_TRANS_TABLE["vthread"] for it in state[s].iters) or (
-        Analysis(state.replay).has_cross_thread_reduction(s)
+        Analysis(state).has_cross_thread_reduction(s)
     ):
         if loops and all(it.annotation != State.ANNOTATION_TRANS_TABLE[LEVELS[0]] for it in state[s].iters):
             state.bind(s, fused(state, s, loops), LEVELS[0])
@@ -79,7 +80,7 @@ def _bind_root(state: State, s: int, warp: int) -> None:
 def bind(state: State, generator: random.Random, warp: int) -> None:
     """Add the steps that bind every kernel's loops, and that have its threads fill each shared cache together."""
     tilings = tiling_splits(state.compute_dag, state.transform_steps)
-    for s, stage in enumerate(state.replay.schedule.stages):
+    for s, stage in enumerate(state.schedule.stages):
         if not isinstance(stage.op, te.ComputeOp) or state[s].compute_at == INLINED:
             continue
         if state[s].compute_at == ROOT:
@@ -98,7 +99,7 @@ def fits(state: State, task: Any) -> bool:
     """Whether every kernel keeps to the limits on threads and on shared and local memory."""
     hardware, gpu = task.hardware_params, task.target.gpu
     threads, shared = dict[Any, dict[str, int]](), dict[Any, int]()
-    for stage, plan in plan_stages(Graph(state.replay.schedule, state.compute_dag.tensors)).items():
+    for stage, plan in plan_stages(Graph(state.schedule, state.compute_dag.tensors)).items():
         loops = [*plan.path, *plan.loops]
         kernel = loops[0] if loops else stage
         bound = [loop for loop in loops if loop.thread and not loop.thread.startswith("blockIdx")]

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.auto_scheduler.compute_dag import ComputeDAG
-from treadle.auto_scheduler.loop_state import State, StateObject, fused
-from treadle.auto_scheduler.replay import INLINED, REDUCE, ROOT, SPATIAL
+from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.sketches import binding
 from treadle.auto_scheduler.sketches.analysis import ALWAYS_UNROLL
-from treadle.auto_scheduler.steps import Step
 from treadle.errors import TreadleError
+from treadle.planner.replay import INLINED, REDUCE, ROOT, SPATIAL
+from treadle.planner.state import fused
+from treadle.planner.steps import Step
 from treadle.tir.schedule.primitives.sampling import divisors, perfect_tile
 
 UNROLL_LIMITS = (0, 16, 64, 512)
@@ -30,9 +31,7 @@ def _with_lengths(step: Step, lengths: Sequence[int]) -> Step:
 
 def _annotate(state: State, s: int, cores: int, widest: int) -> None:
     stage = state[s]
-    hosts = {
-        place[1] for other in range(len(state.stages)) if (place := state.replay.attachment(other)) and place[0] == s
-    }
+    hosts = {place[1] for other in range(len(state.stages)) if (place := state.attachment(other)) and place[0] == s}
     if not stage.iters or stage.compute_at == INLINED:
         return
     last = stage.iters[-1]

@@ -10,10 +10,11 @@ import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from treadle.auto_scheduler.loop_state import Iterator, State, StateObject, fused
-from treadle.auto_scheduler.replay import REDUCE, SPATIAL
+from treadle.auto_scheduler.loop_state import Iterator, State, StateObject
 from treadle.auto_scheduler.sketches.analysis import CONSTANT_INDICES, NO_SPLIT, Analysis
 from treadle.errors import TreadleError
+from treadle.planner.replay import REDUCE, SPATIAL
+from treadle.planner.state import fused
 
 MAX_DERIVATIONS = 20_000
 
@@ -27,7 +28,7 @@ class Turn:
     """One stage of one state, under the eyes of the rules."""
 
     def __init__(self, state: State, s: int, task: Any, params: Mapping[str, Any]) -> None:
-        self.state, self.s, self.facts = state, s, Analysis(state.replay)
+        self.state, self.s, self.facts = state, s, Analysis(state)
         self.hardware, self.on_gpu = task.hardware_params, "gpu" in task.target.keys
         self.structure: str = params[f"{'gpu' if self.on_gpu else 'cpu'}_multi_level_tiling_structure"].upper()
 
@@ -83,7 +84,7 @@ def _rfactor(turn: Turn) -> Outcome | None:
         not wanted
         or not turn.facts.reduces(s)
         or turn.facts.has_step("CHW", s)
-        or not turn.state.replay.schedule.stages[s].can_factor
+        or not turn.state.schedule.stages[s].can_factor
     ):
         return None
     base, states = turn.state.copy(), []
@@ -95,10 +96,8 @@ def _rfactor(turn: Turn) -> Outcome | None:
             loops = state[s].iters
             state.reorder(s, [*loops[:rank], *loops[rank + 1 :], loops[rank]])
         # The split was made with a length of 1, which the search is to replace.
-        split = state.replay.steps[len(base.transform_steps) - 1]
-        state.replay.steps[len(base.transform_steps) - 1] = split._replace(
-            args=(*split.args[:2], (None,), split.args[3])
-        )
+        split = state.steps[len(base.transform_steps) - 1]
+        state.steps[len(base.transform_steps) - 1] = split._replace(args=(*split.args[:2], (None,), split.args[3]))
     return turn.then(*states, final=False)
 
 
@@ -119,7 +118,7 @@ def _tiled(turn: Turn) -> tuple[State, list[int]]:
     for it in (it for it in state[s].iters if it.name in whole):
         levels[it.iter_kind][-1].append(it)
     reducing = [it for it in state[s].iters if it.iter_kind == REDUCE]
-    ordered = [] if state.replay.schedule.stages[s].can_reorder else reducing[:-1]
+    ordered = [] if state.schedule.stages[s].can_reorder else reducing[:-1]
     for it in (it for it in state[s].iters if it.name not in whole):
         own = levels[it.iter_kind]
         if it in ordered:  # all but the last stay whole and outermost, which keeps the order of the terms

@@ -9,8 +9,8 @@ from treadle import topi
 from treadle.graph.network import shape_of
 from treadle.ir import op
 from treadle.ir.dtype import info
-from treadle.kernel import contraction, subscripts
 from treadle.onnx.node import Node
+from treadle.ops import contraction, subscripts
 from treadle.te import Tensor
 from treadle.te.broadcast import stored_as
 from treadle.te.promotion import working_type

@@ -35,9 +35,8 @@ class GpuArray(NDArray):
         return GpuArray(View(memory.address, shape, dtype, itemsize, None, device, True, memory))
 
     @staticmethod
-    def over(value: Any) -> GpuArray:
-        """The same memory as another library's array."""
-        view, library = view_of(value)
+    def over(value: Any, may_copy: bool = False) -> GpuArray:
+        view, library = view_of(packed(value) if may_copy else value)
         if view.strides is not None:
             raise ArgumentError(f"an array on a GPU must be C-contiguous, got element strides {view.strides}")
         return GpuArray(view._replace(dtype=canonical(view.dtype)), library)
@@ -115,6 +114,7 @@ class GpuArray(NDArray):
         return str(self.numpy())
 
 
+NDArray.kinds[dlpack.CUDA] = GpuArray
 PROBES[GpuArray] = lambda array: array.probed
 
 

@@ -15,8 +15,8 @@ from treadle.runtime.gpu.driver import context_of
 from treadle.runtime.gpu.function import GpuFunction
 from treadle.runtime.gpu.launcher import Code
 from treadle.runtime.gpu.nvrtc import Usage, compile_cuda, compile_ptx
-from treadle.runtime.module import Module
-from treadle.runtime.needs import needs_of
+from treadle.runtime.module import Module, signatures_in
+from treadle.runtime.requirements import requirements_of
 from treadle.runtime.signature import Signature
 from treadle.runtime.threads import shared_property
 from treadle.runtime.timing import BenchmarkResult
@@ -59,19 +59,25 @@ class CudaModule(Module):
         return {**data, "cuda": extra}, self.cubin
 
     @staticmethod
-    def restored(machine: Machine, signatures: Sequence[Signature], data: dict[str, Any], code: bytes) -> CudaModule:
+    def from_record(machine: Machine, data: dict[str, Any], code: bytes) -> CudaModule:
         own = data["cuda"]
         plans = {name: Plan.from_record(record) for name, record in own["plans"].items()}
         report = {symbol: Usage(*row) for symbol, row in own["report"].items()}
         cubin = base64.b64decode(data["cubin"]) if "cubin" in data else code
-        return CudaModule(machine, own["arch"], own["text"], signatures, data["faults"], plans, (cubin, report))
+        return CudaModule(
+            machine, own["arch"], own["text"], signatures_in(data), data["faults"], plans, (cubin, report)
+        )
 
-    def needs(self) -> dict[str, Any]:
-        return {**needs_of(self._machine), "cpu": "generic", "switches": "", "features": []}
+    def requirements(self) -> dict[str, Any]:
+        return {**requirements_of(self._machine), "cpu": "generic", "switches": "", "features": []}
 
     def _description(self, machine: Machine) -> dict[str, Any]:
         """The object file holds no code for the CPU, only this."""
-        return {**super()._description(machine), "needs": self.needs(), "cubin": base64.b64encode(self.cubin).decode()}
+        return {
+            **super()._description(machine),
+            "needs": self.requirements(),
+            "cubin": base64.b64encode(self.cubin).decode(),
+        }
 
     def _host_source(self) -> str:
         return ""
