@@ -216,6 +216,6 @@ def total(terms: Value, multiple: int | None = None) -> Value:
     if multiple is not None:
         exact = size == 0
     error = np.where(exact, 0, spread + size * np.expm1(min(count, multiple or count) * eps) + count * tiny)
-    data = terms.data.sum(0)
+    data = terms.data.sum(0, np.longdouble).astype("float64")
     error = np.where(size + error <= huge, np.where(np.isfinite(data), error, 0), np.inf)
     return Value(data, terms.dtype, error, np.broadcast_to(terms.outside, terms.data.shape).any(0))

@@ -11,7 +11,7 @@ import pytest
 import treadle
 from fuzz.cuda import check_cuda
 from treadle import te, tir
-from treadle.reference.numerics import cast
+from treadle.ir.numerics import cast
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

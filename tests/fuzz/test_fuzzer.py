@@ -14,7 +14,7 @@ from fuzz.computations import draw_program
 from fuzz.shrink import shrink
 from fuzz.workers import Worker
 from treadle import ir
-from treadle.reference import numerics
+from treadle.ir import numerics
 
 PLAIN = (Step("s = te.create_schedule([t.op for t in outputs])", legal=True),)
 

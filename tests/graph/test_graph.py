@@ -8,34 +8,35 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle import te, topi
-from treadle.graph.network import Network, shape_of
+from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
-from treadle.graph.scales import foldable
+from treadle.ops.normalization import foldable
 from treadle.reference.evaluator import evaluate
 from treadle.runtime.arena import plan_arena
 from treadle.target.math_mode import Math
+from treadle.te.sizes import shape_of
 
 RANDOM = np.random.default_rng(0)
 
 
 def checked_program(shape, define, mode=Math.FAST):
-    """The program, once its kernels, evaluated one after another, have given what the network does."""
-    network, x = Network(), RANDOM.standard_normal(shape, "float32")
-    network.inputs["x"] = te.placeholder(shape, name="x")
-    y = define(network.inputs["x"], lambda *own: network.constant(RANDOM.standard_normal(own, "float32")))
-    network.outputs, network.output_names = [y], ["y"]
-    expected = evaluate(y, {network.inputs["x"]: x, **{op.output(0): a for op, a in network.constants.items()}}).value
-    program, arrays = program_of(network, mode), {0: x}
+    """The program, once its kernels, evaluated one after another, have given what the graph does."""
+    graph, x = Graph(), RANDOM.standard_normal(shape, "float32")
+    graph.inputs["x"] = te.placeholder(shape, name="x")
+    y = define(graph.inputs["x"], lambda *own: graph.constant(RANDOM.standard_normal(own, "float32")))
+    graph.outputs, graph.output_names = [y], ["y"]
+    expected = evaluate(y, {graph.inputs["x"]: x, **{op.output(0): a() for op, a in graph.constants.items()}}).value
+    program, arrays = program_of(graph, mode), {0: x}
     for use in program.uses:
-        *inputs, result = program.kernels[use.kernel].tensors
-        given = [*use.constants, *map(arrays.get, use.arrays[:-1])]
+        *inputs, result = program.kernels[use.kernel].arguments
+        given = [*(load() for load in use.constants), *map(arrays.get, use.arrays[:-1])]
         arrays[use.arrays[-1]] = evaluate(result, {t: a.reshape(shape_of(t)) for t, a in zip(inputs, given)}).value
     np.testing.assert_allclose(arrays[1].ravel(), expected.ravel(), rtol=1e-4, atol=1e-4)
     return program
 
 
 def results_of(program):
-    return [shape_of(program.kernels[use.kernel].tensors[-1]) for use in program.uses]
+    return [shape_of(program.kernels[use.kernel].arguments[-1]) for use in program.uses]
 
 
 def test_channels_stay_last_between_convolutions():

@@ -1,1 +1,1 @@
-"""Whole networks of tensor expressions: rewrites across operators, and the cut into kernels."""
+"""Whole graphs of tensor expressions: rewrites across operators, and the cut into kernels."""

@@ -1,11 +1,11 @@
-"""Cuts a network into groups of stages, each of which stores one result and becomes one kernel.
+"""Cuts a graph into groups of stages, each of which stores the results of its last and becomes one kernel.
 
 It goes from the outputs back. A stage joins the group that holds all its readers, with two exceptions: a group
-continues one sum of products, and only padding and views may come before that sum, since it reads each element many
-times. So a group is a product with its epilogue and any reductions over its rows, as in softmax or layer norm.
+continues one sum of products, and only padding, views and constants may come before that sum, since it reads each
+element many times. So a group is a product with its epilogue and any reductions over its rows, as in softmax.
 
 Then a group joins its only reader if the result between them is much larger than all else that they touch, as
-the scores of attention are. How a group's stages share their loops is the auto-scheduler's choice.
+the scores of attention are. How a group's stages share their loops is the planner's choice.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.graph.network import bytes_of, is_view
+from treadle.graph.graph import Graph
+from treadle.graph.stages import bytes_of, is_view
 from treadle.ir.op import is_choice
 from treadle.te.reducer import summed_factors
 
@@ -37,13 +38,15 @@ def _only_moves(op: te.ComputeOp) -> bool:
     return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
-def _anchors(stages: Sequence[te.ComputeOp], readers: Mapping[Any, Sequence[Any]]) -> dict[Any, te.ComputeOp]:
+def _anchors(
+    graph: Graph, stages: Sequence[te.ComputeOp], readers: Mapping[Any, Sequence[Any]]
+) -> dict[Any, te.ComputeOp]:
     """The product that each stage continues. Where several meet, it is the largest that nothing else reads."""
     anchors: dict[Any, te.ComputeOp] = {}
 
     def rank(op: Any) -> tuple[bool, int]:
         axes = (*anchors[op].axis, *anchors[op].reduce_axis)
-        return len(readers[op]) == 1, math.prod(int(axis.range.extent) for axis in axes)  # type: ignore[call-overload]
+        return len(readers[op]) == 1, math.prod(graph.typical(axis.range.extent) for axis in axes)
 
     for op in stages:
         if is_product(op):
@@ -53,20 +56,20 @@ def _anchors(stages: Sequence[te.ComputeOp], readers: Mapping[Any, Sequence[Any]
     return anchors
 
 
-def _bulges(group: Group, reader: Group) -> bool:
+def _bulges(graph: Graph, group: Group, reader: Group) -> bool:
     inside = {*group, *reader}
-    around = {reader[0], *(tensor.op for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
-    size = bytes_of(group[0])
-    return size >= max(MIN_BULGE_BYTES, BULGE * max(map(bytes_of, around))) and len(inside) <= MAX_STAGES
+    around = {reader[0].output(0), *(tensor for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
+    size, *others = (graph.typical(bytes_of(tensor)) for tensor in (group[0].output(0), *around))
+    return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES
 
 
-def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation]) -> list[Group]:
+def group_stages(graph: Graph, stages: Sequence[te.ComputeOp], stored: Collection[te.Operation]) -> list[Group]:
     """The groups in an order to run them in, each with its producers first. All of `stored` end a group."""
     readers: dict[Any, list[te.ComputeOp]] = {op: [] for op in stages}
     for op in stages:
         for tensor in op.input_tensors:
             readers.get(tensor.op, []).append(op)
-    anchors = _anchors(stages, readers)
+    anchors = _anchors(graph, stages, readers)
     home: dict[te.ComputeOp, Group] = {}
     groups: list[Group] = []
     leads_to_product: set[te.ComputeOp] = set()
@@ -79,8 +82,10 @@ def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation
         group, is_operand = only_reader(op), not leads_to_product.isdisjoint(readers[op])
         if group is None or len(group) == MAX_STAGES:
             joins = False
+        elif is_operand:
+            joins = _only_moves(op) or graph.is_fixed(op.output(0))
         else:
-            joins = _only_moves(op) if is_operand else op not in anchors or anchors[op] is anchors[group[0]]
+            joins = op not in anchors or anchors[op] is anchors[group[0]]
         if group is None or not joins:
             groups.append(group := [])
         group.append(op)
@@ -88,7 +93,7 @@ def group_stages(stages: Sequence[te.ComputeOp], stored: Collection[te.Operation
         if is_product(op) or (joins and is_operand):
             leads_to_product.add(op)
     for group in groups:
-        if (reader := only_reader(group[0])) is not None and _bulges(group, reader):
+        if (reader := only_reader(group[0])) is not None and _bulges(graph, group, reader):
             reader += group
             home.update(dict.fromkeys(group, reader))
             group.clear()

@@ -13,17 +13,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.graph.network import Network, with_reads
+from treadle.graph.graph import Graph, replaced
+from treadle.graph.stages import computed, with_reads
 from treadle.ir.traverse import variables
 
 #: Fewer lanes than this are not worth a change of layout.
 MIN_LANES = 4
 
 
-def _innermost(network: Network, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
-    if (weights := network.weights_of(op)) is not None:
+def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
+    if (weights := graph.weights_of(op)) is not None:
         lanes = [axis for axis in op.axis if axis.var in variables(weights)]
-        if any(int(axis.range.extent) >= MIN_LANES for axis in lanes):  # type: ignore[call-overload]
+        if any(graph.typical(axis.range.extent) >= MIN_LANES for axis in lanes):
             return lanes
     for load, _ in op.loads():
         if load.producer.op in moved:
@@ -39,24 +40,25 @@ def _in_memory_order(op: te.ComputeOp, moved: set[te.Operation]) -> te.ComputeOp
     if type(body) is not ir.Reduce or load is None:
         return op
     depth = {var: at for at, index in enumerate(load.indices) for var in variables(index)}
-    return op.replace(body=[body.replace(axis=sorted(body.axis, key=lambda axis: depth.get(axis.var, -1)))])
+    order = sorted(body.axis, key=lambda axis: depth.get(axis.var, -1))
+    return op.replace(body=op.map_body(lambda own: own.replace(axis=order)))
 
 
-def choose_layouts(network: Network) -> None:
-    new: dict[te.Operation, te.Tensor] = {}
+def choose_layouts(graph: Graph) -> None:
+    new: dict[te.Operation, te.Operation] = {}
     orders: dict[te.Operation, list[int]] = {}
     moved: set[te.Operation] = set()
-    final = {tensor.op for tensor in network.outputs}
+    final = {tensor.op for tensor in graph.outputs}
 
     def read(load: Any) -> ir.Expr:
         source = load.producer.op
-        return new[source](*(load.indices[at] for at in orders[source])) if source in new else load
+        return replaced(load.producer, new)(*(load.indices[at] for at in orders[source])) if source in new else load
 
-    for old in network.stages():
-        op = _in_memory_order(with_reads(old, read), moved)
-        last = set(() if old in final else _innermost(network, op, moved))
+    for old in graph.stages():
+        op = _in_memory_order(with_reads(computed(old), read), moved)
+        last = set(() if old in final else _innermost(graph, op, moved))
         orders[old] = sorted(range(len(op.axis)), key=lambda at: op.axis[at] in last)
-        new[old] = op.replace(axis=[op.axis[at] for at in orders[old]]).output(0)
+        new[old] = op.replace(axis=[op.axis[at] for at in orders[old]])
         if orders[old] != sorted(orders[old]):
-            moved.add(new[old].op)
-    network.redirect(new)
+            moved.add(new[old])
+    graph.redirect(new)

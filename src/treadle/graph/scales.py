@@ -3,7 +3,7 @@
     Y[k] = (sum of X[c] * W[k, c] + b[k]) * s[k] + t[k]    ->    Y[k] = sum of X[c] * W'[k, c] + t'[k]
 
 It applies to a chain of sums and products with constants that vary only as the weights do: a bias, and then the
-stages marked `foldable`, or under `fast_math` any. The new constants are worked out in float64 and rounded once, and
+stages marked `FOLDABLE`, or under `fast_math` any. The new constants are worked out in float64 and rounded once, and
 nothing is folded that would not stay finite.
 """
 
@@ -15,15 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle import ir, te
-from treadle.graph.network import Network, with_reads
+from treadle.graph.graph import Graph
+from treadle.graph.stages import computed, with_sources
 from treadle.ir.traverse import replace_nodes
-
-FOLDABLE = "treadle.foldable"
-
-
-def foldable(step: te.Tensor) -> te.Tensor:
-    """One step of a batch norm."""
-    return step.op.replace(attrs={**step.op.attrs, FOLDABLE: ir.TRUE}).output(0)
+from treadle.te.tensor import FOLDABLE
 
 
 class _Chain(NamedTuple):
@@ -45,23 +40,23 @@ def _aligned(array: np.ndarray, places: Sequence[int | None]) -> np.ndarray:
     return moved.reshape([1 if at is None else array.shape[at] for at in places])
 
 
-def _coefficient(network: Network, op: te.ComputeOp, x: Any, product: te.ComputeOp) -> np.ndarray | None:
+def _coefficient(graph: Graph, op: te.ComputeOp, x: Any, product: te.ComputeOp) -> np.ndarray | None:
     if isinstance(x, ir.FloatImm):
         return np.full([1] * len(op.axis), np.dtype(x.dtype).type(x.value), "float64")
-    if type(x) is not ir.ProducerLoad or x.producer.op not in network.constants:  # type: ignore[attr-defined]
+    if type(x) is not ir.ProducerLoad or x.producer.op not in graph.constants:  # type: ignore[attr-defined]
         return None
     places = _places(x.indices, [axis.var for axis in op.axis])
-    moving = _places(network.weights_of(product).indices, [axis.var for axis in product.axis])
+    moving = _places(graph.weights_of(product).indices, [axis.var for axis in product.axis])
     if sum(at is not None and own is not None for at, own in zip(places, moving)) != len(x.indices):
         return None
-    array = _aligned(network.constants[x.producer.op].astype("float64"), places)  # type: ignore[attr-defined]
-    return array if all(n in (1, int(e)) for n, e in zip(array.shape, op.output_shape(0))) else None  # type: ignore[call-overload]
+    array = _aligned(graph.constants[x.producer.op]().astype("float64"), places)  # type: ignore[attr-defined]
+    return array if all(n == 1 or ir.is_const(e, n) for n, e in zip(array.shape, op.output_shape(0))) else None
 
 
-def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Chain], folds_any: bool) -> _Chain | None:
+def _extended(graph: Graph, op: te.ComputeOp, chains: dict[te.Operation, _Chain], folds_any: bool) -> _Chain | None:
     """The chain that ends in this stage, if it adds a step to one of `chains`, which it then replaces."""
     body: Any = op.body[0]
-    if type(body) not in (ir.Add, ir.Sub, ir.Mul, ir.Div):
+    if len(op.body) > 1 or type(body) not in (ir.Add, ir.Sub, ir.Mul, ir.Div):
         return None
     for load, other in ((body.a, body.b), (body.b, body.a))[: 1 + (type(body) in (ir.Add, ir.Mul))]:
         if type(load) is not ir.ProducerLoad or (source := load.producer.op) not in chains:  # type: ignore[attr-defined]
@@ -71,7 +66,7 @@ def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Ch
             continue
         is_same = _places(load.indices, [axis.var for axis in op.axis]) == list(range(len(load.indices)))
         is_whole = is_same and all(map(ir.structural_equal, op.output_shape(0), source.output_shape(0)))
-        if is_whole and (value := _coefficient(network, op, other, product)) is not None:
+        if is_whole and (value := _coefficient(graph, op, other, product)) is not None:
             del chains[source]
             if type(body) in (ir.Add, ir.Sub):
                 return _Chain(product, scale, shift + value if type(body) is ir.Add else shift - value)
@@ -80,42 +75,46 @@ def _extended(network: Network, op: te.ComputeOp, chains: dict[te.Operation, _Ch
     return None
 
 
-def _folded(network: Network, chain: _Chain, product: Any, name: str) -> te.Tensor | None:
+def _folded(graph: Graph, chain: _Chain, product: Any, name: str) -> te.Tensor | None:
     """The chain's end, given its product with the reads brought up to date."""
-    load, axes = network.weights_of(product), [axis.var for axis in product.axis]
-    weights, places = network.constants[load.producer.op], _places(axes, load.indices)
+    load, axes = graph.weights_of(product), [axis.var for axis in product.axis]
+    weights, places = graph.value(load.producer), _places(axes, load.indices)
     if any(at is not None and places.count(at) > 1 for at in places):  # a diagonal of the weights
         return None
     scale = _aligned(chain.scale, places)
     if any(n not in (1, extent) for n, extent in zip(scale.shape, weights.shape)):  # a slice of them
         return None
-    weights = np.multiply(weights, scale, out=np.empty_like(weights), casting="same_kind")
+    weights = np.multiply(weights, scale, out=np.empty(weights.shape, weights.dtype), casting="same_kind")
     shift = chain.shift.astype(load.dtype)
     if not (np.isfinite(weights).all() and np.isfinite(shift).all()):
         return None
-    scaled = replace_nodes(product.body[0], {id(load): network.constant(weights)(*load.indices)})
-    total, bias = product.replace(body=[scaled]).output(0), network.constant(shift.squeeze())
+    scaled = replace_nodes(product.body[0], {id(load): graph.constant(weights)(*load.indices)})
+    total, bias = product.replace(body=[scaled]).output(0), graph.constant(shift.squeeze())
     return te.compute(total.shape, lambda *i: total(*i) + bias(*(x for x, n in zip(i, shift.shape) if n != 1)), name)
 
 
-def fold_scales(network: Network, folds_any: bool) -> None:
-    readers, stages = network.readers(), network.stages()
+def fold_scales(graph: Graph, folds_any: bool) -> None:
+    readers, stages = graph.readers(), list(map(computed, graph.stages()))
     chains: dict[te.Operation, _Chain] = {}
     ended: dict[te.Operation, _Chain] = {}
-    new: dict[te.Operation, te.Tensor] = {}
+    new: dict[te.Operation, te.Operation] = {}
     with np.errstate(all="ignore"):
         for op in stages:
-            if network.weights_of(op) is not None and op.body[0].dtype in ("float32", "float64"):
+            weights = graph.weights_of(op)
+            if (
+                weights is not None
+                and weights.producer.op in graph.constants
+                and op.body[0].dtype in ("float32", "float64")
+            ):
                 chain: _Chain | None = _Chain(op, np.ones([1] * len(op.axis)), np.zeros([1] * len(op.axis)))
             else:
-                chain = _extended(network, op, chains, folds_any)
+                chain = _extended(graph, op, chains, folds_any)
             if chain is not None:
                 (chains if len(readers[op]) == 1 else ended)[op] = chain
         ended |= chains
         for op in stages:
             folded = None
             if (chain := ended.get(op)) is not None and (chain.scale != 1).any():
-                folded = _folded(network, chain, new[chain.product].op, op.name)
-            plain = with_reads(op, lambda load: new.get(load.producer.op, load.producer)(*load.indices))
-            new[op] = plain.output(0) if folded is None else folded
-    network.redirect(new)
+                folded = _folded(graph, chain, new[chain.product], op.name)
+            new[op] = with_sources(op, new) if folded is None else folded.op
+    graph.redirect(new)

@@ -1,1 +1,1 @@
-"""A network as one callable: its kernels compiled, tuned, saved and exported together."""
+"""A graph as one callable: its kernels compiled, tuned, saved and exported together."""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import ArgumentError
-from treadle.graph.network import Network, shape_of
+from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
+from treadle.graph.stages import bytes_of
 from treadle.kernel.building import Entry, entries_for
 from treadle.kernel.kernel import compact
 from treadle.kernel.request import threads_for
@@ -22,26 +23,27 @@ from treadle.runtime.ndarray import aligned_copy
 from treadle.runtime.staged import prepared
 from treadle.target.math_mode import Math
 from treadle.target.target import resolve
+from treadle.te.sizes import shape_of
 from treadle.tuning.progress import Meter
 from treadle.tuning.winners import Winner, load_winner, winner_paths
 
 
 class Builder:
-    """A network cut into kernels, from which executables with different schedules can be made."""
+    """A graph cut into kernels, from which executables with different schedules can be made."""
 
-    def __init__(self, network: Network, target: Any, mode: Math) -> None:
+    def __init__(self, graph: Graph, target: Any, mode: Math) -> None:
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
         self.inputs, self.outputs = (
             [Port(name, tensor.dtype, shape_of(tensor)) for name, tensor in side]
-            for side in (network.inputs.items(), zip(network.output_names, network.outputs))
+            for side in (graph.inputs.items(), zip(graph.output_names, graph.outputs))
         )
-        self.program = program_of(network, mode)
-        total = sum(array.nbytes for array in network.constants.values())
+        self.program = program_of(graph, mode)
+        total = sum(bytes_of(op.output(0)) for op in graph.constants)
         cycled = 1 << round(math.log2(total + 1))  # rounded, so that similar models share their kernels
         self.specs = [
-            Spec(tensors, target, threads_for(target), count, math=mode, cycled_bytes=cycled if count else 0)
-            for tensors, count in self.program.kernels
+            Spec(arguments, target, threads_for(target), count, hints, mode, cycled_bytes=cycled if count else 0)
+            for arguments, count, hints in self.program.kernels
         ]
 
     def winner_paths(self) -> list[Path]:
@@ -57,7 +59,7 @@ class Builder:
         copies: dict[int, np.ndarray] = {}
         for use in self.program.uses:
             prepare, kept, _ = built[use.kernel][0]
-            given = list(map(compact, use.constants))
+            given = [compact(load()) for load in use.constants]
             for at in kept:  # a constant that several kernels read as it is stays one array
                 if (key := id(use.constants[at])) not in copies:
                     copies[key] = aligned_copy(given[at])

@@ -1,4 +1,4 @@
-"""A compiled network. It needs neither the compiler nor the network's definition."""
+"""A compiled graph. It needs neither the compiler nor the graph's definition."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from treadle.tuning.progress import metered
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
-    from treadle.graph.network import Network
+    from treadle.graph.graph import Graph
     from treadle.model.building import Builder
     from treadle.tuning.winners import Winner
 
@@ -39,7 +39,7 @@ class Description(NamedTuple):
     inputs: list[Port]
     outputs: list[str]
     #: None until the inputs in `needs` have values.
-    network: Network | None
+    graph: Graph | None
     needs: list[str]
     #: The inputs that have a default value.
     optional: list[Port]
@@ -65,7 +65,7 @@ def _checked(port: Port, value: Any) -> np.ndarray:
 
 
 class Model:
-    """A compiled network, which `run` calls as ONNX Runtime's sessions do. Several threads may run it at once."""
+    """A compiled graph, which `run` calls as ONNX Runtime's sessions do. Several threads may run it at once."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Model:
         cached: CachedModel | None = None,
         replaced: Shapes | None = None,
     ) -> None:
-        """`source` defines the network, given the values of some inputs. It is called again to tune."""
+        """`source` defines the graph, given the values of some inputs. It is called again to tune."""
         self._source, self._target, self._mode, self._verbose, self._cached = source, target, mode, verbose, cached
         #: Defaults are compiled in as constants, so each way of replacing some is a model of its own.
         self._replaced, self._twins = replaced or {}, dict[Any, Model]()
@@ -101,13 +101,13 @@ class Model:
         vars(self).update(state, _lock=threading.Lock())
 
     def _builder(self, values: Values) -> Builder | list[str]:
-        """The network for these values, or the names of further inputs whose values it needs."""
+        """The graph for these values, or the names of further inputs whose values it needs."""
         from treadle.model.building import Builder
 
         if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
-        self._inputs, self._outputs, network, needs, self._optional = self._source(values, self._replaced)
-        return needs if network is None else Builder(network, self._target, self._mode)
+        self._inputs, self._outputs, graph, needs, self._optional = self._source(values, self._replaced)
+        return needs if graph is None else Builder(graph, self._target, self._mode)
 
     def _specialised(self, values: Values, feeds: Values) -> Executable:
         while isinstance(builder := self._builder(values), list):

@@ -1,4 +1,4 @@
-"""An ONNX graph as a network of tensor expressions."""
+"""An ONNX graph as a graph of tensor expressions."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx
 
 from treadle import te
 from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
-from treadle.graph.network import NeedsValues, Network, shape_of
+from treadle.graph.graph import Graph, NeedsValues
 from treadle.model.model import Description, Shapes, Values
 from treadle.onnx.files import ModelFile, dtype_of
 from treadle.onnx.node import Node
@@ -24,6 +23,7 @@ from treadle.onnx.support import require_supported
 from treadle.onnx.upgrades import upgraded
 from treadle.runtime.chain import Port
 from treadle.te.promotion import is_narrow
+from treadle.te.sizes import shape_of
 
 #: Constant results up to this size are worked out at once, each rounded to its own type. That is shape arithmetic.
 FOLDED_AT_ONCE = 64
@@ -55,18 +55,13 @@ class _Scope:
 
 class _Importer:
     def __init__(self, file: ModelFile) -> None:
-        self.file, self.network = file, Network()
-        self.fixed: set[te.Operation] = set()
-
-    def fix(self, array: np.ndarray) -> te.Tensor:
-        self.fixed.add((tensor := self.network.constant(array)).op)
-        return tensor
+        self.file, self.graph = file, Graph()
 
     def value(self, scope: _Scope, name: str) -> te.Tensor | None:
         if name and name not in scope.values:
             if name not in scope.stored:
                 raise self.file.damaged(f"{name!r} is used before anything defines it")
-            scope.values[name] = self.fix(self.file.array(scope.stored[name]))
+            scope.values[name] = self.graph.constant(self.file.array(scope.stored[name]))
         return scope.values[name] if name else None
 
     def _attribute(self, attribute: Any) -> Any:
@@ -76,17 +71,14 @@ class _Importer:
         return value.decode() if isinstance(value, bytes) else value
 
     def _note(self, result: te.Tensor, label: str) -> None:
-        """Label the new stages behind a result, and see which of them are constant."""
-        labels, todo = self.network.labels, [result.op]
+        """Label the new stages behind a result."""
+        labels, todo = self.graph.labels, [result.op]
         while todo:
             op = todo[-1]
             if waiting := [t.op for t in op.input_tensors if op not in labels and t.op not in labels]:
                 todo += waiting
                 continue
             labels.setdefault(todo.pop(), label)
-            is_computed = isinstance(op, te.ComputeOp) and all(t.op in self.fixed for t in op.input_tensors)
-            if is_computed or op in self.network.constants:
-                self.fixed.add(op)
 
     def _call(self, scope: _Scope, node: Any, function: Any) -> None:
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
@@ -105,7 +97,7 @@ class _Importer:
         try:
             given = {**_float_defaults(node.op_type, scope.opset), **scope.attributes_of(node)}
             attributes = {name: self._attribute(own) for name, own in given.items()}
-            own = Node(self.network, self.fixed, scope.opset, len(node.output))
+            own = Node(self.graph, scope.opset, len(node.output))
             operands, attributes = upgraded(own, node.op_type, inputs, attributes)
             results = OPERATORS[node.op_type](own, *operands, **attributes)
             results = results if isinstance(results, list) else [results]
@@ -122,29 +114,31 @@ class _Importer:
         for name, result in zip(node.output, results):
             self._note(result, f"{node.op_type} {label}")
             is_small = (
-                result.op in self.fixed and result.op.input_tensors and math.prod(shape_of(result)) <= FOLDED_AT_ONCE
+                self.graph.is_fixed(result)
+                and result.op.input_tensors
+                and math.prod(shape_of(result)) <= FOLDED_AT_ONCE
             )
             is_folded = is_small and not is_narrow(result.dtype)
-            scope.values[name] = self.fix(self.network.value(result)) if is_folded else result
+            scope.values[name] = self.graph.constant(self.graph.value(result)) if is_folded else result
 
 
 def imported(file: ModelFile, shapes: Mapping[str, Any], values: Values, replaced: Shapes) -> Description:
     """The model, with `values` for some of its inputs. Those in `replaced` are inputs in spite of their defaults."""
     require_supported(file)
-    importer, graph = _Importer(file), file.model.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
+    importer, proto = _Importer(file), file.model.graph
+    stored = {tensor.name: tensor for tensor in proto.initializer}
     scope = _Scope(file.opset, {}, stored)
-    declared = [value for value in graph.input if value.name not in stored or value.name in replaced]
+    declared = [value for value in proto.input if value.name not in stored or value.name in replaced]
     ports = input_ports(declared, {**shapes, **replaced})
-    defaults = (stored[value.name] for value in graph.input if value.name in stored)
+    defaults = (stored[value.name] for value in proto.input if value.name in stored)
     optional = [Port(own.name, dtype_of(own.data_type), tuple(own.dims)) for own in defaults]
-    names, network = [value.name for value in graph.output], importer.network
+    names, graph = [value.name for value in proto.output], importer.graph
     for name, dtype, shape in ports:
         if name in values:
-            scope.values[name] = importer.fix(values[name])
+            scope.values[name] = graph.constant(values[name])
         else:
-            scope.values[name] = network.inputs[name] = te.placeholder(shape, dtype, name)
-    for node in graph.node:
+            scope.values[name] = graph.inputs[name] = te.placeholder(shape, dtype, name)
+    for node in proto.node:
         try:
             importer.add(scope, node)
         except NeedsValues as needed:
@@ -157,6 +151,6 @@ def imported(file: ModelFile, shapes: Mapping[str, Any], values: Values, replace
     for name in names:
         if (output := importer.value(scope, name)) is None:
             raise file.damaged(f"the output {name!r} has no value")
-        network.outputs.append(output)
-    network.output_names = names
-    return Description(ports, names, network, [], optional)
+        graph.outputs.append(output)
+    graph.output_names = names
+    return Description(ports, names, graph, [], optional)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from treadle import topi
+from treadle import ops
 from treadle.onnx.files import OLDEST_OPSET
 from treadle.onnx.node import Node
 
@@ -38,7 +38,7 @@ def upgraded(
         # The second operand starts at an axis of the first, where now it ends at the last.
         axis = attributes.pop("axis", 1 if operator == "PRelu" and inputs[1].ndim == 1 < first.ndim else None)
         if axis is not None:
-            inputs = [first, topi.expand_dims(inputs[1], -1, first.ndim - axis % first.ndim - inputs[1].ndim)]
+            inputs = [first, ops.expand_dims(inputs[1], -1, first.ndim - axis % first.ndim - inputs[1].ndim)]
     elif operator == "Cast" and isinstance(attributes["to"], str):
         attributes["to"] = onnx.TensorProto.DataType.Value(attributes["to"])
     elif operator == "Concat":

@@ -16,9 +16,9 @@ import numpy as np
 from treadle import ir, te
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir.dtype import float_limits, info
+from treadle.ir.numerics import cast, operator_of
 from treadle.ir.traverse import Visit, Walker
 from treadle.reference.interpreter import bind_sizes
-from treadle.reference.numerics import cast, operator_of
 
 #: The most terms of a reduction that are held at once.
 BATCH = 1 << 20

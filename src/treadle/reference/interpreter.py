@@ -18,8 +18,8 @@ from treadle import ir
 from treadle.analysis.aliases import check_aliases
 from treadle.errors import ArgumentError, BoundsError, TreadleError
 from treadle.ir.dtype import info
+from treadle.ir.numerics import cast, operator_of
 from treadle.ir.traverse import Visit, Walker
-from treadle.reference.numerics import cast, operator_of
 
 
 @dataclass

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
-from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.printer import brief
+from treadle.te import sizes
 from treadle.te.declare import spatial_axis
 from treadle.te.promotion import is_narrow, result_type, working_type
 from treadle.te.tensor import STORAGE, ComputeOp, Tensor
@@ -22,9 +22,9 @@ def broadcast_shape(tensors: Sequence[Tensor]) -> list[ir.Expr]:
     shape: list[ir.Expr] = [ir.ONE] * max(tensor.ndim for tensor in tensors)
     for tensor in tensors:
         for at, extent in enumerate(tensor.shape, len(shape) - tensor.ndim):
-            if ir.is_const(shape[at], 1):
+            if sizes.is_fixed(shape[at], 1):
                 shape[at] = extent
-            elif not ir.is_const(extent, 1) and not Simplifier().equal(extent, shape[at]):
+            elif not sizes.is_fixed(extent, 1) and not sizes.same(extent, shape[at]):
                 shapes = " and ".join(f"{t.name} [{', '.join(map(brief, t.shape))}]" for t in tensors)
                 raise ArgumentError(f"cannot broadcast {shapes}: extents must be equal or 1")
     return shape
@@ -35,7 +35,7 @@ def broadcast_read(operand: Any, indices: Sequence[Any]) -> Any:
     if not isinstance(operand, Tensor):
         return operand
     own = indices[len(indices) - operand.ndim :]
-    return operand(*(0 if ir.is_const(extent, 1) else index for extent, index in zip(operand.shape, own)))
+    return operand(*(0 if sizes.is_fixed(extent, 1) else index for extent, index in zip(operand.shape, own)))
 
 
 def from_axes(name: str, tag: str, shape: Sequence[Any], element: Callable[[list[ir.Var]], Any]) -> Tensor:

@@ -25,6 +25,8 @@ STORAGE = "treadle.storage"
 #: Conditions on sizes that each call must meet, each followed by what to say if it does not.
 #: There, {} stands for the name of its first input.
 REQUIRES = "treadle.requires"
+#: It is a step of a batch norm, which a model may fold into the weights before it.
+FOLDABLE = "treadle.foldable"
 #: Its reduction stands under a condition that seldom holds.
 SELDOM = "treadle.seldom"
 

@@ -1,67 +1,29 @@
-"""Operators as plain tensor expressions. They have no schedules of their own."""
+"""Operators under their classic names and signatures. They are plain tensor expressions, with no schedules."""
 
-from treadle.topi import cuda, generic, nn, tag, utils
-from treadle.topi.broadcast import (
-    add,
-    divide,
-    equal,
-    floor_divide,
-    floor_mod,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_or,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    not_equal,
-    power,
-    subtract,
-    where,
-)
-from treadle.topi.elementwise import (
-    abs,
-    cast,
-    ceil,
-    clip,
-    elemwise_sum,
-    erf,
-    exp,
-    floor,
-    full,
-    full_like,
-    identity,
-    log,
-    negative,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sqrt,
-    tanh,
-)
-from treadle.topi.products import matmul
-from treadle.topi.reduction import all, any, argmax, argmin, max, min, prod, sum
-from treadle.topi.transform import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    layout_transform,
-    reshape,
-    split,
-    squeeze,
-    take,
-    transpose,
-)
+from __future__ import annotations
 
-__all__ = [
-    "abs", "add", "all", "any", "argmax", "argmin", "broadcast_to", "cast", "ceil", "clip", "concatenate", "cuda",
-    "divide", "elemwise_sum", "equal", "erf", "exp", "expand_dims", "floor", "floor_divide", "floor_mod", "full",
-    "full_like", "generic", "greater", "greater_equal", "identity", "layout_transform", "less", "less_equal", "log",
-    "logical_and", "logical_or", "matmul", "max", "maximum", "min", "minimum", "mod", "multiply", "negative", "nn",
-    "not_equal", "power", "prod", "reshape", "round", "rsqrt", "sigmoid", "sign", "split", "sqrt", "squeeze",
-    "subtract", "sum", "tag", "take", "tanh", "transpose", "utils", "where",
-]  # fmt: skip
+from typing import Any
+
+from treadle import ops, te
+from treadle.ops import add_all as elemwise_sum
+from treadle.ops import where
+from treadle.topi import broadcast, cuda, generic, math, nn, reduction, tag, transform, utils
+from treadle.topi.broadcast import *  # noqa: F403
+from treadle.topi.math import *  # noqa: F403
+from treadle.topi.reduction import *  # noqa: F403
+from treadle.topi.transform import *  # noqa: F403
+
+__all__ = ["cuda", "elemwise_sum", "full", "full_like", "generic", "matmul", "nn", "tag", "utils", "where"]
+__all__ += [*broadcast.__all__, *math.__all__, *reduction.__all__, *transform.__all__]
+
+
+def full(shape: Any, dtype: str, fill_value: Any) -> te.Tensor:
+    return ops.full(shape, fill_value, dtype)
+
+
+def full_like(x: te.Tensor, fill_value: Any) -> te.Tensor:
+    return ops.full(x.shape, fill_value, x.dtype)
+
+
+def matmul(a: te.Tensor, b: te.Tensor, transp_a: bool = False, transp_b: bool = False) -> te.Tensor:
+    return ops.product("matmul", a, b, (transp_a, transp_b))

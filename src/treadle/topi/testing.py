@@ -10,7 +10,7 @@ import numpy as np
 from treadle.errors import ArgumentError
 from treadle.target import Target
 from treadle.topi import cuda, generic, nn
-from treadle.topi.nn.padding import pair
+from treadle.topi.utils import pair
 
 __all__ = [
     "conv2d_nchw_python", "conv2d_nhwc_python", "dilate_python", "get_broadcast_schedule",

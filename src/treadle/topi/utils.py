@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from treadle import ir, te
@@ -30,6 +30,11 @@ def get_const_int(expr: Any) -> int:
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     """The entries as Python ints. Symbolic ones stay expressions."""
     return tuple(map(_plain, in_tuple))
+
+
+def pair(value: Any) -> tuple[Any, Any]:
+    first, second = value if isinstance(value, Sequence) else (value, value)
+    return first, second
 
 
 def prod(x: Iterable[Any]) -> Any:

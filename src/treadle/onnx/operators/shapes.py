@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from treadle import ir, te, topi
-from treadle.graph.network import shape_of
+from treadle import ir, ops, te
+from treadle.ir import op
+from treadle.ir.dtype import info
 from treadle.onnx.files import dtype_of
-from treadle.onnx.node import Node, one_of
-from treadle.te import Tensor
-from treadle.te.broadcast import from_axes, stored_as
-from treadle.topi.reduction import axis_number
+from treadle.onnx.node import Node, Operator, one_of
+from treadle.ops.axes import axis_number
+from treadle.te import Tensor, sizes
+from treadle.te.broadcast import broadcast_shape
 
 
 def constant(node: Node, **given: Any) -> Tensor:
@@ -26,84 +26,71 @@ def constant(node: Node, **given: Any) -> Tensor:
 
 def constant_of_shape(node: Node, shape: Tensor, value: Any = None) -> Tensor:
     fill = np.zeros(1, "float32") if value is None else value
-    return topi.full(node.ints(shape), fill.dtype.name, ir.const(fill.item(), fill.dtype.name))
+    return ops.full(node.sizes(shape), ir.const(fill.item(), fill.dtype.name), fill.dtype.name)
 
 
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
-    first, end, step = (node.array(x).item() for x in (start, limit, delta))
-    count = math.ceil((end - first) / step) if isinstance(step, float) else -((first - end) // step)
-    dtype = "float64" if isinstance(step, float) else start.dtype
-    begin, stride = ir.const(first, dtype), ir.const(step, dtype)
-    return stored_as(te.compute((max(count, 0),), lambda i: begin + i.astype(dtype) * stride), start.dtype)
-
-
-def eye_like(node: Node, x: Tensor, dtype: int | None = None, k: int = 0) -> Tensor:
-    return te.compute(x.shape, lambda i, j: (i + k).equal(j).astype(x.dtype if dtype is None else dtype_of(dtype)))
+    if info(start.dtype).is_float:
+        first, end, step = (node.array(x).item() for x in (start, limit, delta))
+        count = max(math.ceil((end - first) / step), 0)
+    else:
+        (first,), (end,), (step,) = map(node.sizes, (start, limit, delta))
+        count = sizes.simple(te.max(op.cast("int64", -((first - end) // step)), 0))
+    return ops.arange(count, node.scalar(start), node.scalar(delta))
 
 
 def reshape(node: Node, x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    extents = [shape_of(x)[at] if n == 0 and not allowzero else n for at, n in enumerate(node.ints(shape))]
-    return topi.reshape(x, extents)
+    given = enumerate(node.sizes(shape))
+    return ops.reshape(x, [x.shape[at] if sizes.is_fixed(n, 0) and not allowzero else n for at, n in given])
 
 
 def flatten(node: Node, x: Tensor, axis: int = 1) -> Tensor:
     at = axis if axis == x.ndim else axis_number(x, axis)
-    return topi.reshape(x, [math.prod(shape_of(x)[:at]), math.prod(shape_of(x)[at:])])
+    return ops.reshape(x, [sizes.count(x.shape[:at]), sizes.count(x.shape[at:])])
 
 
 def unsqueeze(node: Node, x: Tensor, axes: Any) -> Tensor:
     for axis in sorted(node.axes(te.placeholder([1] * (x.ndim + len(node.ints(axes))), name="the result"), axes)):
-        x = topi.expand_dims(x, axis)
+        x = ops.expand_dims(x, axis)
     return x
 
 
-def tile(node: Node, x: Tensor, repeats: Tensor) -> Tensor:
-    shape = [n * count for n, count in zip(shape_of(x), node.ints(repeats), strict=True)]
-    return from_axes("T", "", shape, lambda i: x(*(at % max(n, 1) for at, n in zip(i, shape_of(x)))))
+def expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
+    return ops.broadcast_to(x, broadcast_shape([x, te.placeholder(node.sizes(shape), name="the shape")]))
 
 
 def split(node: Node, x: Tensor, split: Any = None, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
-    extent = shape_of(x)[axis_number(x, axis)]
+    extent = x.shape[axis_number(x, axis)]
     if split is None:
-        size = -(-extent // node.outputs)
-        return topi.split(x, [min(size * n, extent) for n in range(1, node.outputs)], axis)
-    if sum(sizes := node.ints(split)) != extent:
-        raise ValueError(f"the parts {sizes} do not add up to {extent}")
-    return topi.split(x, list(itertools.accumulate(sizes))[:-1], axis)
+        size = op.ceildiv(extent, node.outputs)
+        return ops.split(x, [te.min(size * n, extent) for n in range(1, node.outputs)], axis)
+    if not sizes.same(sum(parts := node.sizes(split)), extent):
+        raise ValueError(f"the parts {parts} do not add up to {extent}")
+    return ops.split(x, list(itertools.accumulate(parts))[:-1], axis)
 
 
-def depth_to_space(node: Node, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, c, h, w), b = shape_of(x), blocksize
-    if one_of(mode, ("DCR", "CRD"), "the mode") == "DCR":
-        moved = topi.transpose(topi.reshape(x, [n, b, b, c // b**2, h, w]), [0, 3, 4, 1, 5, 2])
-    else:
-        moved = topi.transpose(topi.reshape(x, [n, c // b**2, b, b, h, w]), [0, 1, 4, 2, 5, 3])
-    return topi.reshape(moved, [n, c // b**2, h * b, w * b])
+def _is_crd(mode: str) -> bool:
+    return one_of(mode, ("DCR", "CRD"), "the mode") == "CRD"
 
 
-def space_to_depth(node: Node, x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
-    (n, c, h, w), b = shape_of(x), blocksize
-    order = [0, 3, 5, 1, 2, 4] if one_of(mode, ("DCR", "CRD"), "the mode") == "DCR" else [0, 1, 3, 5, 2, 4]
-    moved = topi.transpose(topi.reshape(x, [n, c, h // b, b, w // b, b]), order)
-    return topi.reshape(moved, [n, c * b**2, h // b, w // b])
-
-
-OPERATORS: dict[str, Callable[..., Any]] = {
-    "Concat": lambda node, *parts, axis: topi.concatenate(parts, axis),
+OPERATORS: dict[str, Operator] = {
+    "Concat": lambda node, *parts, axis: ops.concat(parts, axis),
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
-    "DepthToSpace": depth_to_space,
-    "Expand": lambda node, x, shape: topi.broadcast_to(x, np.broadcast_shapes(shape_of(x), tuple(node.ints(shape)))),
-    "EyeLike": eye_like,
+    "DepthToSpace": lambda node, x, blocksize, mode="DCR": ops.depth_to_space(x, blocksize, _is_crd(mode)),
+    "Expand": expand,
+    "EyeLike": lambda node, x, dtype=None, k=0: ops.eye(
+        x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype_of(dtype)
+    ),
     "Flatten": flatten,
     "Range": arange,
     "Reshape": reshape,
-    "Shape": lambda node, x, start=None, end=None: node.constant(shape_of(x)[start:end], "int64"),
-    "Size": lambda node, x: node.constant(math.prod(shape_of(x)), "int64"),
-    "SpaceToDepth": space_to_depth,
+    "Shape": lambda node, x, start=None, end=None: node.vector(sizes.shape_of(x)[start:end]),
+    "Size": lambda node, x: ops.reshape(node.vector([sizes.count(x.shape)]), []),
+    "SpaceToDepth": lambda node, x, blocksize, mode="DCR": ops.space_to_depth(x, blocksize, _is_crd(mode)),
     "Split": split,
-    "Squeeze": lambda node, x, axes=None: topi.squeeze(x, None if axes is None else node.axes(x, axes) or None),
-    "Tile": tile,
-    "Transpose": lambda node, x, perm=None: topi.transpose(x, perm),
+    "Squeeze": lambda node, x, axes=None: ops.squeeze(x, None if axes is None else node.axes(x, axes) or None),
+    "Tile": lambda node, x, repeats: ops.tile(x, node.sizes(repeats)),
+    "Transpose": lambda node, x, perm=None: ops.permute_dims(x, perm),
     "Unsqueeze": unsqueeze,
 }

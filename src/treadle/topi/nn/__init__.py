@@ -1,7 +1,9 @@
 """The operators of neural networks."""
 
+from treadle.ops.activations import gelu, leaky_relu, relu
+from treadle.ops.normalization import log_softmax, softmax
+from treadle.ops.padding import dilate, get_pad_tuple, pad
 from treadle.topi.nn import winograd_util
-from treadle.topi.nn.activation import gelu, leaky_relu, relu
 from treadle.topi.nn.convolution import (
     conv1d,
     conv2d,
@@ -15,10 +17,8 @@ from treadle.topi.nn.convolution import (
     group_conv2d_nchw,
     group_conv2d_nhwc,
 )
-from treadle.topi.nn.normalization import layer_norm, log_softmax, softmax
-from treadle.topi.nn.padding import dilate, get_pad_tuple, pad
+from treadle.topi.nn.layers import batch_matmul, dense, layer_norm
 from treadle.topi.nn.pooling import global_pool, pool2d
-from treadle.topi.products import batch_matmul, dense
 
 __all__ = [
     "batch_matmul", "conv1d", "conv2d", "conv2d_NCHWc", "conv2d_hwcn", "conv2d_nchw", "conv2d_nhwc",

@@ -8,18 +8,17 @@ from typing import Any
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
+from treadle.ops import convolution
+from treadle.ops.convolution import STEP_NAMES
+from treadle.ops.padding import parse_window
 from treadle.te.broadcast import from_axes, stored_as
-from treadle.te.declare import effective_tag, spatial_axis
 from treadle.te.promotion import product_type, working_type
 from treadle.te.winograd import winograd_stages
-from treadle.topi.nn.padding import parse_window
 
-_AXIS_NAMES = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
-_STEP_NAMES = {"I": "rc", "D": "rz", "H": "ry", "W": "rx", "i": "rb"}
 _FILTER_LAYOUTS = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO", "NCW": "OIW", "NWC": "WIO"}
 
 
-def convolve_in(
+def _convolved(
     data: te.Tensor,
     weight: te.Tensor,
     layout: str,
@@ -29,42 +28,9 @@ def convolve_in(
     out_dtype: str | None,
 ) -> te.Tensor:
     """`options` are the strides, the padding and the dilation. The layouts may have the blocks c, i and o."""
-    kind = f"conv{sum(a in 'DHW' for a in layout)}d_{layout.lower()}"
-    dtype = out_dtype or product_type(data.dtype, weight.dtype)
-    own, sizes = dict(zip(layout, data.shape)), dict(zip(weight_layout, weight.shape))
-    if (data.ndim, weight.ndim) != (len(layout), len(weight_layout)) or groups < 1:
-        raise ArgumentError(f"{kind} needs {layout} data and a {weight_layout} filter, got {data!r} and {weight!r}")
-    needed = [
-        (own["C"], sizes["I"] * groups),
-        (sizes["O"] % groups, ir.ZERO),
-        (own.get("c", ir.ONE), sizes.get("i", ir.ONE)),
-    ]
-    if not all(Simplifier().equal(*pair) for pair in needed):
-        raise ArgumentError(f"in {kind}, the channels of {data!r} and {weight!r} do not agree for {groups} group(s)")
-    window = parse_window(layout, [sizes[a] for a in layout if a in "DHW"], *options)
-    source, working = window.padded(data, 0.0, "pad_temp"), working_type(dtype)
-    steps = {a: te.reduce_axis((0, sizes[a]), name) for a, name in _STEP_NAMES.items() if a in sizes}
-    # Groups get an axis of their own, along which each operand moves evenly. A last stage joins it to C.
-    extents = {**dict(zip(layout, window.result_shape(source))), "C": sizes["O"] // groups, "G": ir.const(groups)}
-    extents["c"] = sizes.get("o", ir.ONE)
-    axes = {a: spatial_axis(extents[a], _AXIS_NAMES[a]) for a in layout.replace("C", "GC" if groups > 1 else "C")}
-    group = axes.get("G", 0)
-    read = {**axes, **window.positions(axes, steps), "C": group * sizes["I"] + steps["I"], "c": steps.get("i")}
-    picked = {**steps, "O": group * extents["C"] + axes["C"], "o": axes.get("c")}
-    product = source(*(read[a] for a in layout)).astype(working) * weight(*(picked[a] for a in weight_layout)).astype(
-        working
-    )
-    total = te.ComputeOp(
-        "compute", effective_tag(kind), {}, list(axes.values()), [te.sum(product, list(steps.values()))]
-    ).output(0)
-    if groups == 1:
-        return stored_as(total, dtype)
-    at, each = layout.index("C"), extents["C"]
-    shape = [sizes["O"] if a == "C" else extents[a] for a in layout]
-    joined = from_axes(
-        "T_groups", "injective", shape, lambda i: total(*i[:at], i[at] // each, i[at] % each, *i[at + 1 :])
-    )
-    return stored_as(joined, dtype)
+    taps = dict(zip(weight_layout, weight.shape))
+    window = parse_window(layout, [taps.get(a, 1) for a in layout if a in "DHW"], *options)
+    return convolution.convolve_in(data, weight, weight_layout, window, groups, out_dtype)
 
 
 def conv2d(
@@ -80,7 +46,7 @@ def conv2d(
     """The filter is OIHW for NCHW data, and HWIO for NHWC or HWCN."""
     if len(layout) != 4 or layout not in _FILTER_LAYOUTS:
         raise ArgumentError(f"the layout of conv2d is NCHW, NHWC or HWCN, got {layout!r}")
-    return convolve_in(input, filter, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+    return _convolved(input, filter, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
 
 
 def conv1d(
@@ -96,7 +62,7 @@ def conv1d(
     """The filter is OIW for NCW data, and WIO for NWC."""
     if layout not in ("NCW", "NWC"):
         raise ArgumentError(f"the layout of conv1d is NCW or NWC, got {layout!r}")
-    return convolve_in(data, kernel, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
+    return _convolved(data, kernel, layout, _FILTER_LAYOUTS[layout], (strides, padding, dilation), groups, out_dtype)
 
 
 def _in_layout(layout: str) -> Any:
@@ -131,7 +97,7 @@ def conv2d_NCHWc(
     data: te.Tensor, kernel: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
 ) -> te.Tensor:
     """On blocked channels: the data is NCHWc and the filter OIHWio, as `layout_transform` makes them."""
-    return convolve_in(data, kernel, "NCHWc", "OIHWio", (stride, padding, dilation), 1, out_dtype)
+    return _convolved(data, kernel, "NCHWc", "OIHWio", (stride, padding, dilation), 1, out_dtype)
 
 
 def conv2d_winograd_nchw(Input: te.Tensor, Filter: te.Tensor, padding: Any, tile_size: int = 4) -> te.Tensor:
@@ -152,7 +118,7 @@ def _depthwise(layout: str, weight_layout: str) -> Any:
         window = parse_window(layout, (sizes["H"], sizes["W"]), stride, padding, dilation)
         source, steps = (
             window.padded(Input, 0.0, "PaddedInput"),
-            {a: te.reduce_axis((0, sizes[a]), _STEP_NAMES[a]) for a in "HW"},
+            {a: te.reduce_axis((0, sizes[a]), STEP_NAMES[a]) for a in "HW"},
         )
 
         def element(indices: Sequence[Any]) -> ir.Expr:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from treadle import ir, te
-from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir import op
+from treadle.te import sizes
+from treadle.te.broadcast import from_axes
+from treadle.te.sizes import Size
 
 
 def pad(
@@ -23,7 +25,7 @@ def pad(
     if not len(pad_before) == len(after) == data.ndim:
         raise ArgumentError(f"{data.name} has {data.ndim} dimensions, and the padding must give an amount for each")
     before, after = ([ir.as_expr(amount) for amount in side] for side in (pad_before, after))
-    padded = [at for at in range(data.ndim) if not (ir.is_const(before[at], 0) and ir.is_const(after[at], 0))]
+    padded = [at for at in range(data.ndim) if not sizes.holds(te.all(before[at] <= 0, after[at] <= 0))]
 
     def element(*i: Any) -> ir.Expr:
         inside = op.conjunction(
@@ -31,14 +33,32 @@ def pad(
         )
         return te.if_then_else(inside, data(*map(op.subtract, i, before)), op.cast(data.dtype, pad_value))
 
-    return te.compute(
-        [Simplifier().simplify(n + a + b) for n, a, b in zip(data.shape, before, after)], element, name, tag
-    )
+    return te.compute([sizes.simple(n + a + b) for n, a, b in zip(data.shape, before, after)], element, name, tag)
 
 
-def pair(value: Any) -> tuple[Any, Any]:
-    first, second = value if isinstance(value, Sequence) else (value, value)
-    return first, second
+def _mirrored(index: ir.Expr, extent: Size) -> ir.Expr:
+    return extent - 1 - te.abs(index % te.max(2 * extent - 2, 1) - (extent - 1))
+
+
+#: Where an index past an edge leads.
+EDGES: dict[str, Callable[[ir.Expr, Size], ir.Expr]] = {
+    "edge": lambda index, extent: te.min(te.max(index, 0), extent - 1),
+    "reflect": _mirrored,
+    "wrap": lambda index, extent: index % extent,
+}
+
+
+def pad_by_edges(x: te.Tensor, before: Sequence[Size], after: Sequence[Size], mode: str) -> te.Tensor:
+    """With elements of its own. What negative amounts cut off is cut first."""
+    x = pad(x, [te.min(amount, 0) for amount in before], [te.min(amount, 0) for amount in after])
+    sides = [(n, sizes.simple(te.max(a, 0)), te.max(b, 0)) for n, a, b in zip(sizes.shape_of(x), before, after)]
+    for extent, a, b in sides:
+        sizes.require(te.any(extent > 0, a + b < 1), "an empty axis has no edge to repeat")
+
+    def element(i: Sequence[Any]) -> ir.Expr:
+        return x(*(at if sizes.is_fixed(a + b, 0) else EDGES[mode](at - a, n) for at, (n, a, b) in zip(i, sides)))
+
+    return from_axes("T_pad", "injective", [sizes.simple(sum(side)) for side in sides], element)
 
 
 def dilate(data: te.Tensor, strides: Sequence[int], dilation_value: Any = 0.0) -> te.Tensor:
@@ -50,7 +70,7 @@ def dilate(data: te.Tensor, strides: Sequence[int], dilation_value: Any = 0.0) -
         hits = op.conjunction((at % stride).equal(0) for at, stride in zip(i, strides))
         return te.if_then_else(hits, data(*map(op.floordiv, i, strides)), op.cast(data.dtype, dilation_value))
 
-    shape = [Simplifier().simplify((n - 1) * stride + 1) for n, stride in zip(data.shape, strides)]
+    shape = [sizes.simple((n - 1) * stride + 1) for n, stride in zip(data.shape, strides)]
     return te.compute(shape, element, "DilatedInput", "injective,dilate")
 
 
@@ -88,19 +108,22 @@ class Window(NamedTuple):
     def axes(self) -> list[str]:
         return [letter for letter in self.layout if letter in "DHW"]
 
+    @property
+    def reaches(self) -> list[Size]:
+        return [(size - 1) * gap + 1 for size, gap in zip(self.sizes, self.dilations)]
+
     def padded(self, data: te.Tensor, value: Any, name: str, tag: str = "injective,pad") -> te.Tensor:
         before, after = (
             [dict(zip(self.axes, side)).get(a, 0) for a in self.layout] for side in (self.before, self.after)
         )
         return pad(data, before, after, value, name, tag)
 
-    def result_shape(self, padded: te.Tensor) -> list[ir.Expr]:
-        shape = list(padded.shape)
+    def result_shape(self, padded: te.Tensor) -> list[Size]:
+        shape: list[Size] = list(padded.shape)
         for letter, size, stride, dilation in zip(self.axes, self.sizes, self.strides, self.dilations):
             at = self.layout.index(letter)
-            shape[at] = Simplifier().simplify((shape[at] - (size - 1) * dilation - 1) // stride + 1)
-            if Simplifier().can_prove(shape[at] < 0):
-                raise ArgumentError(f"a window of {size} does not fit axis {letter} of {padded!r}; pad it more")
+            shape[at] = sizes.simple((shape[at] - (size - 1) * dilation - 1) // stride + 1)
+            sizes.require(shape[at] >= 0, f"a window of {size} does not fit axis {letter} of {padded!r}; pad it more")
         return shape
 
     def positions(self, point: Mapping[str, Any], steps: Mapping[str, Any]) -> dict[str, ir.Expr]:
@@ -108,8 +131,8 @@ class Window(NamedTuple):
         return {a: point[a] * s + steps[a] * d for a, s, d in zip(self.axes, self.strides, self.dilations)}
 
 
-def parse_window(layout: str, sizes: Sequence[Any], strides: Any, padding: Any, dilation: Any) -> Window:
-    count = len(sizes)
+def parse_window(layout: str, kernel: Sequence[Any], strides: Any, padding: Any, dilation: Any) -> Window:
+    count = len(kernel)
     dilations = _each_axis(dilation, count, "dilation")
-    amounts = get_pad_tuple(padding, [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations)])
-    return Window(layout, sizes, _each_axis(strides, count, "stride"), dilations, amounts[:count], amounts[count:])
+    amounts = get_pad_tuple(padding, [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations)])
+    return Window(layout, kernel, _each_axis(strides, count, "stride"), dilations, amounts[:count], amounts[count:])

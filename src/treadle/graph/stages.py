@@ -1,0 +1,89 @@
+"""Questions about one stage, and small changes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from treadle import ir, te
+from treadle.arith.linear import Linear
+from treadle.arith.simplify import Simplifier
+from treadle.errors import ArgumentError
+from treadle.graph.graph import replaced
+from treadle.ir.dtype import info
+from treadle.ir.traverse import is_pure, post_order, replace_nodes, rewrite
+from treadle.te import sizes
+
+
+def bytes_of(tensor: Any) -> sizes.Size:
+    return sizes.count([*tensor.shape, info(tensor.dtype).bytes])
+
+
+def is_view(op: Any) -> bool:
+    """Whether each element is one of another tensor, at a place that depends on no data."""
+    is_read = isinstance(op, te.ComputeOp) and len(op.body) == 1 and type(op.body[0]) is ir.ProducerLoad
+    return is_read and all(map(is_pure, op.body[0].indices))
+
+
+def simplifier_in(op: te.ComputeOp) -> Simplifier:
+    """One that knows the ranges of the stage's axes."""
+    context = Simplifier()
+    for axis in (*op.axis, *op.reduce_axis):
+        context.enter_loop(axis.var, axis.range.min, axis.range.extent)
+    return context
+
+
+def renames_bytes(op: Any) -> bool:
+    """Whether the stage is a view that leaves every element where it is in memory."""
+    if not is_view(op) or not sizes.is_same(bytes_of(op.output(0)), bytes_of(op.body[0].producer)):
+        return False
+    load, context = op.body[0], simplifier_in(op)
+
+    def flat(indices: Sequence[Any], shape: Sequence[ir.Expr]) -> Linear:
+        steps = (at for at in range(len(shape)) if not ir.is_const(shape[at], 1))
+        terms = (indices[at].astype("int64") * sizes.count(shape[at + 1 :]) for at in steps)
+        return context.rejoin(context.linear(sum(terms, ir.const(0, "int64"))))
+
+    return (
+        flat([axis.var for axis in op.axis], op.output_shape(0)) - flat(load.indices, load.producer.shape)
+    ).value == 0
+
+
+def computed(op: te.Operation) -> te.ComputeOp:
+    if not isinstance(op, te.ComputeOp):
+        raise ArgumentError(f"a graph is made of te.compute stages, and {op.name} is a {type(op).__name__}")
+    return op
+
+
+def with_reads(op: te.ComputeOp, read: Callable[[Any], ir.Expr]) -> te.ComputeOp:
+    """The stage with `read(load)` in place of each load."""
+
+    def step(x: Any) -> Any:
+        return read(x) if type(x) is ir.ProducerLoad else x
+
+    return op.replace(body=op.map_body(lambda body: rewrite(body, step)))
+
+
+def with_sources(op: te.ComputeOp, new: Mapping[te.Operation, te.Operation]) -> te.ComputeOp:
+    return with_reads(op, lambda load: replaced(load.producer, new)(*load.indices))
+
+
+def with_sizes(op: te.ComputeOp, known: Collection[ir.Var], change: Callable[[ir.Expr], ir.Expr]) -> te.ComputeOp:
+    """The stage with `change(x)` in place of each whole expression of just the `known` sizes and constants."""
+
+    def changed(root: Any) -> Any:
+        plain, sized, new = set[int](), set[int](), dict[int, ir.Expr]()
+        for x in post_order(root):
+            below = list(map(id, x.children()))
+            is_integer = getattr(x, "dtype", "") in ("int32", "int64")
+            if is_integer and (type(x) is ir.IntImm or (isinstance(x, ir.Var) and x in known)):
+                plain.add(id(x))
+                sized.update([id(x)] if isinstance(x, ir.Var) else [])
+            elif is_integer and isinstance(x, ir.BinaryOp | ir.Cast) and plain.issuperset(below):
+                plain.add(id(x))
+                sized.update([] if sized.isdisjoint(below) else [id(x)])
+            else:
+                new.update((id(own), change(own).astype(own.dtype)) for own in x.children() if id(own) in sized)
+        return change(root).astype(root.dtype) if id(root) in sized else replace_nodes(root, new)
+
+    return op.replace(axis=list(map(changed, op.axis)), body=op.map_body(changed)) if known else op

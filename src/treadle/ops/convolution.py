@@ -1,0 +1,94 @@
+"""Convolution. A layout names the axes: N batch, C channel, O and I a filter's out and in, D, H, W space."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from treadle import ir, te
+from treadle.errors import ArgumentError
+from treadle.ops.padding import Window, dilate
+from treadle.ops.shapes import expand_dims
+from treadle.te import sizes
+from treadle.te.broadcast import from_axes, stored_as
+from treadle.te.declare import effective_tag, spatial_axis
+from treadle.te.promotion import product_type, working_type
+
+AXIS_NAMES = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
+STEP_NAMES = {"I": "rc", "D": "rz", "H": "ry", "W": "rx", "i": "rb"}
+
+
+def convolve_in(
+    data: te.Tensor,
+    weight: te.Tensor,
+    weight_layout: str,
+    window: Window,
+    groups: int = 1,
+    out_dtype: str | None = None,
+) -> te.Tensor:
+    """The layouts may have the blocks c, i and o."""
+    layout = window.layout
+    kind = f"conv{sum(a in 'DHW' for a in layout)}d_{layout.lower()}"
+    dtype = out_dtype or product_type(data.dtype, weight.dtype)
+    own, taps = dict(zip(layout, data.shape)), dict(zip(weight_layout, weight.shape))
+    if (data.ndim, weight.ndim) != (len(layout), len(weight_layout)) or groups < 1:
+        raise ArgumentError(f"{kind} needs {layout} data and a {weight_layout} filter, got {data!r} and {weight!r}")
+    needed = [
+        (own["C"], taps["I"] * groups),
+        (taps["O"] % groups, ir.ZERO),
+        (own.get("c", ir.ONE), taps.get("i", ir.ONE)),
+    ]
+    if not all(sizes.same(*pair) for pair in needed):
+        raise ArgumentError(f"in {kind}, the channels of {data!r} and {weight!r} do not agree for {groups} group(s)")
+    source, working = window.padded(data, 0.0, "pad_temp"), working_type(dtype)
+    steps = {a: te.reduce_axis((0, taps[a]), name) for a, name in STEP_NAMES.items() if a in taps}
+    # Groups get an axis of their own, along which each operand moves evenly. A last stage joins it to C.
+    extents = {**dict(zip(layout, window.result_shape(source))), "C": taps["O"] // groups, "G": ir.const(groups)}
+    extents["c"] = taps.get("o", ir.ONE)
+    axes = {
+        a: spatial_axis(ir.as_expr(extents[a]), AXIS_NAMES[a]) for a in layout.replace("C", "GC" if groups > 1 else "C")
+    }
+    group = axes.get("G", 0)
+    read = {**axes, **window.positions(axes, steps), "C": group * taps["I"] + steps["I"], "c": steps.get("i")}
+    picked = {**steps, "O": group * extents["C"] + axes["C"], "o": axes.get("c")}
+    product = source(*(read[a] for a in layout)).astype(working) * weight(*(picked[a] for a in weight_layout)).astype(
+        working
+    )
+    total = te.ComputeOp(
+        "compute", effective_tag(kind), {}, list(axes.values()), [te.sum(product, list(steps.values()))]
+    ).output(0)
+    if groups == 1:
+        return stored_as(total, dtype)
+    at, each = layout.index("C"), extents["C"]
+    shape = [taps["O"] if a == "C" else extents[a] for a in layout]
+    joined = from_axes(
+        "T_groups", "injective", shape, lambda i: total(*i[:at], i[at] // each, i[at] % each, *i[at + 1 :])
+    )
+    return stored_as(joined, dtype)
+
+
+def convolve(x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Window, groups: int) -> te.Tensor:
+    """The channels come second, and the filter starts with its outputs and its inputs."""
+    result = convolve_in(x, weight, "OI" + window.layout[2:], window, groups)
+    return result if bias is None else result + expand_dims(bias, 1, x.ndim - 2)
+
+
+def convolve_transposed(
+    x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Window, groups: int
+) -> te.Tensor:
+    """The filter starts with its inputs. The window's padding is cut off the result, or if negative added to it.
+
+    It is a plain convolution, with the filter turned round, of the input spread out by the strides.
+    """
+    channels, each, *kernel = sizes.shape_of(weight)
+    inputs = channels // groups
+
+    def turned(i: Sequence[Any]) -> ir.Expr:
+        return weight(i[0] // each * inputs + i[1], i[0] % each, *(size - 1 - at for size, at in zip(kernel, i[2:])))
+
+    before, after = (
+        [reach - 1 - n for reach, n in zip(window.reaches, side)] for side in (window.before, window.after)
+    )
+    plain = window._replace(strides=[1] * len(kernel), before=before, after=after)
+    filters = from_axes("T_turned", "", [each * groups, inputs, *kernel], turned)
+    return convolve(dilate(x, [1, 1, *window.strides]), filters, bias, plain, groups)
