@@ -42,14 +42,14 @@ def test_winners_are_kept_for_each_gpu():
 
 
 def test_the_search_learns_what_the_model_misses():
-    search = auto_scheduler.SketchPolicy(task_of(1024, 1024, 1024), seed=0).search
-    avoided = search.start.stages[0][1].depth
+    search = auto_scheduler.SketchPolicy(task_of(1024, 1024, 1024), seed=0).learner
+    avoided = search.space.start.stages[0][1].depth
     for turn in range(6):
         for candidate in search.propose(8, turn / 6):
-            assert search.decode(json.loads(json.dumps(candidate))) == candidate
+            assert search.space.decode(json.loads(json.dumps(candidate))) == candidate
             search.observe(candidate, 1.5 if getattr(candidate.stages[0][1], "depth", avoided) == avoided else 1)
     assert search.leaders[0][1].stages[0][1].depth != avoided
-    assert search.decode([0, [["tiles", [3] * 9]]]) is None
+    assert search.space.decode([0, [["tiles", [3] * 9]]]) is None
 
 
 def test_a_log_replays_and_prints(tmp_path):

@@ -76,8 +76,8 @@ def test_any_damage_is_found(path):
 
 
 def test_a_newer_format_is_refused(path):
-    reseal(path, version=3)
-    with pytest.raises(FileError, match=r"format version 3.*upgrade"):
+    reseal(path, version=saved.FORMAT_VERSION + 1)
+    with pytest.raises(FileError, match=rf"format version {saved.FORMAT_VERSION + 1}.*upgrade"):
         load(path)
 
 

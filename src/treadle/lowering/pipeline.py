@@ -31,7 +31,6 @@ from treadle.lowering.gpu.reductions import lower_thread_reductions
 from treadle.lowering.gpu.shared import lift_shared
 from treadle.lowering.gpu.sinking import sink_virtual_threads
 from treadle.lowering.gpu.tensor_cores.spread import lower_tensor_cores
-from treadle.lowering.gpu.widths import use_32_bits
 from treadle.lowering.guards import drop_likely, hoist_guards
 from treadle.lowering.in_place import find_in_place_pairs
 from treadle.lowering.inits import lower_init
@@ -114,7 +113,7 @@ TO_PHASE_2: tuple[Step, ...] = (
     Step(check_limits, GPU),
     Step(place_barriers, GPU),  # once no statement moves any more
     Step(lift_barriers, GPU),
-    Step(use_32_bits, GPU),
+    Step(narrow_indices, GPU),
     Step(spell_out_arithmetic, TARGETS),  # after the simplifier, which would undo it
     Step(launch_threads, CLASSIC | GPU),  # late, because only a loop tells the simplifier its range
 )
