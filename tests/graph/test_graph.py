@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle import te, topi
+from treadle import ops, te, topi
 from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
 from treadle.ops.normalization import foldable
@@ -87,6 +87,45 @@ def test_attention_is_one_kernel_and_its_reshapes_cost_nothing():
         return topi.matmul(topi.reshape(topi.transpose(mixed, (1, 0, 2)), (128, 32)), weights(32, 4))
 
     assert results_of(checked_program((128, 32), define)) == [(128, 4, 8), (128, 4)]
+
+
+def test_symbolic_sizes_become_variables_of_each_kernel():
+    graph = Graph()
+    height, other = graph.size("height", 16), graph.size("other", 16)
+    x, y = (te.placeholder((1, 4, n, 6)) for n in (height, other))
+    weights = graph.constant(np.ones((4, 4, 3, 3), "float32"))
+    with graph.assumptions.in_force():
+        result = x + y
+        for stride in (2, 1, 1):
+            result = topi.nn.conv2d(result, weights, stride, 1, 1)
+    graph.inputs, graph.outputs, graph.output_names = {"x": x, "y": y}, [result], ["z"]
+    assert [guard.problem for guard in graph.assumptions.guards] == ["the sizes other and height must be equal"]
+    program = program_of(graph, Math.DEFAULT)
+    assert [list(map(graph.typical, use.sizes)) for use in program.uses] == [[16], [16, 8], [8], [8]]
+    assert [graph.typical(size) for size in program.sizes[:3]] == [16 * 96, 16 * 96, 8 * 48]
+
+
+@pytest.mark.parametrize("rows", [7, 3000])
+@pytest.mark.parametrize(
+    "define",
+    [
+        lambda x: topi.transpose(x),
+        lambda x: ops.strided_slice(x, [slice(None, None, -2), slice(1, 300)]),
+        lambda x: topi.reshape(topi.transpose(x), [-1, 20]),
+        lambda x: topi.nn.pad(x, [1, 0], [0, 2], 3.0),
+        lambda x: topi.concatenate([x, topi.tanh(x)], 1),
+        lambda x: ops.mean(x * x, 0),
+        lambda x: ops.take(x, ops.argmax(x, 1), 1),
+        lambda x: (x * 100.0).astype("int8"),
+    ],
+)
+def test_folding_agrees_with_the_evaluator(define, rows):
+    graph, data = Graph(), RANDOM.integers(-99, 99, (rows, 400)).astype("float32") / 16
+    result = define(x := graph.constant(data))
+    value = graph.value(result)
+    points = RANDOM.integers(value.size, size=50)
+    assert (value.shape, value.dtype) == (shape_of(result), result.dtype)
+    np.testing.assert_allclose(value.ravel()[points], evaluate(result, {x: data}, points).value, rtol=1e-6)
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), max_size=12), st.randoms())

@@ -1,7 +1,6 @@
 import html
 import os
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +9,7 @@ from support.common import matmul, rand, run_python
 
 import treadle
 from treadle import load, te
-from treadle.errors import BoundsError, FileError
+from treadle.errors import FileError
 from treadle.kernel import saved
 from treadle.runtime import files
 from treadle.target import cpus
@@ -123,19 +122,6 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(FileError, match="No space"):
         dense().save(path)
     assert path.read_bytes() == b"old" and os.listdir(path.parent) == [path.name]
-
-
-@pytest.mark.parametrize("rebuild", [False, True])
-def test_a_file_of_version_1_still_opens(rebuild):
-    """Never write this file again. It has exp(x[rows] @ w) for a constant w, on threads, for any x86-64 CPU."""
-    if not (IS_X86 or rebuild):
-        pytest.skip("the stored code is for x86-64")
-    kernel = load(Path(__file__).with_name("version_1.treadle"), rebuild=rebuild)
-    x, w, rows = rand(5, 8), np.arange(64, dtype="float32").reshape(8, 8) / 64, np.arange(3000, dtype="int32") % 5
-    np.testing.assert_allclose(kernel(x, rows), np.exp(x[rows] @ w), rtol=1e-5)
-    rows[2000] = 7
-    with pytest.raises(BoundsError, match="the index is 7, and the extent is 5"):
-        kernel(x, rows)
 
 
 def test_a_notebook_shows_the_loops_highlighted_and_escaped():

@@ -127,3 +127,9 @@ def from_text(nodes, feeds, opset=20, **constants):
 
 def run_text(nodes, feeds, opset=20, **constants):
     return treadle.onnx.load(from_text(nodes, feeds, opset, **constants)).run(None, feeds)
+
+
+def dense(seed=0):
+    g = Graph()
+    g.random = np.random.default_rng(seed)
+    return g.model(g.Softmax(g.linear(g.Relu(g.linear(g.input("x", [4, 24]), 24, 32)), 32, 8)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,10 @@ class Graph:
     sizes: dict[ir.Var, int] = field(default_factory=dict)
     assumptions: Assumptions = field(default_factory=Assumptions)
     _fixed: dict[te.Operation, bool] = field(default_factory=dict)
+
+    def copy(self) -> Graph:
+        """One that rewrites can change without changing this."""
+        return replace(self, outputs=list(self.outputs), constants=dict(self.constants), _fixed=dict(self._fixed))
 
     def stages(self) -> list[te.Operation]:
         """Those that the outputs need, producers first."""

@@ -75,7 +75,7 @@ def _cut(graph: Graph) -> Program:
 
 
 def program_of(graph: Graph, mode: Math) -> Program:
-    """Rewrites the graph in place."""
+    graph = graph.copy()
     with graph.assumptions.in_force():
         widen(graph)
         normalize(graph)

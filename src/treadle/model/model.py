@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -238,3 +239,12 @@ class Model:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{port.name}: {port.dtype}{list(port.shape)}" for port in self._inputs)
         return f"<Model ({inputs}) -> ({', '.join(self._outputs)})>"
+
+
+def _described(graph: Graph, values: Values, replaced: Shapes) -> Description:
+    inputs = [Port(name, tensor.dtype, tuple(map(int, tensor.shape))) for name, tensor in graph.inputs.items()]  # type: ignore[arg-type]
+    return Description(inputs, graph.output_names, graph, [], [])
+
+
+def model_of(graph: Graph, target: Any = None, mode: Math = Math.DEFAULT) -> Model:
+    return Model(functools.partial(_described, graph), target, mode)

@@ -1,0 +1,34 @@
+"""A model needs only a graph, whichever front end made it."""
+
+import numpy as np
+
+from treadle.graph.program import program_of
+from treadle.target.math_mode import Math
+from treadle import ir, ops, te
+from treadle.graph.graph import Graph
+from treadle.model.model import model_of
+
+DATA = np.random.default_rng(0).standard_normal((5, 40), "float32")
+
+
+def test_a_stage_with_several_results():
+    def better(a, b):
+        return ir.Select(a[1] >= b[1], a[0], b[0]), te.max(a[1], b[1])
+
+    x, k = te.placeholder(DATA.shape, name="x"), te.reduce_axis((0, 40), "k")
+    argmax = te.comm_reducer(better, lambda place, value: (ir.const(-1, place), te.min_value(value)))
+    place, top = te.compute((5,), lambda i: argmax((k.var, x[i, k]), axis=k))
+    low, high = te.compute(x.shape, lambda i, j: (x[i, j] - top[i], x[i, j] * 2))
+    model = model_of(Graph({"x": x}, [place, high, ops.sum(low + high, 1)], ["place", "high", "total"]))
+    results = model.run(None, {"x": DATA})
+    for result, expected in zip(results, [DATA.argmax(1), DATA * 2, (DATA * 3).sum(1) - 40 * DATA.max(1)], strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-5)
+
+
+def test_quantised_weights_reach_their_kernel_unfolded():
+    graph, weights = Graph(), np.arange(40 * 2048).reshape(40, 2048).astype("int8")
+    x = graph.inputs["x"] = te.placeholder(DATA.shape, name="x")
+    graph.outputs, graph.output_names = [ops.matmul(x, graph.constant(weights).astype("float32") * 0.5)], ["y"]
+    model = model_of(graph)
+    assert [[load().dtype for load in use.constants] for use in program_of(graph, Math.DEFAULT).uses] == [["int8"]]
+    np.testing.assert_allclose(model.run(None, {"x": DATA})[0], DATA @ (weights * 0.5), atol=1e-3)
