@@ -89,6 +89,18 @@ def test_attention_is_one_kernel_and_its_reshapes_cost_nothing():
     assert results_of(checked_program((128, 32), define)) == [(128, 4, 8), (128, 4)]
 
 
+def test_equal_stages_are_computed_once():
+    def define(x, weights):
+        w = weights(4, 4)
+        return topi.matmul(topi.exp(topi.matmul(x, w)), topi.transpose(topi.exp(topi.matmul(x, w))))
+
+    def unequal(x, weights):
+        return topi.matmul(topi.max(x, 1, True) * 0.0, topi.transpose(topi.min(x, 1, True) * -0.0)) + topi.sum(x, 0)
+
+    assert results_of(checked_program((5, 4), define)) == [(5, 4), (5, 5)]
+    assert len(checked_program((4, 4), unequal).uses) == 3
+
+
 def test_symbolic_sizes_become_variables_of_each_kernel():
     graph = Graph()
     height, other = graph.size("height", 16), graph.size("other", 16)

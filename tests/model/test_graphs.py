@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from treadle.graph.program import program_of
-from treadle.target.math_mode import Math
 from treadle import ir, ops, te
 from treadle.graph.graph import Graph
+from treadle.graph.program import program_of
 from treadle.model.model import model_of
+from treadle.target.math_mode import Math
 
 DATA = np.random.default_rng(0).standard_normal((5, 40), "float32")
 

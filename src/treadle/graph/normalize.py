@@ -10,20 +10,22 @@ known to be equal are written alike, and each output is a stage of its own that 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
 from treadle.graph.graph import Graph, replaced
 from treadle.graph.stages import bytes_of, computed, is_view, simplifier_in, with_reads, with_sizes
-from treadle.ir.traverse import is_pure, substitute
+from treadle.ir.traverse import is_pure, post_order, substitute
 from treadle.te import sizes
 from treadle.te.broadcast import from_axes
 from treadle.te.tensor import producers_first
 
 #: A constant of up to this many bytes is folded even if it is larger than its sources.
 SMALL_BYTES = 1 << 16
+#: Constants of up to this many bytes are one if they are equal.
+COMPARED_BYTES = 64
 
 
 def _wide(items: Sequence[Any], shape: Sequence[sizes.Size]) -> list[Any]:
@@ -42,10 +44,37 @@ def _without_unit_axes(op: te.ComputeOp) -> te.ComputeOp:
     return op.replace(axis=spatial, body=op.map_body(changed))
 
 
+def _identity(op: te.ComputeOp) -> Hashable:
+    """Equal for stages that give the same, whatever their names."""
+    numbers: dict[int, int] = {}
+    rows: list[object] = []
+    reduction = op.reduction
+    bound = [axis.var for axis in (*op.axis, *op.reduce_axis)]
+    folds = [] if reduction is None else [*reduction.combiner.result, *reduction.combiner.identity_element]
+    bound += [] if reduction is None else [*reduction.combiner.lhs, *reduction.combiner.rhs]
+    places = {id(var): at for at, var in enumerate(bound)}
+    roots: list[ir.Node] = [*op.axis, *op.body, *folds]
+    for root in roots:
+        for x in (x for x in post_order(root) if id(x) not in numbers):
+            own: Any = getattr(x, "value_index", None)
+            if isinstance(x, ir.Var):
+                own = places.get(id(x), id(x))
+            elif isinstance(x, ir.IntImm | ir.FloatImm | ir.StringImm):
+                own = repr(x.value)
+            elif isinstance(x, ir.ProducerLoad | ir.Call):
+                own = x.op.name if isinstance(x, ir.Call) else x.producer.identity
+            numbers[id(x)] = len(rows)
+            rows.append((type(x), getattr(x, "dtype", ""), own, *(numbers[id(child)] for child in x.children())))
+        rows.append(numbers[id(root)])
+    return *rows, *op.attrs
+
+
 class _Normalizer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.new: dict[te.Operation, te.Operation] = {}
+        #: The first of each set of equal stages, or of equal small constants.
+        self.first: dict[Hashable, te.Operation] = {}
         self.folded: dict[te.Tensor, te.Tensor] = {}
 
     def _stored(self, tensor: te.Tensor) -> te.Tensor:
@@ -89,11 +118,14 @@ class _Normalizer:
         graph, shape = self.graph, _wide(own := sizes.shape_of(op.output(0)), own)
         if op in graph.constants:
             load = graph.constants[op]
-            self.new[op] = graph.deferred(shape, op.output_dtype(0), lambda: load().reshape(shape)).op
+            new = graph.deferred(shape, op.output_dtype(0), lambda: load().reshape(shape))
+            content = load().tobytes() if bytes_of(new) <= COMPARED_BYTES else op
+            self.new[op] = self.first.setdefault((new.dtype, *shape, content), new.op)
         elif isinstance(op, te.PlaceholderOp):
             self.new[op] = te.placeholder(shape, op.dtype, op.name).op
         else:
-            self.new[op] = self.stage(computed(op), graph.labels.get(op, op.name))
+            stage = self.stage(computed(op), graph.labels.get(op, op.name))
+            self.new[op] = self.first.setdefault(_identity(stage), stage)
 
 
 def normalize(graph: Graph) -> None:
