@@ -41,15 +41,21 @@ class Session:
     def _record(self, steps: Sequence[Step]) -> None:
         self.outcome.case = dataclasses.replace(self.outcome.case, steps=tuple(steps))
 
+    def _scheduled(self) -> object:
+        return self.names["sch"].mod["main"] if "sch" in self.names else None
+
     def do(self, line: str, legal: bool = False) -> bool:
         """Execute a line. Gives whether Treadle accepted it."""
         before = self.outcome.case.steps
         self._record([*before, Step(line, legal)])
         self.announce(self.outcome.case)
+        scheduled = self._scheduled()
         try:
             exec(line, self.names)
         except self._refusals as error:
             self.outcome.step_refusals.append(self._reason(error, legal))
+            if self._scheduled() is not scheduled:
+                raise Failure("a refused step changed the function", str(error)) from error
             self._record([*before, Step(line, legal, refused=True)])
             return False
         return True

@@ -19,6 +19,8 @@ from treadle.kernel.request import spec_of
 from treadle.runtime.gpu.nvrtc import compile_cuda
 from treadle.testing.auto_scheduler import matmul_auto_scheduler_test
 from treadle.tuning import winners
+from treadle.tuning.workers.answers import Failure
+from treadle.tuning.workers.jobs import race
 from treadle.tuning.workers.pool import POOL
 
 without_gpu = pytest.mark.skipif(treadle.cuda().exist, reason="there is a GPU")
@@ -74,8 +76,8 @@ def test_a_worker_is_replaced_when_the_device_fails():
     (built,) = auto_scheduler.LocalBuilder(60, 1).build(auto_scheduler.SketchPolicy(task).propose(1, 0))
     assert built.error_no == 0, built.error_msg
     before = POOL.workers[0]
-    (answer,) = POOL.map("race", [(task.workload(), [built.code], 0, False)], 1, 60)
-    assert answer.failure == "DeviceFault"
+    (answer,) = POOL.map(race, [(task.spec(), [built.code], 0, False)], 1, 60)
+    assert answer.failure is Failure.DEVICE_FAULT
     assert before not in POOL.workers
 
 

@@ -141,7 +141,7 @@ def test_a_fork_while_another_thread_loads_and_runs_the_compiler(tmp_path):
         treadle.einsum
         sizes = iter(range(10, 1000))
         for_ever(lambda: check_product(next(sizes)))
-        for size, module in enumerate(("auto_scheduler.compute_dag", "driver", "codegen.llvm"), 2):
+        for size, module in enumerate(("planner.state", "driver", "codegen.llvm"), 2):
             while f"treadle.{module}" not in sys.modules:
                 time.sleep(0.001)
             in_child(lambda: check_product(size))

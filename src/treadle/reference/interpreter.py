@@ -255,7 +255,8 @@ class _Interpreter(Walker):
 
     def visit_BlockRealize(self, x: ir.BlockRealize) -> Visit[None]:
         block = x.block
-        if not (yield from self.fresh(x.predicate)):
+        runs = yield from self.fresh(x.predicate)
+        if not runs and not (yield from self._starts_empty_reduction(x)):
             return
         values = yield from self.integers(x.iter_values)
         self.values.update((axis.var, np.dtype(axis.var.dtype).type(v)) for axis, v in zip(block.iter_vars, values))
@@ -280,7 +281,21 @@ class _Interpreter(Walker):
         )
         if block.init is not None and all(reducing):
             yield block.init
-        yield block.body
+        if runs:
+            yield block.body
+
+    def _starts_empty_reduction(self, x: ir.BlockRealize) -> Visit[bool]:
+        """Its init runs at each spatial point, though the predicate leaves out every step."""
+        if x.block.init is None:
+            return False
+        is_empty, is_inside = False, True
+        for axis, value in zip(x.block.iter_vars, x.iter_values):
+            at, start, extent = yield from self.integers([value, axis.range.min, axis.range.extent])
+            if axis.iter_type == axis.CommReduce:
+                is_empty |= extent <= 0
+            else:
+                is_inside &= start <= at < start + extent
+        return is_empty and is_inside
 
 
 def bind_sizes(values: dict[ir.Var, Any], shape: Any, actual: Any) -> None:
