@@ -21,6 +21,8 @@ from treadle.te.winograd import Sliding, sliding_form
 
 #: Transforms wider than this lose too many digits.
 MAX_WINOGRAD_SPAN = 6
+#: Behind its guard the method is off by up to so many ε. A direct sum of fewer terms cannot be, so it stays direct.
+MIN_WINOGRAD_TERMS = 128
 #: A choice that is expected to be this many times slower than the best is not worth a trial.
 REACH = 1.6
 
@@ -58,6 +60,8 @@ def _winograd_tile(op: te.ComputeOp, constant: Collection[te.Operation], spec: S
     if form is None or not all(
         isinstance(a.range.extent, ir.IntImm) and a.range.extent for a in (*op.axis, *op.reduce_axis)
     ):
+        return 0
+    if spec.math < Math.FAST and math.prod(int(a.range.extent) for a in op.reduce_axis) < MIN_WINOGRAD_TERMS:  # type: ignore[call-overload]
         return 0
     tiles = [0, *range(2, MAX_WINOGRAD_SPAN + 2 - int(form.steps[0].range.extent))]  # type: ignore[call-overload]
     costs = sorted((_winograd_cycles(form, tile, form.weight.producer.op in constant, spec), tile) for tile in tiles)
