@@ -147,13 +147,13 @@ def test_a_forked_child_has_a_pool_of_its_own():
         a = np.ones((200, 200), "float32")
         treadle.einsum("ij,jk", a, a)
         if os.fork() == 0:
-            print(treadle.einsum("ij,jk", a, a).sum(), len(os.listdir("/proc/self/task")), flush=True)
+            print(int(treadle.einsum("ij,jk", a, a).sum()), len(os.listdir("/proc/self/task")), flush=True)
             os._exit(0)
         os.wait()
         """,
         env={**os.environ, "TREADLE_NUM_THREADS": "3"},
     )
-    assert printed.split() == ["8e+06", "3"]
+    assert printed.split() == ["8000000", "3"]
 
 
 @pytest.mark.parametrize("count", [0, -1, 2.5, "many", 10**6])
