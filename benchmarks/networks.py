@@ -1,17 +1,22 @@
-"""Makes or fetches the ONNX files that `models.py` times: `python benchmarks/networks.py FOLDER`.
+"""Makes or fetches the ONNX files that `models.py` times: `python benchmarks/networks.py FOLDER MODEL ...`.
 
-ResNet-18 has the weights of timm/resnet18.a1_in1k, and MiniLM is Xenova/all-MiniLM-L6-v2, both from Hugging Face.
-MobileNetV2 has random weights. Batch norms stay in the exported files, for each runtime to fold.
+A model that is named after a repository of Hugging Face has its weights. The others have random ones.
 """
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
+import onnx
 import torch
+import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
+from transformers import AutoModel
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 #: For each stage of MobileNetV2: the expansion, the channels, the blocks and the first one's stride.
 MOBILE = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
@@ -74,16 +79,189 @@ def mobilenet_v2():
     return network
 
 
-def main(folder):
-    torch.manual_seed(0)
-    folder.mkdir(parents=True, exist_ok=True)
-    resnet = ResNet18()
-    resnet.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-    for name, network in (("resnet18", resnet), ("mobilenetv2", mobilenet_v2())):
-        options = {"input_names": ["input"], "opset_version": 17, "do_constant_folding": False, "dynamo": False}
-        torch.onnx.export(network.eval(), torch.zeros(1, 3, 224, 224), folder / f"{name}.onnx", **options)
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
+def resnet18():
+    network = ResNet18()
+    network.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+    return network
 
+
+class UNet(nn.Module):
+    def __init__(self, widths=(16, 32, 64, 128)):
+        super().__init__()
+
+        def twice(inputs, outputs):
+            return nn.Sequential(*normed(inputs, outputs, 3), nn.ReLU(), *normed(outputs, outputs, 3), nn.ReLU())
+
+        self.downs = nn.ModuleList(map(twice, (3, *widths), widths))
+        self.ups = nn.ModuleList(twice(3 * n, n) for n in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = [self.downs[0](x)]
+        for down in self.downs[1:]:
+            skips.append(down(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for up, skip in zip(self.ups, reversed(skips)):
+            x = up(torch.cat([nn.functional.interpolate(x, skip.shape[2:], mode="bilinear"), skip], 1))
+        return self.head(x)
+
+
+class Tagger(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.words, self.tags = nn.Embedding(30000, 128), nn.Linear(512, 20)
+        self.layers = kind(128, 256, 2, batch_first=True, bidirectional=True)
+
+    def forward(self, input_ids):
+        return self.tags(self.layers(self.words(input_ids))[0])
+
+
+class First(nn.Module):
+    """The first output of a model of `transformers`."""
+
+    def __init__(self, model, *names, **options):
+        super().__init__()
+        self.model, self.names, self.options = model, names, options
+
+    def forward(self, *inputs):
+        return self.model(**dict(zip(self.names, inputs)), **self.options)[0]
+
+
+class Decoder(nn.Module):
+    """A language model with its cache as inputs and outputs."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, attention_mask, *past):
+        cache = transformers.DynamicCache(config=self.model.config)
+        for at, layer in enumerate(cache.layers):
+            layer.lazy_initialization(*past[2 * at : 2 * at + 2])
+            layer.keys, layer.values = past[2 * at : 2 * at + 2]
+        logits = self.model(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
+        return logits, *(half for layer in cache.layers for half in (layer.keys, layer.values))
+
+
+def export(network, path, inputs, outputs=None):
+    """`inputs` has an example of each, and the names of its open axes."""
+    examples, axes = zip(*inputs.values())
+    shapes = torch.export.ShapesCollection()
+    for example, own in inputs.values():
+        shapes[example] = dict.fromkeys(own, torch.export.Dim.DYNAMIC)
+    options = {"input_names": list(inputs), "output_names": outputs, "verbose": False}
+    program = torch.onnx.export(
+        network.eval(), examples, dynamic_shapes=shapes.dynamic_shapes(network, examples), **options
+    )
+    ports = zip(program.model.graph.inputs, axes)
+    program.rename_axes({port.shape[at]: name for port, own in ports for at, name in own.items() if name})
+    program.save(path, external_data=True)
+
+
+def traced(network, path, example, axes=()):
+    """By the older exporter. Batch norms stay in the file, for each runtime to fold."""
+    options = {"opset_version": 17, "do_constant_folding": False, "dynamo": False}
+    ((name, value),) = example.items()
+    torch.onnx.export(network.eval(), value, path, input_names=[name], dynamic_axes={name: dict(axes)}, **options)
+
+
+def images(size=224, axes=("batch", "height", "width")):
+    return {"input": (torch.randn(2, 3, size, size), dict(zip((0, 2, 3), axes)))}
+
+
+def tokens(length=9, name="sequence_length"):
+    return torch.ones(2, length, dtype=torch.long), {0: "batch_size", 1: name}
+
+
+def decoder(model, path, heads, width):
+    names = [f"{at}.{half}" for at in range(model.config.num_hidden_layers) for half in ("key", "value")]
+    inputs = {"input_ids": tokens(3), "attention_mask": tokens(8, "total_length")}
+    inputs |= {f"past_key_values.{n}": (torch.randn(2, heads, 5, width), {0: "", 2: "past_length"}) for n in names}
+    export(Decoder(model), path, inputs, ["logits", *(f"present.{name}" for name in names)])
+
+
+def fetched(repository, *names):
+    def fetch(path):
+        for name, suffix in zip(names, (".onnx", ".onnx.json")):
+            shutil.copyfile(hf_hub_download(repository, name), path.with_suffix(suffix))
+
+    return fetch
+
+
+def optimised_minilm(path):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    optimize_model(published, "bert", 12, 384).save_model_to_file(str(path))
+
+
+def narrow_minilm(path):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    onnx.save(convert_float_to_float16(published, keep_io_types=True), path)
+
+
+def vision(repository, **sizes):
+    def make(path):
+        model = transformers.AutoModelForImageClassification.from_pretrained(repository)
+        export(First(model, "pixel_values"), path, images(**sizes))
+
+    return make
+
+
+def whisper(path):
+    encoder = AutoModel.from_pretrained("openai/whisper-tiny").encoder
+    export(First(encoder, "input_features"), path, {"input": (torch.randn(2, 80, 3000), {0: "batch"})})
+
+
+def t5(path):
+    inputs = {"input_ids": tokens(), "attention_mask": tokens(), "decoder_input_ids": tokens(5, "target_length")}
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    export(First(model, *inputs, use_cache=False), path, inputs)
+
+
+def wav2vec2(path):
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    export(First(model, "input_values"), path, {"input": (torch.randn(2, 16000), {0: "batch", 1: "samples"})})
+
+
+def causal(repository):
+    return transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+
+
+def configured(config):
+    return First(AutoModel.from_config(config), "pixel_values")
+
+
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+MAKERS = {
+    "resnet18": lambda path: traced(resnet18(), path, {"input": torch.zeros(1, 3, 224, 224)}),
+    "mobilenetv2": lambda path: traced(mobilenet_v2(), path, {"input": torch.zeros(1, 3, 224, 224)}),
+    "minilm": fetched("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-optimised": optimised_minilm,
+    "minilm-float16": narrow_minilm,
+    "resnet50": vision("microsoft/resnet-50"),
+    "vit": vision("google/vit-base-patch16-224", axes=["batch"]),
+    "whisper": whisper,
+    "distilgpt2": lambda path: decoder(causal("distilbert/distilgpt2"), path, 12, 64),
+    "unet": lambda path: export(UNet(), path, images(64)),
+    "lstm": lambda path: export(Tagger(nn.LSTM), path, {"input_ids": tokens()}),
+    "piper": fetched("rhasspy/piper-voices", VOICE, VOICE + ".json"),
+    "kokoro": fetched("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "t5": t5,
+    "wav2vec2": wav2vec2,
+    "dinov2": lambda path: export(
+        First(AutoModel.from_pretrained("facebook/dinov2-small"), "pixel_values"), path, images()
+    ),
+    "convnext": lambda path: export(configured(transformers.ConvNextConfig()), path, images()),
+    "segformer": lambda path: export(configured(transformers.SegformerConfig()), path, images(128)),
+    "smollm": lambda path: decoder(causal("HuggingFaceTB/SmolLM2-135M-Instruct"), path, 3, 64),
+    "gru": lambda path: traced(Tagger(nn.GRU), path, {"input_ids": tokens()[0][:1]}, tokens()[1]),
+}
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    for name in sys.argv[2:]:
+        torch.manual_seed(0)
+        MAKERS[name](folder / f"{name}.onnx")

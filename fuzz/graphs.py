@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +55,12 @@ class Graph:
     def fixed(self, values: Any, dtype: str = "int64") -> Tensor:
         return self._given(self.constants, f"c{len(self.constants)}", np.array(values, dtype))
 
+    def fed(self, values: Any, dtype: str) -> Tensor:
+        return self._given(self.feeds, f"f{len(self.feeds)}", np.array(values, dtype))
+
+    def places(self, shape: Sequence[int], extent: int) -> Tensor:
+        return self.fed(np.random.default_rng(self.seed).integers(-extent, extent, shape), "int64")
+
     def weights(self, name: str, shape: Sequence[int], dtype: str, style: str = "any") -> Tensor:
         """`style` is "any", "trained" or "positive"."""
         with np.errstate(all="ignore"):
@@ -66,7 +74,8 @@ class Graph:
         with np.errstate(all="ignore"):
             value = OPERATORS[kind](*(x and x.value for x in inputs), **attributes)
         name = f"t{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, [x.name if x else "" for x in inputs], [name], **attributes))
+        names = [name, f"{name}_places"] if kind == "TopK" else [name]
+        self.nodes.append(helper.make_node(kind, [x.name if x else "" for x in inputs], names, **attributes))
         if kind == "Cast":
             dtype = helper.tensor_dtype_to_np_dtype(attributes["to"]).name
         else:
@@ -83,12 +92,25 @@ class Graph:
         )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
+    def _opened(self, model: Any, share: float) -> dict[str, int]:
+        """Open about that share of the inputs' extents, with names or none. Gives hints, which are often off."""
+        rng, hints = Random(self.seed), {}
+        for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+            if rng.random() < share and (extent := dim.dim_value) != 1:
+                dim.dim_param = rng.choice([f"n{extent}", f"m{extent}", "?"])
+                hints[dim.dim_param] = rng.choice([extent, extent, 1, 2 * extent + 1, 50])
+            elif rng.random() < share / 4:
+                dim.dim_param = "?"
+        return {name: size for name, size in hints.items() if name != "?"}
+
     def _peer_results(self, model: Any) -> list[np.ndarray] | None:
         """None where it has no kernel, or where the data or the operators leave it free to differ."""
         dtypes = {array.dtype.name for array in self.feeds.values()}
         if not self.tame or not dtypes <= {"float32", "float64"}:
             return None
-        if any(node.op_type in PEER_IS_ROUGH for node in self.nodes):
+        kinds = {node.op_type for node in self.nodes}
+        # Its sigmoid's error is absolute, which a division by it magnifies.
+        if kinds & set(PEER_IS_ROUGH) or kinds >= {"Sigmoid", "Div"}:
             return None
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
@@ -101,11 +123,12 @@ class Graph:
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             return None
 
-    def check(self, outputs: Sequence[Tensor], strict: bool = False) -> tuple[int, int]:
+    def check(self, outputs: Sequence[Tensor], strict: bool = False, opened: float = 0) -> tuple[int, int]:
         """Raise a `Failure`, or give the number of output elements, and of those compared."""
         model = self.model(outputs)
         with eager_winograd():
-            results = treadle.onnx.load(model, strict=strict).run(None, self.feeds)
+            hints = self._opened(loose := copy.deepcopy(model), opened)
+            results = treadle.onnx.load(loose, hints=hints, strict=strict).run(None, self.feeds)
         with np.errstate(all="ignore"):
             expected = [oracle.Tensor(x.name, moved(x.value.astype(x.dtype), np.asarray), False) for x in outputs]
         for tensor, result in zip(expected, results, strict=True):

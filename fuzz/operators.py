@@ -127,6 +127,39 @@ def _conv(x: Value, w: Value, bias: Value | None = None, *, strides: Any, pads: 
     return y if bias is None else y + moved(bias, lambda a: a[:, None, None])
 
 
+def _conv_transpose(x: Value, w: Value, *, strides: Any, pads: Any) -> Value:
+    """By its definition: each tap adds the whole input to every so many results."""
+    (size, _), stride, terms = w.data.shape[2:], strides[0], []
+    full = [(n - 1) * stride + size for n in x.data.shape[2:]]
+    for c, r, s in np.ndindex(w.data.shape[0], size, size):
+        term = moved(x, lambda a: a[:, c, None]) * moved(w, lambda a: a[c, :, r, s, None, None])  # noqa: B023
+
+        def spread(a: np.ndarray, r: int = r, s: int = s) -> np.ndarray:
+            out = np.zeros([*a.shape[:2], *full])
+            out[:, :, r::stride, s::stride][:, :, : a.shape[2], : a.shape[3]] = a
+            return out[:, :, pads[0] : full[0] - pads[0], pads[0] : full[1] - pads[0]]
+
+        terms.append(moved(term, spread))
+    return _sum(joined(terms, np.stack), PRODUCT)
+
+
+def _scatter_add(x: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+    places = np.moveaxis(indices.data, axis, 0) % x.data.shape[axis]
+
+    def spread(a: np.ndarray, step: int) -> np.ndarray:
+        out = np.zeros(x.data.shape, a.dtype)
+        np.put_along_axis(out, np.expand_dims(places[step], axis), a.take([step], axis), axis)
+        return out
+
+    return _sum(joined([x, *(moved(updates, functools.partial(spread, step=n)) for n in range(len(places)))], np.stack))
+
+
+def _top(x: Value, k: Value, axis: int, largest: int) -> Value:
+    ordered = np.flip(np.sort(x.data, axis), axis) if largest else np.sort(x.data, axis)
+    doubt = np.broadcast_to(moved(x, np.asarray).error.max(axis, keepdims=True), ordered.shape)
+    return moved(Value(ordered, x.dtype, doubt), lambda a: a.take(range(k.data[0]), axis))
+
+
 def _argmax(x: Value, axis: int, keepdims: int) -> Value:
     doubt = moved(x, lambda a: a.max(axis, keepdims=bool(keepdims)))
     return exactly(x.data.argmax(axis, keepdims=bool(keepdims)), "int64", doubt)
@@ -185,8 +218,10 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     ),
     "BatchNormalization": _batch_norm,
     "Cast": _cast,
+    "Compress": lambda x, keep, axis: moved(x, lambda a: a.compress(keep.data, axis)),
     "Concat": lambda *parts, axis: joined(parts, lambda arrays: np.concatenate(arrays, axis)),
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "CumSum": _cumsum,
     "Div": _divide,
     "Elu": lambda x: monotonic(lambda a: np.where(a < 0, np.expm1(a), a), 6, x),
@@ -213,12 +248,15 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Relu": lambda x: extreme(np.maximum, x, constant(0, x.dtype)),
     "Reshape": lambda x, shape: moved(x, lambda a: a.reshape(shape.data)),
     "Resize": _resize,
+    "ScatterElements": _scatter_add,
+    "Shape": lambda x: Value(np.array(np.shape(x.data), "int64"), "int64"),
     "Sigmoid": functools.partial(monotonic, lambda a: np.exp(np.minimum(a, 0)) / (1 + np.exp(-np.abs(a))), 4),
     "Slice": _slice,
     "Softmax": _softmax,
     "Sqrt": functools.partial(monotonic, np.sqrt, 1),
     "Sub": operator.sub,
     "Tanh": functools.partial(monotonic, np.tanh, 4),
+    "TopK": _top,
     "Transpose": lambda x, perm: moved(x, lambda a: a.transpose(perm)),
     "Where": choose,
 }

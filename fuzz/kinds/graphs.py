@@ -92,6 +92,11 @@ class _Drawer:
             return self.add("MaxPool", x, kernel_shape=[size] * 2, **geometry)
         if rng.random() < 0.15:
             return self.add("AveragePool", x, kernel_shape=[size] * 2, count_include_pad=1, **geometry)
+        if rng.random() < 0.1 and shape[1] <= 8:
+            weights = self.weights(x, shape[1], rng.choice([1, 3, 8]), size, size)
+            return self.add(
+                "ConvTranspose", x, weights, strides=[rng.randint(1, 3)] * 2, pads=[rng.randint(0, (size - 1) // 2)] * 4
+            )
         group = rng.choice([1, 1, 1, 1, shape[1], math.gcd(shape[1], 2)])
         filters = group * rng.choice([1, 2] if group > 2 else [3, 8, 16, 19])
         bias = [self.weights(x, filters)] if rng.random() < 0.5 else []
@@ -116,6 +121,24 @@ class _Drawer:
         axes = sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape))))
         y = self.add(rng.choice(["ReduceSum", "ReduceMean", "ReduceMean", "ReduceMax"]), x, axes, keepdims=keeps)
         return self.add(rng.choice(["Sub", "Div"]), x, y) if keeps and rng.random() < 0.6 else y
+
+    def by_data(self, x: str) -> str:
+        """Operators whose places or sizes come from other tensors."""
+        rng, shape = self.rng, self.of(x).shape
+        extent = shape[axis := rng.randrange(len(shape))]
+        match rng.randrange(4):
+            case 0:
+                keep = [rng.random() < 0.6 for _ in range(extent)] if extent < 400 else [True, False, True]
+                return self.add("Compress", x, f"g.fed({keep}, 'bool')", axis=axis)
+            case 1 if self.of(x).dtype != "bfloat16":
+                count = rng.choice([[rng.randint(1, extent)], f"g.fed([{rng.randint(1, extent)}], 'int64')"])
+                return self.add("TopK", x, count, axis=axis, largest=rng.randrange(2))
+            case 2 if self.of(x).dtype not in FLOATS[:2]:
+                updates = self.weights(x, *shape[:axis], rng.randint(1, 6), *shape[axis + 1 :])
+                indices = f"g.places({self.of(updates).shape}, {extent})"
+                return self.add("ScatterElements", x, indices, updates, axis=axis, reduction="add")
+        order = self.add("Gather", self.add("Shape", x), rng.sample(range(len(shape)), len(shape)), axis=0)
+        return self.add("Reshape", x, order)
 
     def view(self, x: str) -> str:
         rng, shape = self.rng, self.of(x).shape
@@ -156,8 +179,10 @@ def draw(rng: Random, session: Session) -> None:
     session.do(f"from fuzz.graphs import Graph; g = Graph({rng.randrange(10**9)}, tame={rng.random() < 0.5})")
     x = drawer.new(f"input(NAME, {shape}, {rng.choice(DTYPES)!r})")
     layers = [*[drawer.elementwise] * 4, drawer.product, *[drawer.window] * 3, *[drawer.reduction, drawer.view] * 2]
+    layers.append(drawer.by_data)
     count = rng.randint(1, 6)
     while len(drawer.made) < count and 0 < math.prod(drawer.of(x).shape) <= MAX_ELEMENTS:
         x = (rng.choice(layers) if drawer.of(x).shape else drawer.elementwise)(x)
     outputs = [name for name in drawer.made if name == x or rng.random() < 0.15]
-    session.do(f"counts = g.check([{', '.join(outputs)}], strict={rng.random() < 0.15})", legal=True)
+    options = f"strict={rng.random() < 0.15}, opened={rng.choice([0, 0.5, 1])}"
+    session.do(f"counts = g.check([{', '.join(outputs)}], {options})", legal=True)

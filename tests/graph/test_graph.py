@@ -12,7 +12,7 @@ from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
 from treadle.ops.normalization import foldable
 from treadle.reference.evaluator import evaluate
-from treadle.runtime.arena import plan_arena
+from treadle.model.arena import lifetimes, stacking
 from treadle.target.math_mode import Math
 from treadle.te.sizes import shape_of
 
@@ -31,7 +31,7 @@ def checked_program(shape, define, mode=Math.FAST):
         *inputs, result = program.kernels[use.kernel].arguments
         given = [*(load() for load in use.constants), *map(arrays.get, use.arrays[:-1])]
         arrays[use.arrays[-1]] = evaluate(result, {t: a.reshape(shape_of(t)) for t, a in zip(inputs, given)}).value
-    np.testing.assert_allclose(arrays[1].ravel(), expected.ravel(), rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(arrays[program.main.outputs[0]].ravel(), expected.ravel(), rtol=1e-4, atol=1e-4)
     return program
 
 
@@ -111,10 +111,10 @@ def test_symbolic_sizes_become_variables_of_each_kernel():
         for stride in (2, 1, 1):
             result = topi.nn.conv2d(result, weights, stride, 1, 1)
     graph.inputs, graph.outputs, graph.output_names = {"x": x, "y": y}, [result], ["z"]
-    assert [guard.problem for guard in graph.assumptions.guards] == ["the sizes other and height must be equal"]
+    assert [guard.is_guess for guard in graph.assumptions.guards] == [False, True]
     program = program_of(graph, Math.DEFAULT)
     assert [list(map(graph.typical, use.sizes)) for use in program.uses] == [[16], [16, 8], [8], [8]]
-    assert [graph.typical(size) for size in program.sizes[:3]] == [16 * 96, 16 * 96, 8 * 48]
+    assert [graph.typical(size) for size in program.sizes[:2] + program.sizes[-1:]] == [16 * 96, 16 * 96, 8 * 48]
 
 
 @pytest.mark.parametrize("rows", [7, 3000])
@@ -140,15 +140,20 @@ def test_folding_agrees_with_the_evaluator(define, rows):
     np.testing.assert_allclose(value.ravel()[points], evaluate(result, {x: data}, points).value, rtol=1e-6)
 
 
+def placed(calls, typical, sizes):
+    starts = {}
+    for array, below in stacking(lifetimes(calls), {n: typical[n] for n in itertools.chain(*calls)}).items():
+        starts[array] = max((starts[n] + sizes[n] for n in below), default=0)
+    return {array: (start, start + sizes[array]) for array, start in starts.items()}
+
+
 @given(st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=3), max_size=12), st.randoms())
-def test_arrays_that_live_together_never_share_bytes(calls, random):
-    sizes = [random.randrange(500) for _ in range(10)]
-    arena = plan_arena(calls, sizes, 2)
+def test_arrays_that_live_together_never_share_bytes_at_any_sizes(calls, random):
+    spans = placed(calls, *([random.randrange(500) for _ in range(10)] for _ in range(2)))
     for at in range(len(calls)):
-        live = {*itertools.chain(*calls[: at + 1])} & {*itertools.chain(*calls[at:])} - {0, 1}
-        spans = sorted((arena.offsets[n], arena.offsets[n] + sizes[n]) for n in live if sizes[n])
-        assert all(end <= begin for (_, end), (begin, _) in itertools.pairwise([*spans, (arena.ends[at], 0)]))
+        live = {*itertools.chain(*calls[: at + 1])} & {*itertools.chain(*calls[at:])}
+        assert all(end <= begin for (_, end), (begin, _) in itertools.pairwise(sorted(spans[n] for n in live)))
 
 
 def test_a_chain_needs_room_for_two_arrays():
-    assert max(plan_arena([[n, n + 1] for n in range(20)], [640] * 21, 0).ends) == 1280
+    assert max(placed([[n, n + 1] for n in range(20)], [640] * 21, [640] * 21).values()) == (640, 1280)

@@ -1,48 +1,42 @@
 """The onnx package's own node tests, for every supported operator."""
 
+import collections
+import copy
 import functools
-import re
+import unittest
 import warnings
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.backend.test import BackendTest
 from onnx.backend.test.case.node import collect_testcases
 
 import treadle
-from treadle.onnx.files import dtype_of
+from treadle.onnx import backend
 
 SUPPORTED = treadle.onnx.supported_operators()
-#: What is not supported of those operators, apart from element types: the name of a test, and its error.
-EXCLUDED = {
-    r"test_maxpool_with_argmax.*": "only its first 1 output",
-    r"test_training_dropout(_default)?(_mask)?": "random dropout",
-}
 #: This one counts what a window reaches past the padding. ONNX Runtime and PyTorch do not, and nor does Treadle.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+#: Their expected values are those of NumPy's generator, which the standard does not ask for.
+RANDOM = ("test_bernoulli", "test_training_dropout")
 
 
-def has_supported_types(case):
-    graph = case.model.graph
-    try:
-        for value in (*graph.input, *graph.output):
-            dtype_of(value.type.tensor_type.elem_type)
-    except treadle.TreadleError:
-        return False
-    return True
+def is_numeric(case):
+    types = (value.type for value in (*case.model.graph.input, *case.model.graph.output))
+    return all(own.HasField("tensor_type") and own.tensor_type.elem_type != onnx.TensorProto.STRING for own in types)
 
 
 @functools.cache
 def cases():
-    """By operator."""
+    """Those of one node, by operator. The others write the same operators out as functions."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         everything = collect_testcases()
-    found = {name: [] for name in SUPPORTED}
+    found = collections.defaultdict(list)
     for case in everything:
-        nodes = case.model.graph.node
-        if len(nodes) == 1 and nodes[0].op_type in found and not nodes[0].domain:
+        if len(nodes := case.model.graph.node) == 1 and not nodes[0].domain:
             found[nodes[0].op_type].append(case)
     return found
 
@@ -51,34 +45,53 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values]
 
 
-def check(case):
-    model = treadle.onnx.load(case.model)
+def check(case, proto):
+    prepared = backend.prepare(proto)
     for inputs, outputs in case.data_sets:
-        feeds = dict(zip((port.name for port in model.get_inputs()), arrays(inputs), strict=True))
-        results = model.run(None, feeds)
+        results = prepared.run(arrays(inputs))
         if case.name == DISPUTED:
-            outputs = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, feeds)
+            outputs = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": inputs[0]})
         for result, expected in zip(results, arrays(outputs), strict=True):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
-            rtol = case.rtol
-            if result.dtype.name == "bfloat16":  # as the package's own runner compares them
-                result, expected, rtol = result.astype("float32"), expected.astype("float32"), max(rtol, 2**-6)
+            if case.name.startswith(RANDOM) and "zero_ratio" not in case.name:
+                continue
+            rtol = max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol  # as the package's runner does
+            if result.dtype.kind not in "iub":
+                result, expected = result.astype("float64"), expected.astype("float64")
             np.testing.assert_allclose(result, expected, rtol, case.atol, err_msg=case.name)
 
 
-def refusal_of(case):
-    if not has_supported_types(case):
-        return "element type|only tensors"
-    return next((error for name, error in EXCLUDED.items() if re.fullmatch(name, case.name)), None)
+def opened(proto):
+    """With the extents of its float inputs left open."""
+    own = copy.deepcopy(proto)
+    for tensor in (value.type.tensor_type for value in own.graph.input):
+        for dim in tensor.shape.dim:
+            if tensor.elem_type == onnx.TensorProto.FLOAT and dim.dim_value > 1:
+                dim.dim_param = f"n{dim.dim_value}"
+    return own
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("operator", SUPPORTED)
 def test_an_operator_passes_its_node_tests(operator):
-    assert any(refusal_of(case) is None for case in cases()[operator])
-    for case in cases()[operator]:
-        if (error := refusal_of(case)) is None:
-            check(case)
+    for at, case in enumerate(cases()[operator]):
+        if not is_numeric(case):
+            with pytest.raises(treadle.TreadleError, match=r"element type|only tensors"):
+                treadle.onnx.load(case.model)
         else:
-            with pytest.raises(treadle.TreadleError, match=error):
-                check(case)
+            check(case, opened(case.model) if at % 5 == 1 else case.model)
+
+
+@pytest.mark.slow
+def test_the_packages_own_runner_takes_the_backend():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        suite = BackendTest(backend, __name__).include(r"^test_(relu|loop11|split_equal_parts_2d_opset13)_cpu$").test_suite
+    result = unittest.TestResult()
+    suite.run(result)
+    assert (result.errors, result.failures, result.testsRun - len(result.skipped)) == ([], [], 3)
+
+
+def test_one_node():
+    (y,) = backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.float32([1, -2])])
+    assert y.tolist() == [-1, 2]

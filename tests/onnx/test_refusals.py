@@ -17,19 +17,16 @@ def scaled(shape=("batch", 3), opset=17):
 def test_all_unsupported_operators_are_listed_at_once():
     g = Graph()
     x = g.input("x", ["n"])
-    model = g.model(g.NonZero(g.Relu(x)), g.NonZero(x), g.Unique(x), g.Relu(x, domain="com.example"))
-    with pytest.raises(ArgumentError, match=r"NonZero \(2×\), Unique \(1×\), com.example.Relu \(1×\)"):
+    model = g.model(g.ImageDecoder(g.Relu(x)), g.ImageDecoder(x), g.TfIdfVectorizer(x), g.Relu(x, domain="com.example"))
+    with pytest.raises(ArgumentError, match=r"ImageDecoder \(2×\), TfIdfVectorizer \(1×\), com.example.Relu \(1×\)"):
         treadle.onnx.load(model)
 
 
 @pytest.mark.parametrize(
     ("declared", "shapes", "message"),
     [
-        (("batch", 3), None, """the dimension 'batch'; give shapes={"batch": ...}"""),
-        ((None, 3), None, "axis 0 of 'x'"),
-        (("batch", 3), None, "or --shape x="),
         (("batch", 3), np.array([2, 3]), "shapes is a dictionary"),
-        (None, None, "the shape of 'x'"),
+        (None, None, "how many axes 'x' has; give hints="),
         (("batch", 3), {"x": (2, 4)}, r"has the shape \(batch=2, 3\), so it cannot be \(2, 4\)"),
         (("batch", 3), {"x": (2,)}, "so it cannot be"),
         (("batch", 3), {"x": (2, 3), "batch": 5}, "both the size 2 and 5"),
@@ -50,7 +47,7 @@ def test_feeds_that_do_not_fit():
     for names, feeds, message in (
         (None, {}, r"inputs are \['x'\], got \[\]"),
         (None, [x], "a dictionary"),
-        (None, {"x": x[:1]}, "load the model again with shapes="),
+        (None, {"x": x[:1]}, "load the model again without it"),
         (None, {"x": x.astype("float64")}, "must be float32"),
         (None, {"x": "ones"}, "must be a NumPy array"),
         *((names, {"x": x}, "a list of the outputs") for names in (["y"], [["y"]], 3, {"x": x})),
@@ -118,10 +115,8 @@ def test_a_malformed_node(node, message):
         treadle.onnx.load(model)
 
 
-def test_sparse_weights_and_bytes():
+def test_sparse_weights():
     model = scaled((2, 3))
-    with pytest.raises(ArgumentError, match="load_model_from_string"):
-        treadle.onnx.load(model.SerializeToString())
     model.graph.sparse_initializer.add()
     with pytest.raises(ArgumentError, match="sparse initialisers"):
         treadle.onnx.load(model)

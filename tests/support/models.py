@@ -1,6 +1,8 @@
 """Small ONNX models with random weights, and the comparison with ONNX Runtime."""
 
+import contextlib
 import itertools
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -32,6 +34,7 @@ class Graph:
 
     def __getattr__(self, kind):
         def add(*operands, outputs=1, **attributes):
+            """A `domain` is one of the attributes."""
             names = [f"{kind.lower()}{next(self.numbers)}" for _ in range(outputs)]
             self.nodes.append(helper.make_node(kind, list(map(self.name, operands)), names, names[0], **attributes))
             return names if outputs > 1 else names[0]
@@ -41,7 +44,8 @@ class Graph:
     def model(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.arrays)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8)
+        opsets = [helper.make_opsetid(own, 1 if own else self.opset) for own in {"", *(n.domain for n in self.nodes)}]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def conv(self, x, inputs, outputs, size, stride=1, group=1):
         """With its batch norm."""
@@ -59,10 +63,10 @@ class Graph:
         return self.Add(self.MatMul(x, self.weights(outputs, inputs).T), self.weights(outputs) * 0.1)
 
 
-def convolutional():
+def convolutional(height=20, width=20):
     """A stem, a residual block and an inverted one, as in ResNet and MobileNet."""
     g = Graph()
-    x = g.Relu(g.conv(g.input("image", ["batch", 3, 20, 20]), 3, 8, 3))
+    x = g.Relu(g.conv(g.input("image", ["batch", 3, height, width]), 3, 8, 3))
     x = g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     x = g.Relu(g.Add(g.conv(x, 8, 16, 3, 2), g.conv(x, 8, 16, 1, 2)))
     x = g.Clip(g.conv(x, 16, 16, 3, group=16), 0.0, 6.0)
@@ -95,11 +99,12 @@ def transformer(layers=2, width=16, heads=2):
     return g.model(g.MatMul(normed(x), g.Transpose(words)))
 
 
-def feeds_for(model, seed=0):
+def feeds_for(model, seed=0, **sizes):
     random = np.random.default_rng(seed)
     return {
         name: (random.standard_normal(shape) if "float" in dtype else random.integers(0, 30, shape)).astype(dtype)
-        for name, dtype, shape in model.get_inputs()
+        for name, dtype, declared in model.get_inputs()
+        for shape in [[sizes.get(extent, extent) for extent in declared]]
     }
 
 
@@ -133,3 +138,25 @@ def dense(seed=0):
     g = Graph()
     g.random = np.random.default_rng(seed)
     return g.model(g.Softmax(g.linear(g.Relu(g.linear(g.input("x", [4, 24]), 24, 32)), 32, 8)))
+
+
+def parsed(text, opset=20):
+    return parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> model {text}')
+
+
+@contextlib.contextmanager
+def no_compiling():
+    with mock.patch("treadle.model.building.Builder.__init__", side_effect=AssertionError("it compiles")):
+        yield
+
+
+def require_match_at(proto, *calls):
+    """One load serves all the calls. Each is the size of every open dimension, or the feeds that random ones lack."""
+    model = treadle.onnx.load(proto)
+    with no_compiling():
+        for seed, call in enumerate(calls):
+            given = {name: own for name, own in call.items() if isinstance(own, np.ndarray | np.generic)}
+            ports = [port for port in model.get_inputs() if port.name not in given]
+            drawn = feeds_for(mock.Mock(get_inputs=lambda: ports), seed, **{k: v for k, v in call.items() if k not in given})
+            require_match(model, proto, {**drawn, **{name: np.asarray(own) for name, own in given.items()}})
+    return model

@@ -18,7 +18,6 @@ from treadle.cli.report import best_times, console, duration
 from treadle.cli.workload import parse_sizes
 from treadle.errors import ArgumentError
 from treadle.model.model import Model
-from treadle.model.profile import sample_feeds
 from treadle.reference.check import WrongResult
 
 #: How far a result may be from ONNX Runtime's, as a share of the largest one, by the bytes of its floats.
@@ -74,9 +73,7 @@ def _require_agreement(name: str, ours: np.ndarray, theirs: np.ndarray) -> None:
 
 def report(model: Model, path: Path | None, explain: bool = False, arrays: Arrays | None = None) -> None:
     """Run on these inputs or else random ones, and show where the time goes. `path` is any ONNX file."""
-    if arrays is None:
-        model.get_outputs()  # a model whose inputs carry shapes says so here
-    feeds = sample_feeds(model.get_inputs()) if arrays is None else arrays
+    feeds = model.sample_feeds() if arrays is None else arrays
     profile = model.profile(feeds)
     for row in {row.kernel: row for row in profile.rows}.values() if explain else ():
         console.print(f"Kernel {row.kernel}, {row.label}\n{row.explanation}\n")

@@ -16,7 +16,7 @@ from treadle.errors import ArgumentError
 from treadle.ir.traverse import variables
 from treadle.kernel.kernel import Kernel
 from treadle.model.profile import sample_feeds
-from treadle.runtime.chain import Port
+from treadle.runtime.plan import Port
 from treadle.runtime.signature import result_shape
 
 

@@ -9,6 +9,7 @@ from treadle import ir, te
 from treadle.analysis.region import guarded_loads
 from treadle.ir.traverse import find, is_pure, substitute, variables
 from treadle.te.extern import ExternOp
+from treadle.te.serial import SerialOp
 from treadle.te.stage import Attach
 from treadle.te.tensor import ComputeOp
 
@@ -38,7 +39,7 @@ def stretched_axes(schedule: te.Schedule) -> Axes:
 
 
 def _needs_compact(schedule: te.Schedule) -> bool:
-    return any(isinstance(stage.op, ExternOp) or stage.is_tensorized for stage in schedule.stages)
+    return any(isinstance(stage.op, ExternOp | SerialOp) or stage.is_tensorized for stage in schedule.stages)
 
 
 def _copy_checks(schedule: te.Schedule, stretched: Collection[Hashable]) -> Iterator[ir.Stmt]:

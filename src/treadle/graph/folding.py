@@ -15,6 +15,7 @@ from treadle.ir.dtype import info
 from treadle.ir.numerics import OPERATORS, cast, operator_of
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import Visit, Walker, pre_order
+from treadle.te.serial_values import serial_values
 from treadle.te.sizes import shape_of, simple
 from treadle.te.tensor import producers_first
 
@@ -30,7 +31,7 @@ def _fold_of(reduction: ir.Reduce) -> Any:
     return fold if is_plain and isinstance(fold, np.ufunc) and not reduction.init else None
 
 
-def can_evaluate(op: te.ComputeOp) -> bool:
+def can_evaluate(op: te.ComputeOp | te.SerialOp) -> bool:
     ranges: Any = [axis.range for axis in (*op.axis, *op.reduce_axis)]
     if not all(ir.is_const(own.min, 0) and type(own.extent) is ir.IntImm for own in ranges):
         return False
@@ -127,6 +128,10 @@ def evaluate(tensor: te.Tensor, constants: Mapping[te.Operation, Callable[[], np
         for op in producers_first([tensor.op]):
             if isinstance(op, te.ComputeOp):
                 arrays.update((own, _evaluated(op, body, arrays)) for own, body in zip(op.outputs(), op.body))
+            elif isinstance(op, te.SerialOp):
+                arrays[op.output(0)] = serial_values(
+                    op, lambda x, axes: _evaluated(te.ComputeOp("", "", {}, axes, [x]), x, arrays)
+                )
             else:
                 arrays[op.output(0)] = constants[op]()
     return arrays[tensor]

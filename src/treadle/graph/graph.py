@@ -5,20 +5,30 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle import ir, te
-from treadle.arith.simplify import Simplifier
 from treadle.graph import folding
-from treadle.ir.traverse import substitute, variables
+from treadle.ir.traverse import variables
+from treadle.te.assumptions import Assumptions
 from treadle.te.reducer import summed_factors
-from treadle.te.sizes import Assumptions, Size
+from treadle.te.sizes import Size
 from treadle.te.tensor import producers_first
 
 #: Gives a constant's data. It is called each time that is needed, so a large one need not stay in memory.
 Loader = Callable[[], np.ndarray]
+#: The size to plan for where nothing says more.
+TYPICAL_SIZE = 128
+
+
+class Measure(NamedTuple):
+    """A tensor that gives sizes their values, and so runs before all that is defined after it."""
+
+    tensor: te.Tensor
+    #: By flat position. A branch or a loop has none, since it sets its sizes itself.
+    sizes: dict[int, ir.Var]
 
 
 @dataclass
@@ -30,18 +40,55 @@ class Graph:
     constants: dict[te.Operation, Loader] = field(default_factory=dict)
     #: What the user knows each stage by. A rewrite keeps that as the stage's name.
     labels: dict[te.Operation, str] = field(default_factory=dict)
-    #: Each symbolic size, with a typical value.
-    sizes: dict[ir.Var, int] = field(default_factory=dict)
     assumptions: Assumptions = field(default_factory=Assumptions)
+    measures: list[Measure] = field(default_factory=list)
+    #: The elements of the small tensors that depend only on sizes.
+    symbolic: dict[te.Operation, list[ir.Expr]] = field(default_factory=dict)
+    #: In a branch or a loop, the input that stands for each tensor from outside.
+    captures: dict[te.Tensor, te.Tensor] = field(default_factory=dict)
+    #: What random numbers are drawn from, by name: sizes that each call gives a value.
+    entropy: dict[str, ir.Var] = field(default_factory=dict)
+    is_inner: bool = False
+    #: The counters of the loops around it.
+    counters: tuple[ir.Var, ...] = ()
     _fixed: dict[te.Operation, bool] = field(default_factory=dict)
+    _measured: dict[te.Tensor, Measure] = field(default_factory=dict)
 
     def copy(self) -> Graph:
         """One that rewrites can change without changing this."""
         return replace(self, outputs=list(self.outputs), constants=dict(self.constants), _fixed=dict(self._fixed))
 
+    def inner(self) -> Graph:
+        """An empty graph for a branch or a loop, which may use this one's constants and sizes."""
+        own: dict[str, Any] = {"inputs": {}, "outputs": [], "measures": [], "captures": {}, "_measured": {}}
+        return replace(self, assumptions=self.assumptions.inner(), is_inner=True, **own)
+
+    def captured(self, tensor: te.Tensor) -> te.Tensor:
+        """A tensor of the graph around this one, for use in here."""
+        if self.is_fixed(tensor) or tensor.op in self.symbolic:
+            return tensor
+        if tensor not in self.captures:
+            own = te.placeholder(tensor.shape, tensor.dtype, tensor.name)
+            self.captures[tensor] = self.inputs[str(len(self.inputs))] = own
+        return self.captures[tensor]
+
+    @property
+    def sizes(self) -> dict[ir.Var, int]:
+        """Each symbolic size, with a typical value."""
+        return self.assumptions.variables.typical
+
+    @property
+    def now(self) -> int:
+        """A time after that of every size so far."""
+        return len(self.sizes) + 1
+
+    @property
+    def roots(self) -> list[te.Tensor]:
+        return [*(own.tensor for own in self.measures), *self.outputs]
+
     def stages(self) -> list[te.Operation]:
         """Those that the outputs need, producers first."""
-        return [op for op in producers_first(t.op for t in self.outputs) if not isinstance(op, te.PlaceholderOp)]
+        return [op for op in producers_first(t.op for t in self.roots) if not isinstance(op, te.PlaceholderOp)]
 
     def readers(self) -> defaultdict[te.Operation, list[te.Operation]]:
         found: defaultdict[te.Operation, list[te.Operation]] = defaultdict(list)
@@ -51,12 +98,35 @@ class Graph:
         return found
 
     def size(self, name: str, typical: int) -> ir.Var:
-        self.sizes[var := te.size_var(name, "int64")] = typical
-        return var
+        """One that the shapes of the inputs give."""
+        return self.assumptions.variables.new(name, typical)
+
+    def measure(self, tensor: te.Tensor, position: int = 0, is_count: bool = False) -> ir.Var:
+        """A size whose value is an element of an integer tensor."""
+        if tensor not in self._measured:
+            self.measures.append(own := Measure(tensor if tensor.dtype == "int64" else tensor.astype("int64"), {}))
+            self._measured[tensor] = own
+        found = self._measured[tensor].sizes
+        if position not in found:
+            source = tensor.name if tensor in set(self.inputs.values()) else self.labels.get(tensor.op)
+            name = f"{source or self.assumptions.label}{f'[{position}]' if tensor.ndim else ''}"
+            time = min((self.assumptions.variables.times[var] for var in found.values()), default=self.now)
+            found[position] = self.assumptions.variables.new(name, TYPICAL_SIZE, time, not is_count)
+        return found[position]
+
+    def count(self, tensor: te.Tensor) -> ir.Var:
+        """The measure of one integer that is not negative."""
+        return self.measure(tensor, is_count=True)
+
+    def random_key(self, seed: int | None) -> list[Size]:
+        """What makes one operator's random numbers differ at each call and step. With no seed, from all others' too."""
+        for name in ("seed", "draw"):
+            self.entropy[name] = self.entropy[name] if name in self.entropy else self.size(name, 1)
+        own = [self.entropy["seed"], len(self.labels)] if seed is None else [seed]
+        return [*own, self.entropy["draw"], *self.counters]
 
     def typical(self, size: Size) -> int:
-        values = {var: ir.const(self.sizes[var], var.dtype) for var in variables(ir.as_expr(size))}
-        return Simplifier().linear(substitute(ir.as_expr(size), values)).value or 0
+        return self.assumptions.variables.at_typical(size)
 
     def constant(self, array: np.ndarray) -> te.Tensor:
         return self.deferred(array.shape, array.dtype.name, lambda: array)
@@ -74,7 +144,7 @@ class Graph:
                 todo.pop()
             elif waiting := [own.op for own in op.input_tensors if own.op not in self._fixed]:
                 todo += waiting
-            elif isinstance(op, te.ComputeOp) and all(self._fixed[own.op] for own in op.input_tensors):
+            elif isinstance(op, te.ComputeOp | te.SerialOp) and all(self._fixed[own.op] for own in op.input_tensors):
                 is_sized = self.sizes and not self.sizes.keys().isdisjoint(variables(*op.axis, *op.body))
                 self._fixed[op] = not is_sized and folding.can_evaluate(op)
             else:
@@ -97,6 +167,7 @@ class Graph:
     def redirect(self, new: Mapping[te.Operation, te.Operation]) -> None:
         """Let the ports be what has replaced them, and forget the constants that nothing reads any more."""
         self.outputs = [replaced(tensor, new) for tensor in self.outputs]
+        self.measures = [own._replace(tensor=replaced(own.tensor, new)) for own in self.measures]
         self.inputs = {name: replaced(tensor, new) for name, tensor in self.inputs.items()}
         self.constants = {op: self.constants[op] for op in self.readers() if op in self.constants}
         self.labels, self._fixed = {}, {}

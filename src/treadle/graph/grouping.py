@@ -24,25 +24,23 @@ MAX_STAGES = 32
 #: A result is not stored if it has this many times the bytes of any other array, and at least so many bytes.
 BULGE, MIN_BULGE_BYTES = 1.5, 1 << 17
 
-Group = list[te.ComputeOp]
+Group = list[Any]
 
 
-def is_product(op: te.ComputeOp) -> bool:
-    return summed_factors(op) is not None
+def is_product(op: te.Operation) -> bool:
+    return isinstance(op, te.ComputeOp) and summed_factors(op) is not None
 
 
-def _only_moves(op: te.ComputeOp) -> bool:
-    if not is_choice(op.body[0]):
+def _only_moves(op: te.Operation) -> bool:
+    if not isinstance(op, te.ComputeOp) or not is_choice(op.body[0]):
         return is_view(op)
     _, read, fill = op.body[0].children()
     return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
-def _anchors(
-    graph: Graph, stages: Sequence[te.ComputeOp], readers: Mapping[Any, Sequence[Any]]
-) -> dict[Any, te.ComputeOp]:
+def _anchors(graph: Graph, stages: Sequence[te.Operation], readers: Mapping[Any, Sequence[Any]]) -> dict[Any, Any]:
     """The product that each stage continues. Where several meet, it is the largest that nothing else reads."""
-    anchors: dict[Any, te.ComputeOp] = {}
+    anchors: dict[Any, Any] = {}
 
     def rank(op: Any) -> tuple[bool, int]:
         axes = (*anchors[op].axis, *anchors[op].reduce_axis)
@@ -63,18 +61,18 @@ def _bulges(graph: Graph, group: Group, reader: Group) -> bool:
     return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES
 
 
-def group_stages(graph: Graph, stages: Sequence[te.ComputeOp], stored: Collection[te.Operation]) -> list[Group]:
+def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collection[te.Operation]) -> list[Group]:
     """The groups in an order to run them in, each with its producers first. All of `stored` end a group."""
-    readers: dict[Any, list[te.ComputeOp]] = {op: [] for op in stages}
+    readers: dict[Any, list[te.Operation]] = {op: [] for op in stages}
     for op in stages:
         for tensor in op.input_tensors:
             readers.get(tensor.op, []).append(op)
     anchors = _anchors(graph, stages, readers)
-    home: dict[te.ComputeOp, Group] = {}
+    home: dict[te.Operation, Group] = {}
     groups: list[Group] = []
-    leads_to_product: set[te.ComputeOp] = set()
+    leads_to_product: set[te.Operation] = set()
 
-    def only_reader(op: te.ComputeOp) -> Group | None:
+    def only_reader(op: te.Operation) -> Group | None:
         found = {id(home[reader]): home[reader] for reader in readers[op]}
         return found.popitem()[1] if len(found) == 1 and op not in stored else None
 

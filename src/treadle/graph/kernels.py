@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.arith.linear import Atom, Kind, Linear, constant, leaf
 from treadle.graph.graph import Graph
-from treadle.graph.stages import with_reads, with_sizes
+from treadle.graph.stages import Stage, with_reads, with_sizes
 from treadle.ir.traverse import substitute
 from treadle.te import sizes
 
@@ -21,6 +21,12 @@ class Definition(NamedTuple):
     arguments: list[te.Tensor | ir.Var]
     constants: int
     hints: dict[ir.Var, int]
+
+    @property
+    def extents(self) -> list[ir.Var]:
+        """The variables that are no argument, in the order in which the packed convention takes them."""
+        shapes = (own.shape for own in self.arguments if isinstance(own, te.Tensor))
+        return list(dict.fromkeys(extent for shape in shapes for extent in shape if isinstance(extent, ir.Var)))
 
 
 class _Sizes:
@@ -59,21 +65,22 @@ class _Sizes:
         return Linear.total((self._term(atom), count) for atom, count in form.terms.items()) + form.const  # type: ignore[misc]
 
 
-def _renamed(op: te.ComputeOp, name: str) -> te.ComputeOp:
-    own = [*op.axis, *op.reduce_axis]
-    axes = [axis.replace(var=ir.Var(f"i{at}", axis.var.dtype)) for at, axis in enumerate(own)]
-    values = {old.var: new.var for old, new in zip(own, axes)}
+def _renamed(op: Stage, name: str) -> Stage:
+    own, axes, values = [*op.axis, *op.reduce_axis], list[ir.IterVar](), dict[ir.Var, ir.Var]()
+    for at, axis in enumerate(own):  # a range may depend on the axes before it
+        axes.append(substitute(axis, values).replace(var=ir.Var(f"i{at}", axis.var.dtype)))
+        values[axis.var] = axes[-1].var
 
     def changed(body: Any) -> ir.Expr:
         if type(body) is ir.Reduce:
             body = body.replace(axis=axes[len(op.axis) :], source=[substitute(part, values) for part in body.source])
         return substitute(body, values)
 
-    return te.ComputeOp(name, "", {}, axes[: len(op.axis)], op.map_body(changed))
+    return op.replace(name=name, tag="", attrs={}, axis=axes[: len(op.axis)], body=op.map_body(changed))
 
 
 def defined(
-    graph: Graph, group: Sequence[te.ComputeOp], results: Sequence[te.Tensor]
+    graph: Graph, group: Sequence[Any], results: Sequence[te.Tensor]
 ) -> tuple[Definition, list[te.Tensor], dict[ir.Var, ir.Expr]]:
     """The kernel, the tensors that its inputs stand for, and what its variables do."""
     members, local = set(group), _Sizes(graph)

@@ -14,7 +14,7 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.graph.graph import Graph, replaced
-from treadle.graph.stages import computed, with_reads
+from treadle.graph.stages import ports_of, with_reads, with_sources
 from treadle.ir.traverse import variables
 
 #: Fewer lanes than this are not worth a change of layout.
@@ -48,14 +48,17 @@ def choose_layouts(graph: Graph) -> None:
     new: dict[te.Operation, te.Operation] = {}
     orders: dict[te.Operation, list[int]] = {}
     moved: set[te.Operation] = set()
-    final = {tensor.op for tensor in graph.outputs}
+    final = {tensor.op for tensor in ports_of(graph)}
 
     def read(load: Any) -> ir.Expr:
-        source = load.producer.op
-        return replaced(load.producer, new)(*(load.indices[at] for at in orders[source])) if source in new else load
+        order = orders.get(load.producer.op, range(len(load.indices)))
+        return replaced(load.producer, new)(*(load.indices[at] for at in order))
 
     for old in graph.stages():
-        op = _in_memory_order(with_reads(computed(old), read), moved)
+        if not isinstance(old, te.ComputeOp):
+            new[old] = with_reads(old, read) if isinstance(old, te.SerialOp) else with_sources(old, new)
+            continue
+        op = _in_memory_order(with_reads(old, read), moved)
         last = set(() if old in final else _innermost(graph, op, moved))
         orders[old] = sorted(range(len(op.axis)), key=lambda at: op.axis[at] in last)
         new[old] = op.replace(axis=[op.axis[at] for at in orders[old]])

@@ -4,7 +4,7 @@
 
 A view is read through only where that leaves plain strides, with no division. An index that depends on data
 still meets the extent that it was written against, so that it is checked as before. Afterwards sizes that are
-known to be equal are written alike, and each output is a stage of its own that nothing reads.
+known to be equal are written alike, and each port is a stage of its own that no kernel reads.
 """
 
 from __future__ import annotations
@@ -15,9 +15,11 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
+from treadle.errors import ArgumentError
+from treadle.graph.control import ControlOp
 from treadle.graph.graph import Graph, replaced
-from treadle.graph.stages import bytes_of, computed, is_view, simplifier_in, with_reads, with_sizes
-from treadle.ir.traverse import is_pure, post_order, substitute
+from treadle.graph.stages import bytes_of, is_view, simplifier_in, with_reads, with_sizes
+from treadle.ir.traverse import is_pure, post_order, substitute, variables
 from treadle.te import sizes
 from treadle.te.broadcast import from_axes
 from treadle.te.tensor import producers_first
@@ -44,7 +46,12 @@ def _without_unit_axes(op: te.ComputeOp) -> te.ComputeOp:
     return op.replace(axis=spatial, body=op.map_body(changed))
 
 
-def _identity(op: te.ComputeOp) -> Hashable:
+def _squeezed(tensor: te.Tensor) -> te.ComputeOp:
+    view: Any = from_axes(tensor.name, "", tensor.shape, lambda i: tensor(*i)).op
+    return _without_unit_axes(view)
+
+
+def _identity(op: te.ComputeOp | te.SerialOp) -> Hashable:
     """Equal for stages that give the same, whatever their names."""
     numbers: dict[int, int] = {}
     rows: list[object] = []
@@ -66,7 +73,7 @@ def _identity(op: te.ComputeOp) -> Hashable:
             numbers[id(x)] = len(rows)
             rows.append((type(x), getattr(x, "dtype", ""), own, *(numbers[id(child)] for child in x.children())))
         rows.append(numbers[id(root)])
-    return *rows, *op.attrs
+    return type(op), *rows, *op.attrs, *(getattr(op, name) for name in op.fields[5:])
 
 
 class _Normalizer:
@@ -92,6 +99,12 @@ class _Normalizer:
         terms = (atom for index in load.indices for atom in context.linear(index).terms)
         return all(isinstance(atom.expr, ir.Var) or atom.variables <= self.graph.sizes.keys() for atom in terms)
 
+    def _is_uniform(self, body: ir.Expr) -> bool:
+        """Whether it is a constant or a size, whatever the point."""
+        value = body.value if type(body) is ir.Cast else body
+        is_size = value.dtype == "int64" and is_pure(value) and variables(value) <= self.graph.sizes.keys()
+        return is_size or isinstance(body, ir.IntImm | ir.FloatImm)
+
     def _read(self, context: Simplifier, load: Any) -> ir.Expr:
         source, shape = replaced(load.producer, self.new), sizes.shape_of(load.producer)
         if not all(map(is_pure, load.indices)):
@@ -100,7 +113,7 @@ class _Normalizer:
                 return from_axes(source.name, "", shape, lambda i: stored(*_wide(i, shape)))(*load.indices)
             return stored(*_wide(load.indices, shape))
         at, op = _wide(load.indices, shape), source.op
-        if isinstance(op, te.ComputeOp) and isinstance(body := op.body[source.value_index], ir.IntImm | ir.FloatImm):
+        if isinstance(op, te.ComputeOp) and self._is_uniform(body := op.body[source.value_index]):
             return body
         if isinstance(op, te.ComputeOp) and is_view(op):
             inner = substitute(op.body[0], {axis.var: i.astype(axis.var.dtype) for axis, i in zip(op.axis, at)})
@@ -110,11 +123,17 @@ class _Normalizer:
             return ir.const(self.graph.value(source).item(), source.dtype)
         return self._stored(source)(*map(context.index, at))
 
-    def stage(self, op: te.ComputeOp, name: str) -> te.ComputeOp:
-        op = _without_unit_axes(with_sizes(op, self.graph.sizes, lambda size: ir.as_expr(sizes.simple(size))))
-        return with_reads(op, functools.partial(self._read, simplifier_in(op))).replace(name=name, tag="")
+    def stage(self, op: te.ComputeOp | te.SerialOp, name: str) -> Any:
+        own: Any = op
+        own = with_sizes(own, self.graph.sizes, lambda size: ir.as_expr(sizes.simple(size)))
+        own = _without_unit_axes(own) if isinstance(own, te.ComputeOp) else own
+        return with_reads(own, functools.partial(self._read, simplifier_in(own))).replace(name=name, tag="")
 
-    def add(self, op: te.Operation) -> None:
+    def port(self, tensor: te.Tensor, name: str) -> te.Tensor:
+        copy: Any = from_axes(name, "", tensor.shape, lambda i: tensor(*i)).op
+        return self.stage(copy, name).output(0)
+
+    def add(self, op: Any) -> None:
         graph, shape = self.graph, _wide(own := sizes.shape_of(op.output(0)), own)
         if op in graph.constants:
             load = graph.constants[op]
@@ -123,16 +142,25 @@ class _Normalizer:
             self.new[op] = self.first.setdefault((new.dtype, *shape, content), new.op)
         elif isinstance(op, te.PlaceholderOp):
             self.new[op] = te.placeholder(shape, op.dtype, op.name).op
+        elif isinstance(op, ControlOp):
+            results = [te.placeholder(_wide(own := sizes.shape_of(t), own), t.dtype) for t in op.results]
+            self.new[op] = op.replace(inputs=[self.port(t, op.name) for t in op.inputs], results=results)
+        elif not isinstance(op, te.ComputeOp | te.SerialOp):
+            raise ArgumentError(f"a graph cannot hold {op.name}, which is a {type(op).__name__}")
         else:
-            stage = self.stage(computed(op), graph.labels.get(op, op.name))
-            self.new[op] = self.first.setdefault(_identity(stage), stage)
+            stage = self.stage(op, graph.labels.get(op, op.name))
+            first = self.first.setdefault(_identity(stage), stage)
+            self.new[op] = first if isinstance(op, te.ComputeOp) else _squeezed(first.output(0))
 
 
 def normalize(graph: Graph) -> None:
     normalizer = _Normalizer(graph)
-    for op in producers_first(tensor.op for tensor in (*graph.inputs.values(), *graph.outputs)):
+    for op in producers_first(tensor.op for tensor in (*graph.inputs.values(), *graph.roots)):
         normalizer.add(op)
-    for at, (name, tensor) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
-        copy: Any = from_axes(name, "", tensor.shape, lambda i: tensor(*i)).op  # noqa: B023
-        graph.outputs[at], normalizer.new[copy] = copy.output(0), normalizer.stage(copy, f"Output {name}")
+    graph.outputs = [
+        normalizer.port(t, f"Output {name}") for name, t in zip(graph.output_names, graph.outputs, strict=True)
+    ]
+    graph.measures = [
+        own._replace(tensor=normalizer.port(own.tensor, "Size")) if own.sizes else own for own in graph.measures
+    ]
     graph.redirect(normalizer.new)

@@ -16,8 +16,9 @@ import numpy as np
 
 from treadle import ir, te
 from treadle.graph.graph import Graph
-from treadle.graph.stages import computed, with_sources
+from treadle.graph.stages import with_sources
 from treadle.ir.traverse import replace_nodes
+from treadle.te.sizes import shape_of
 from treadle.te.tensor import FOLDABLE
 
 
@@ -78,28 +79,32 @@ def _extended(graph: Graph, op: te.ComputeOp, chains: dict[te.Operation, _Chain]
 def _folded(graph: Graph, chain: _Chain, product: Any, name: str) -> te.Tensor | None:
     """The chain's end, given its product with the reads brought up to date."""
     load, axes = graph.weights_of(product), [axis.var for axis in product.axis]
-    weights, places = graph.value(load.producer), _places(axes, load.indices)
+    plain, shape, places = graph.loader(load.producer), shape_of(load.producer), _places(axes, load.indices)
     if any(at is not None and places.count(at) > 1 for at in places):  # a diagonal of the weights
         return None
     scale = _aligned(chain.scale, places)
-    if any(n not in (1, extent) for n, extent in zip(scale.shape, weights.shape)):  # a slice of them
+    if any(n not in (1, extent) for n, extent in zip(scale.shape, shape)):  # a slice of them
         return None
-    weights = np.multiply(weights, scale, out=np.empty(weights.shape, weights.dtype), casting="same_kind")
+
+    def scaled() -> np.ndarray:
+        return np.multiply(plain(), scale, out=np.empty(shape, load.dtype), casting="same_kind")
+
     shift = chain.shift.astype(load.dtype)
-    if not (np.isfinite(weights).all() and np.isfinite(shift).all()):
+    if not (np.isfinite(scaled()).all() and np.isfinite(shift).all()):
         return None
-    scaled = replace_nodes(product.body[0], {id(load): graph.constant(weights)(*load.indices)})
-    total, bias = product.replace(body=[scaled]).output(0), graph.constant(shift.squeeze())
+    body = replace_nodes(product.body[0], {id(load): graph.deferred(shape, load.dtype, scaled)(*load.indices)})
+    total, bias = product.replace(body=[body]).output(0), graph.constant(shift.squeeze())
     return te.compute(total.shape, lambda *i: total(*i) + bias(*(x for x, n in zip(i, shift.shape) if n != 1)), name)
 
 
 def fold_scales(graph: Graph, folds_any: bool) -> None:
-    readers, stages = graph.readers(), list(map(computed, graph.stages()))
+    readers, stages = graph.readers(), graph.stages()
     chains: dict[te.Operation, _Chain] = {}
     ended: dict[te.Operation, _Chain] = {}
     new: dict[te.Operation, te.Operation] = {}
     with np.errstate(all="ignore"):
-        for op in stages:
+        op: Any
+        for op in (own for own in stages if isinstance(own, te.ComputeOp)):
             weights = graph.weights_of(op)
             if (
                 weights is not None

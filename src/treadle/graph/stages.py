@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from treadle import ir, te
 from treadle.arith.linear import Linear
 from treadle.arith.simplify import Simplifier
-from treadle.errors import ArgumentError
-from treadle.graph.graph import replaced
+from treadle.graph.control import ControlOp
+from treadle.graph.graph import Graph, replaced
 from treadle.ir.dtype import info
 from treadle.ir.traverse import is_pure, post_order, replace_nodes, rewrite
 from treadle.te import sizes
+
+_ARITHMETIC = (ir.Add, ir.Sub, ir.Mul, ir.FloorDiv, ir.FloorMod, ir.Min, ir.Max, ir.Cast)
+#: A stage with axes and a body.
+Stage = TypeVar("Stage", te.ComputeOp, te.SerialOp)
 
 
 def bytes_of(tensor: Any) -> sizes.Size:
@@ -25,7 +29,7 @@ def is_view(op: Any) -> bool:
     return is_read and all(map(is_pure, op.body[0].indices))
 
 
-def simplifier_in(op: te.ComputeOp) -> Simplifier:
+def simplifier_in(op: te.ComputeOp | te.SerialOp) -> Simplifier:
     """One that knows the ranges of the stage's axes."""
     context = Simplifier()
     for axis in (*op.axis, *op.reduce_axis):
@@ -49,13 +53,7 @@ def renames_bytes(op: Any) -> bool:
     ).value == 0
 
 
-def computed(op: te.Operation) -> te.ComputeOp:
-    if not isinstance(op, te.ComputeOp):
-        raise ArgumentError(f"a graph is made of te.compute stages, and {op.name} is a {type(op).__name__}")
-    return op
-
-
-def with_reads(op: te.ComputeOp, read: Callable[[Any], ir.Expr]) -> te.ComputeOp:
+def with_reads(op: Stage, read: Callable[[Any], ir.Expr]) -> Stage:
     """The stage with `read(load)` in place of each load."""
 
     def step(x: Any) -> Any:
@@ -64,11 +62,13 @@ def with_reads(op: te.ComputeOp, read: Callable[[Any], ir.Expr]) -> te.ComputeOp
     return op.replace(body=op.map_body(lambda body: rewrite(body, step)))
 
 
-def with_sources(op: te.ComputeOp, new: Mapping[te.Operation, te.Operation]) -> te.ComputeOp:
+def with_sources(op: Any, new: Mapping[te.Operation, te.Operation]) -> Any:
+    if isinstance(op, ControlOp):
+        return op.replace(inputs=[replaced(tensor, new) for tensor in op.inputs])
     return with_reads(op, lambda load: replaced(load.producer, new)(*load.indices))
 
 
-def with_sizes(op: te.ComputeOp, known: Collection[ir.Var], change: Callable[[ir.Expr], ir.Expr]) -> te.ComputeOp:
+def with_sizes(op: Stage, known: Collection[ir.Var], change: Callable[[ir.Expr], ir.Expr]) -> Stage:
     """The stage with `change(x)` in place of each whole expression of just the `known` sizes and constants."""
 
     def changed(root: Any) -> Any:
@@ -79,7 +79,7 @@ def with_sizes(op: te.ComputeOp, known: Collection[ir.Var], change: Callable[[ir
             if is_integer and (type(x) is ir.IntImm or (isinstance(x, ir.Var) and x in known)):
                 plain.add(id(x))
                 sized.update([id(x)] if isinstance(x, ir.Var) else [])
-            elif is_integer and isinstance(x, ir.BinaryOp | ir.Cast) and plain.issuperset(below):
+            elif is_integer and isinstance(x, _ARITHMETIC) and plain.issuperset(below):
                 plain.add(id(x))
                 sized.update([] if sized.isdisjoint(below) else [id(x)])
             else:
@@ -87,3 +87,9 @@ def with_sizes(op: te.ComputeOp, known: Collection[ir.Var], change: Callable[[ir
         return change(root).astype(root.dtype) if id(root) in sized else replace_nodes(root, new)
 
     return op.replace(axis=list(map(changed, op.axis)), body=op.map_body(changed)) if known else op
+
+
+def ports_of(graph: Graph) -> list[te.Tensor]:
+    """The tensors that something other than a kernel reads, so that they are stored, and in their own order."""
+    passed = (tensor for op in graph.stages() if isinstance(op, ControlOp) for tensor in op.inputs)
+    return [*graph.roots, *passed]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import ir, te
-from treadle.graph.graph import Graph, replaced
-from treadle.graph.stages import computed, with_sources
+from treadle.graph.graph import Graph
+from treadle.graph.stages import with_sources
 from treadle.ir.traverse import replace_nodes
 from treadle.te.promotion import is_narrow
 from treadle.te.reducer import summed_factors
@@ -28,14 +28,16 @@ def _with_wide_weights(graph: Graph, op: te.ComputeOp) -> te.ComputeOp:
 
 
 def widen(graph: Graph) -> None:
-    if not any(is_narrow(own.dtype) for op in producers_first(t.op for t in graph.outputs) for own in op.outputs()):
+    if not any(is_narrow(own.dtype) for op in producers_first(t.op for t in graph.roots) for own in op.outputs()):
         return
     new: dict[te.Operation, te.Operation] = {}
     labels: dict[te.Operation, str] = {}
     for old in graph.stages():
-        op = with_sources(computed(old), new)
-        made = widened_stages(op, lambda tensor: tensor.op, keeps_operands=False)
-        made[-1] = _with_wide_weights(graph, made[-1])
+        made = [op := with_sources(old, new)]
+        if isinstance(op, te.ComputeOp):
+            made = list(widened_stages(op, lambda tensor: tensor.op, keeps_operands=False))
+            made[-1] = _with_wide_weights(graph, made[-1])
         labels.update(dict.fromkeys(made, graph.labels.get(old, old.name)))
         new[old] = made[-1]
-    graph.outputs, graph.labels = [replaced(tensor, new) for tensor in graph.outputs], labels
+    graph.redirect(new)
+    graph.labels = labels

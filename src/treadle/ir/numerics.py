@@ -118,4 +118,6 @@ def operator_of(x: Any) -> Callable[..., Any] | None:
         name = x.args[0].value  # type: ignore[attr-defined]
         known = OPERATORS.get(f"tir.{name}") or OPERATORS.get(f"tir.{name.removesuffix('f')}")
         return known and (lambda _, *args: known(*args))
+    if x.op.name == "tir.reinterpret" and info(x.dtype).lanes == 1:
+        return lambda value: np.asarray(value).astype(x.args[0].dtype).view(x.dtype)
     return OPERATORS.get(x.op.name)

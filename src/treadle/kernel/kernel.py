@@ -17,14 +17,11 @@ from treadle.kernel.saved import KERNEL_MAGIC, Contents, write_contents
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.function import Function
 from treadle.runtime.module import Module
-from treadle.runtime.ndarray import aligned_copy, aligned_empty, importer_like
+from treadle.runtime.ndarray import ALIGNED_FROM_BYTES, aligned_copy, aligned_empty, importer_like
 from treadle.runtime.signature import result_shape
 
 if TYPE_CHECKING:
     from treadle.codegen.c import CExport
-
-#: Results from this size on are given whole cache lines; for smaller ones that costs more than it gains.
-ALIGNED_FROM_BYTES = 1 << 16
 
 
 def compact(array: np.ndarray) -> np.ndarray:

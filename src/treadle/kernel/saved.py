@@ -15,9 +15,10 @@ import numpy as np
 from treadle.errors import FileError
 from treadle.ir.dtype import info
 from treadle.kernel.code import Code, Recipe
-from treadle.runtime.files import read_file, sealed, unsealed, write_file
+from treadle.runtime import weights
+from treadle.runtime.files import read_aligned, sealed, unsealed, write_file
 from treadle.runtime.manifest import has_manifest
-from treadle.runtime.ndarray import aligned_empty
+from treadle.runtime.ndarray import ALIGNMENT, aligned_copy
 from treadle.runtime.records import module_from_record
 from treadle.runtime.requirements import CONVENTION, machine_of, unmet
 
@@ -37,24 +38,33 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def write_contents(path: Path, magic: bytes, contents: Contents, is_durable: bool = True) -> None:
+def write_contents(path: Path, magic: bytes, contents: Contents, is_cached: bool = False) -> None:
+    """An entry of the cache only names the constants that the cache has, and nothing waits for it to reach the disk."""
+    names = [weights.stored_name(array) if is_cached else None for array in contents.constants]
     records = [part.module.to_record() for part in contents.parts]
     description = {
         "parts": [
             {"needs": module.requirements(), "module": record, "recipe": recipe._asdict(), "explanation": explanation}
             for (module, recipe, explanation), (record, _) in zip(contents.parts, records)
         ],
-        "constants": [(array.dtype.name, array.shape) for array in contents.constants],
+        "constants": [(array.dtype.name, array.shape, name) for array, name in zip(contents.constants, names)],
         "program": contents.program,
     }
-    blobs = [*(code for _, code in records), *map(bytes_of, contents.constants)]
-    write_file(path, sealed(magic, FORMAT_VERSION, description, blobs), is_durable)
+    blobs = [
+        *(code for _, code in records),
+        *(b"" if name else bytes_of(x) for x, name in zip(contents.constants, names)),
+    ]
+    write_file(path, sealed(magic, FORMAT_VERSION, description, blobs, ALIGNMENT), not is_cached)
 
 
-def _constant(dtype: str, shape: Sequence[int], data: memoryview) -> np.ndarray:
-    array = aligned_empty(tuple(shape), info(dtype).scalar)
-    bytes_of(array)[:] = np.frombuffer(data, np.uint8)
-    return array
+def _constant(path: Path, data: memoryview, dtype: str, shape: Sequence[int], name: str | None = None) -> np.ndarray:
+    if name is None:
+        array = np.frombuffer(data, np.uint8).view(info(dtype).scalar).reshape(shape)
+        return aligned_copy(array) if array.ctypes.data % ALIGNMENT else array
+    try:
+        return weights.mapped(name, info(dtype).scalar, shape)
+    except (OSError, ValueError):
+        raise FileError(f"{path} is an entry of a cache that no longer has its weights") from None
 
 
 def _part(path: Path, part: dict[str, Any], code: memoryview, rebuild: bool) -> Code:
@@ -71,13 +81,13 @@ def read_contents(
     path: Path, magic: bytes, rebuild: bool, accepts: Callable[[dict[str, Any]], bool] = lambda _: True
 ) -> Contents:
     """`accepts` sees the program before any code is built."""
-    data = read_file(path)
+    data = read_aligned(path)
     if not magic.startswith(data[: len(magic)]):
-        advice = "load it with treadle.runtime.load_module" if has_manifest(data) else "it may be damaged"
+        advice = "load it with treadle.runtime.load_module" if has_manifest(bytes(data)) else "it may be damaged"
         raise FileError(f"{path} does not start as a file from Kernel.save does; {advice}")
     description, blobs = unsealed(path, data, len(magic), FORMAT_VERSION)
     parts, program = description.get("parts", [description]), description.get("program", description)
     if not accepts(program):
         raise FileError(f"{path} is out of date")
-    constants = [_constant(*kind, blob) for kind, blob in zip(description["constants"], blobs[len(parts) :])]  # type: ignore[call-arg]
+    constants = [_constant(path, blob, *kind) for kind, blob in zip(description["constants"], blobs[len(parts) :])]
     return Contents([_part(path, part, code, rebuild) for part, code in zip(parts, blobs)], constants, program)

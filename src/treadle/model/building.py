@@ -16,29 +16,40 @@ from treadle.graph.stages import bytes_of
 from treadle.kernel.building import Entry, entries_for
 from treadle.kernel.kernel import compact
 from treadle.kernel.request import threads_for
+from treadle.model.assembly import assembled
 from treadle.model.executable import Executable
 from treadle.planner.spec import Spec
-from treadle.runtime.chain import Call, Port
+from treadle.runtime import weights
 from treadle.runtime.ndarray import aligned_copy
+from treadle.runtime.plan import Port
 from treadle.runtime.staged import prepared
 from treadle.target.math_mode import Math
 from treadle.target.target import resolve
-from treadle.te.sizes import shape_of
+from treadle.te.sizes import Size, shape_of
 from treadle.tuning.progress import Meter
 from treadle.tuning.winners import Winner, load_winner, winner_paths
+
+
+def _port(declared: Port, shape: Sequence[Size]) -> Port:
+    """An open extent keeps the name that the model gives it."""
+    names = declared.shape if len(declared.shape) == len(shape) else [None] * len(shape)
+    extents = (n if isinstance(n, int) else name if isinstance(name, str) else None for n, name in zip(shape, names))
+    return declared._replace(shape=tuple(extents))
 
 
 class Builder:
     """A graph cut into kernels, from which executables with different schedules can be made."""
 
-    def __init__(self, graph: Graph, target: Any, mode: Math) -> None:
+    def __init__(self, graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], target: Any, mode: Math) -> None:
+        """The ports are as the model declares them."""
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
-        self.inputs, self.outputs = (
-            [Port(name, tensor.dtype, shape_of(tensor)) for name, tensor in side]
-            for side in (graph.inputs.items(), zip(graph.output_names, graph.outputs))
-        )
-        self.program = program_of(graph, mode)
+        graph.assumptions.settle_typical()
+        self.program, shapes = program_of(graph, mode), list(map(shape_of, graph.inputs.values()))
+        with graph.assumptions.in_force():
+            results = list(map(shape_of, graph.outputs))
+        ports = [port for port in inputs if port.name in graph.inputs], list(map(_port, outputs, results))
+        self.plan = assembled(self.program, graph.assumptions.variables, ports, [*shapes, *results], graph.entropy)
         total = sum(bytes_of(op.output(0)) for op in graph.constants)
         cycled = 1 << round(math.log2(total + 1))  # rounded, so that similar models share their kernels
         self.specs = [
@@ -53,16 +64,17 @@ class Builder:
         """Each kernel's code. By default it has the schedule that tuning has left, if any."""
         return entries_for(list(zip(self.specs, winners or map(load_winner, self.specs))), meter, with_names=True)
 
-    def executable(self, entries: Sequence[Entry]) -> Executable:
+    def executable(self, entries: Sequence[Entry], is_shared: bool = False) -> Executable:
+        """If `is_shared`, its weights are the cache's."""
         built = [Entry({**data, "source": ""}, code).restored(spec) for spec, (data, code) in zip(self.specs, entries)]
-        parts, calls = [code for _, code in built], []
-        copies: dict[int, np.ndarray] = {}
+        constants, copies = [], dict[int, np.ndarray]()
         for use in self.program.uses:
             prepare, kept, _ = built[use.kernel][0]
             given = [compact(load()) for load in use.constants]
             for at in kept:  # a constant that several kernels read as it is stays one array
                 if (key := id(use.constants[at])) not in copies:
-                    copies[key] = aligned_copy(given[at])
+                    copies[key] = (weights.shared if is_shared else aligned_copy)(given[at])
                 given[at] = copies[key]
-            calls.append(Call(use.kernel, prepared(prepare, kept, given), use.arrays, use.label))
-        return Executable(parts, calls, self.inputs, self.outputs, self.program.sizes)
+            own = prepared(prepare, kept, given)
+            constants.append([*own[: len(kept)], *(weights.shared(x) if is_shared else x for x in own[len(kept) :])])
+        return Executable([code for _, code in built], self.plan, constants)

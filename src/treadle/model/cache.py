@@ -8,13 +8,18 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from treadle.errors import ArgumentError, TreadleError
 from treadle.model.executable import Executable
 from treadle.model.saved import read_model, write_model
 from treadle.runtime import cache
+
+#: The seconds between two times that a file can bear: where those have no fractions, and elsewhere.
+COARSE_TICK, FINE_TICK = 2.0, 0.02
 
 
 def digest_of(path: Path) -> str:
@@ -24,16 +29,44 @@ def digest_of(path: Path) -> str:
     return ""
 
 
+def _settled_status(path: Path) -> tuple[int, ...] | None:
+    """What any later write changes. One in the same tick of the file system's clock would not, so that must pass."""
+    tick = COARSE_TICK if (status := path.stat()).st_ctime_ns % 10**9 == 0 else FINE_TICK
+    if (age := time.time() - status.st_ctime) < tick:
+        if tick - age > FINE_TICK:
+            return None
+        time.sleep(tick - age)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def remembered_digest(path: Path) -> str:
+    """A file is read only if it has changed, or moved, since its digest was last noted in the cache."""
+    try:
+        if (status := _settled_status(path)) is None:
+            return digest_of(path)
+        if (entry := cache.load(key := cache.key_of("digest", status))) is not None:
+            return entry[0]
+        if (digest := digest_of(path)) and _settled_status(path) == status:
+            cache.store(key, digest, b"")
+    except OSError:
+        return ""
+    return digest
+
+
 def winner_digests(names: Iterable[str]) -> dict[str, str]:
     return {name: digest_of(cache.cache_folder() / cache.TUNING / name) for name in names}
 
 
 class CachedModel:
-    def __init__(self, source: Path, options: object, locate: Callable[[Path, str], Path]) -> None:
+    def __init__(self, source: Path | bytes, options: object, locate: Callable[[Path, str], Path]) -> None:
         """`locate` finds a file of external data from the model's path and the name in it."""
-        self.source, self.locate = source, locate
+        self.source, self.locate = None if isinstance(source, bytes) else source, locate
         #: By the name in the model, which is empty for its own file.
-        self.digests = {"": digest_of(source)}
+        self.digests = {
+            "": hashlib.sha256(source).hexdigest() if isinstance(source, bytes) else remembered_digest(source)
+        }
+        #: What the model says of itself, once it has been found.
+        self.facts: dict[str, Any] = {}
         self.key = cache.key_of(self.digests, options)
 
     @property
@@ -41,7 +74,9 @@ class CachedModel:
         return cache.cache_folder() / "models" / self.key
 
     def _digest(self, name: str) -> str:
-        return digest_of(self.locate(self.source, name) if name else self.source)
+        if self.source is None:
+            return self.digests.get(name, "")
+        return remembered_digest(self.locate(self.source, name) if name else self.source)
 
     def load(self) -> Executable | None:
         try:
@@ -49,6 +84,7 @@ class CachedModel:
         except TreadleError:
             return None
         self.digests |= notes["sources"]
+        self.facts = notes["facts"]
         cache.note_use(self.path)
         return executable
 
@@ -64,8 +100,10 @@ class CachedModel:
         if self.digests.setdefault(name, digest := self._digest(name)) != digest:
             raise ArgumentError(f"{name or self.source} has changed since the model was loaded; load it again")
 
-    def store(self, executable: Executable, winners: dict[str, str]) -> None:
+    def store(self, executable: Executable, winners: dict[str, str], facts: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            write_model(self.path, executable, {"key": self.key, "sources": self.digests, "winners": winners})
+            write_model(
+                self.path, executable, {"key": self.key, "sources": self.digests, "winners": winners, "facts": facts}
+            )
             cache.note_store(self.path)

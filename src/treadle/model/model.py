@@ -13,12 +13,14 @@ import numpy as np
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.kernel.kernel import compact
 from treadle.model.cache import CachedModel, winner_digests
+from treadle.model.entropy import Draws
 from treadle.model.executable import Executable
-from treadle.model.profile import Profile, profile_of
+from treadle.model.profile import Profile, profile_of, sample_feeds, typical_ports
 from treadle.model.saved import write_model
-from treadle.runtime.chain import Port
 from treadle.runtime.files import AnyPath, as_path
-from treadle.runtime.ndarray import aligned_empty, as_numpy
+from treadle.runtime.ndarray import as_numpy
+from treadle.runtime.plan import Port
+from treadle.runtime.runner import WrongGuess
 from treadle.target.math_mode import Math
 from treadle.tuning.progress import metered
 
@@ -28,40 +30,62 @@ if TYPE_CHECKING:
     from treadle.model.building import Builder
     from treadle.tuning.winners import Winner
 
-#: How many sets of values of the inputs that carry shapes stay compiled.
+#: How many variants stay compiled: for values of the inputs that carry axes, and for calls that break a guess.
 MAX_VARIANTS = 8
 
 Values = Mapping[str, np.ndarray]
-#: The inputs that have a default value and are fed another, with the shape of that.
 Shapes = Mapping[str, tuple[int, ...]]
+
+
+class Variant(NamedTuple):
+    """What a model's graph is defined for."""
+
+    #: The inputs whose values must be known.
+    values: Values
+    #: The inputs that have a default value and are fed another, with the shape of that.
+    replaced: Shapes
+    #: The shapes of a call that broke a guess. They are then the typical ones, and no broadcast is guessed at.
+    seen: Shapes | None
 
 
 class Description(NamedTuple):
     inputs: list[Port]
-    outputs: list[str]
+    outputs: list[Port]
     #: None until the inputs in `needs` have values.
     graph: Graph | None
-    needs: list[str]
+    needs: Sequence[str] = ()
     #: The inputs that have a default value.
-    optional: list[Port]
+    optional: Sequence[Port] = ()
+    #: What the model says of itself.
+    about: Mapping[str, Any] = {}
 
 
-def _key(values: Values) -> tuple[bytes, ...]:
-    return tuple(value.tobytes() for value in values.values())
+def _key(values: Values) -> tuple[Any, ...]:
+    return tuple((value.shape, value.tobytes()) for value in values.values())
+
+
+def _from_list(port: Port, value: Any) -> np.ndarray:
+    """Python's numbers have no width, so they take the input's type if that holds them."""
+    try:
+        given, array = np.array(value), np.array(value, port.dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ArgumentTypeError(f"the input {port.name!r} must be an array of {port.dtype}: {error}") from None
+    if given.dtype.kind not in "biuf" or ("float" not in port.dtype and not np.array_equal(given, array)):
+        raise ArgumentTypeError(f"the input {port.name!r} must be {port.dtype}, which cannot hold these values")
+    return array
 
 
 def _checked(port: Port, value: Any) -> np.ndarray:
+    if type(value) in (list, tuple, int, float, bool):
+        return _from_list(port, value)
     try:
-        array = as_numpy(value)
+        array = value if type(value) is np.ndarray else as_numpy(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise ArgumentTypeError(f"the input {port.name!r} must be a NumPy array or a DLPack tensor: {error}") from None
-    if array.dtype != port.dtype:
-        raise ArgumentTypeError(f"the input {port.name!r} must be {port.dtype}, got {array.dtype}; use .astype")
-    if array.shape != port.shape:
-        raise ArgumentError(
-            f"the input {port.name!r} must have the shape {port.shape}, got {array.shape}; "
-            "for another shape, load the model again with shapes="
-        )
+    if array.dtype is not (dtype := np.dtype(port.dtype)):
+        if array.dtype != dtype:
+            raise ArgumentTypeError(f"the input {port.name!r} must be {port.dtype}, got {array.dtype}; use .astype")
+        array = array.view(dtype)
     return compact(array)
 
 
@@ -70,26 +94,33 @@ class Model:
 
     def __init__(
         self,
-        source: Callable[[Values, Shapes], Description] | Executable,
+        source: Callable[[Variant], Description] | Executable,
         target: Any = None,
         mode: Math = Math.DEFAULT,
         verbose: bool = False,
         cached: CachedModel | None = None,
         replaced: Shapes | None = None,
     ) -> None:
-        """`source` defines the graph, given the values of some inputs. It is called again to tune."""
+        """`source` defines the graph. It is called again to tune, and for each further variant."""
         self._source, self._target, self._mode, self._verbose, self._cached = source, target, mode, verbose, cached
         #: Defaults are compiled in as constants, so each way of replacing some is a model of its own.
         self._replaced, self._twins = replaced or {}, dict[Any, Model]()
-        self._optional: list[Port] | None = [] if isinstance(source, Executable) else None
-        #: The inputs that carry shapes, the code for each set of their values, and the set that was last run.
+        #: The inputs whose values must be known, the code for each set of their values, and the set that was last run.
         self._special: list[str] = []
-        self._variants: dict[tuple[bytes, ...], Executable] = {}
+        self._variants: dict[tuple[Any, ...], Executable] = {}
         self._last: Values = {}
-        self._lock = threading.Lock()
+        #: The code for calls that broke a guess, each with the key of its values.
+        self._fallbacks: list[tuple[tuple[Any, ...], Executable]] = []
+        self._lock, self._draws = threading.Lock(), Draws()
+        #: The threads to run on, or 0 for the process's count.
+        self.threads = 0
+        self._optional: Sequence[Port] = ()
+        self.about: Mapping[str, Any] = {}
         if ready := source if isinstance(source, Executable) else cached and cached.load():
-            self._inputs, self._outputs = list(ready.inputs), [port.name for port in ready.outputs]
-            self._variants[()] = ready
+            self._inputs, self._outputs, self._variants[()] = list(ready.plan.inputs), list(ready.plan.outputs), ready
+            if cached is not None:
+                self._optional = [Port(name, dtype, tuple(shape)) for name, dtype, shape in cached.facts["optional"]]
+                self.about = cached.facts["about"]
         elif isinstance(builder := self._builder({}), list):
             self._special = builder
         else:
@@ -101,14 +132,15 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def _builder(self, values: Values) -> Builder | list[str]:
+    def _builder(self, values: Values, seen: Shapes | None = None) -> Builder | list[str]:
         """The graph for these values, or the names of further inputs whose values it needs."""
         from treadle.model.building import Builder
 
         if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
-        self._inputs, self._outputs, graph, needs, self._optional = self._source(values, self._replaced)
-        return needs if graph is None else Builder(graph, self._target, self._mode)
+        own = self._source(Variant(values, self._replaced, seen))
+        self._inputs, self._outputs, graph, needs, self._optional, self.about = own
+        return list(needs) if graph is None else Builder(graph, own.inputs, own.outputs, self._target, self._mode)
 
     def _specialised(self, values: Values, feeds: Values) -> Executable:
         while isinstance(builder := self._builder(values), list):
@@ -116,15 +148,17 @@ class Model:
             values = {name: feeds[name].copy() for name in self._special}
         return self._build(builder, values)
 
+    def _compiled(self, builder: Builder, winners: Sequence[Winner | None] | None = None) -> Executable:
+        with metered(self._verbose) as meter:
+            return builder.executable(builder.entries(winners, meter), self._cached is not None)
+
     def _build(self, builder: Builder, values: Values, winners: Sequence[Winner | None] | None = None) -> Executable:
         # Before they are read, so that a later change is a miss.
         digests = winner_digests(path.name for path in builder.winner_paths())
-        with metered(self._verbose) as meter:
-            executable = builder.executable(builder.entries(winners, meter))
-        newest = list(self._variants.items())[1 - MAX_VARIANTS :]
+        executable, newest = self._compiled(builder, winners), list(self._variants.items())[1 - MAX_VARIANTS :]
         self._variants, self._last = {**dict(newest), _key(values): executable}, values
         if self._cached is not None and not values:
-            self._cached.store(executable, digests)
+            self._cached.store(executable, digests, {"optional": self._optional, "about": self.about})
         return executable
 
     def _executable(self, feeds: Values) -> Executable:
@@ -142,11 +176,35 @@ class Model:
             self._last = values
             return executable
 
+    def _results(self, executable: Executable, feeds: Values) -> list[np.ndarray]:
+        plan = executable.plan
+        entropy = self._draws.next() if plan.entropy else {}
+        return executable.runner([feeds[port.name] for port in plan.inputs], entropy, self.threads)
+
+    def _after_wrong_guess(self, error: WrongGuess, feeds: Values) -> tuple[Executable, list[np.ndarray]]:
+        if isinstance(self._source, Executable):
+            raise ArgumentError(f"{error}. A saved model cannot compile for that; load its ONNX file") from None
+        key = _key(values := {name: feeds[name].copy() for name in self._special})
+        with self._lock:
+            for executable in (own for other, own in self._fallbacks if other == key):
+                with contextlib.suppress(WrongGuess):
+                    return executable, self._results(executable, feeds)
+            builder: Any = self._builder(values, {name: array.shape for name, array in feeds.items()})
+            self._fallbacks = [*self._fallbacks[1 - MAX_VARIANTS :], (key, executable := self._compiled(builder))]
+        return executable, self._results(executable, feeds)
+
+    def _ran(self, feeds: Values) -> tuple[Executable, list[np.ndarray]]:
+        try:
+            return (executable := self._executable(feeds)), self._results(executable, feeds)
+        except WrongGuess as error:
+            wrong = error
+        return self._after_wrong_guess(wrong, feeds)
+
     def _taking(self, given: Any) -> Model:
         """The model that has just these inputs, if they differ from this one's only by some that have defaults."""
         if not isinstance(given, Mapping) or len(given) <= len(self._inputs):
             return self
-        optional = [port.name for port in self.get_overridable_initializers() if port.name in given]
+        optional = [port.name for port in self._optional if port.name in given]
         if given.keys() != {*optional, *(port.name for port in self._inputs)}:
             return self
         replaced = {name: tuple(np.shape(given[name])) for name in optional}
@@ -166,19 +224,18 @@ class Model:
     def _places(self, names: Any) -> list[int]:
         if names is None:
             return []
+        outputs = [port.name for port in self._outputs]
         if not isinstance(names, str):
             with contextlib.suppress(TypeError, ValueError):
-                return list(map(self._outputs.index, names))
-        raise ArgumentError(f"give None or a list of the outputs {self._outputs}, got {names!r}")
+                return list(map(outputs.index, names))
+        raise ArgumentError(f"give None or a list of the outputs {outputs}, got {names!r}")
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[np.ndarray]:
         """The named outputs, or with None all of them, as new NumPy arrays."""
         if (taker := self._taking(input_feed)) is not self:
             return taker.run(output_names, input_feed)
         places, feeds = self._places(output_names), self._feeds(input_feed)
-        executable = self._executable(feeds)
-        results = [aligned_empty(port.shape, port.dtype) for port in executable.outputs]
-        executable.chain(*(feeds[port.name] for port in executable.inputs), *results)
+        results = self._ran(feeds)[1]
         return [results[at] for at in places] if places else results
 
     def get_inputs(self) -> list[Port]:
@@ -187,35 +244,46 @@ class Model:
 
     def get_overridable_initializers(self) -> list[Port]:
         """The inputs that have a default value, which `run` may be given too."""
-        if self._optional is None:
-            assert callable(self._source)
-            self._optional = self._source({}, {}).optional
         return list(self._optional)
 
     def get_outputs(self) -> list[Port]:
-        return list(self._executable(self._last).outputs)
+        return list(self._executable(self._last).plan.outputs if self._variants else self._outputs)
 
     def profile(self, input_feed: Mapping[str, Any] | None = None, seconds: float = 0.5) -> Profile:
         """The time of each kernel inside whole runs, on these inputs or else on random floats and zero integers."""
         if (taker := self._taking(input_feed)) is not self:
             return taker.profile(input_feed, seconds)
-        feeds = None if input_feed is None else self._feeds(input_feed)
-        return profile_of(self._executable(feeds or self._last), feeds, seconds)
+        if input_feed is None:
+            return profile_of(self._executable(self._last), None, seconds)
+        return profile_of(self._ran(feeds := self._feeds(input_feed))[0], feeds, seconds)
+
+    def sample_feeds(self) -> dict[str, np.ndarray]:
+        """Random floats and zero integers, with each open extent at its typical size."""
+        return {**sample_feeds(typical_ports(self._executable(self._last).plan)), **self._last}
 
     def tune(
-        self, seconds: float = 60.0, *, seed: int | None = None, verbose: bool = True, cluster: Any = None
+        self,
+        seconds: float = 60.0,
+        *,
+        feeds: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        verbose: bool = True,
+        cluster: Any = None,
     ) -> Model:
         """Search for faster kernels, giving most time to those that take most. Later loads use the winners too.
 
+        `feeds` are inputs to time it on, where random ones would not do.
         Ctrl-C ends the search and keeps the best so far. `cluster` is the address of a Ray cluster. Returns the model.
         """
         from treadle.model.tuning import tune_kernels
         from treadle.tuning.loop import Budget
 
         budget = Budget(seconds or 0)
-        self._executable(values := self._last)
+        given = None if feeds is None else self._feeds(feeds)
+        self._executable(given or self._last)
+        values = self._last
         builder: Any = self._builder(values)
-        self._build(builder, values, tune_kernels(builder, budget, seed, verbose, cluster))
+        self._build(builder, values, tune_kernels(builder, given, budget, seed, verbose, cluster))
         return self
 
     def _whole(self) -> Executable:
@@ -237,13 +305,15 @@ class Model:
         return export_model(self._whole(), as_path(folder), name, prefix, scalar)
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{port.name}: {port.dtype}{list(port.shape)}" for port in self._inputs)
-        return f"<Model ({inputs}) -> ({', '.join(self._outputs)})>"
+        return f"<Model ({', '.join(map(str, self._inputs))}) -> ({', '.join(port.name for port in self._outputs)})>"
 
 
-def _described(graph: Graph, values: Values, replaced: Shapes) -> Description:
-    inputs = [Port(name, tensor.dtype, tuple(map(int, tensor.shape))) for name, tensor in graph.inputs.items()]  # type: ignore[arg-type]
-    return Description(inputs, graph.output_names, graph, [], [])
+def _described(graph: Graph, variant: Variant) -> Description:
+    def port(name: str, tensor: Any) -> Port:
+        return Port(name, tensor.dtype, tuple(getattr(n, "value", getattr(n, "name", None)) for n in tensor.shape))
+
+    inputs = [port(*own) for own in graph.inputs.items()]
+    return Description(inputs, list(map(port, graph.output_names, graph.outputs)), graph)
 
 
 def model_of(graph: Graph, target: Any = None, mode: Math = Math.DEFAULT) -> Model:

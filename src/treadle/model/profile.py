@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from treadle.errors import ArgumentError
-from treadle.ir.dtype import info
 from treadle.model.executable import Executable
-from treadle.runtime.chain import Port
-from treadle.runtime.ndarray import aligned_empty
+from treadle.runtime.plan import Plan, Port
 
 MIN_RUNS = 3
 
@@ -46,21 +44,33 @@ class Profile:
         return "\n".join([*lines, f"{self.seconds * 1e3:9.3f} in {len(self.rows)} calls of {kernels} kernels"])
 
 
+def typical_ports(plan: Plan) -> list[Port]:
+    """The inputs, with each open extent at its typical size."""
+    sizes = {**dict(enumerate(plan.registers)), **dict(plan.typical)}  # type: ignore[arg-type]
+    return [port._replace(shape=tuple(sizes[at] for at in own)) for port, own in zip(plan.inputs, plan.extents)]
+
+
 def sample_feeds(ports: Sequence[Port]) -> dict[str, np.ndarray]:
     """Random floats, and zeros for the rest, which any table can be indexed with."""
     random = np.random.default_rng(0).standard_normal
-    return {name: np.asarray(random(shape) * info(dtype).is_float).astype(dtype) for name, dtype, shape in ports}
+    return {name: np.asarray(random(shape) * ("float" in dtype)).astype(dtype) for name, dtype, shape in ports}
+
+
+def _timed(executable: Executable, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    times = np.zeros(len(executable.plan.calls), np.int64)
+    executable.runner(arrays, dict.fromkeys(executable.plan.entropy, 0), times=times)
+    return times * 1e-9
 
 
 def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
     """The seconds of each call of each executable, in each round. They take turns, after one run to warm up."""
-    first = executables[0]
-    feeds = feeds or sample_feeds(first.inputs)
-    arrays = [*(feeds[port.name] for port in first.inputs), *(aligned_empty(p.shape, p.dtype) for p in first.outputs)]
+    plan = executables[0].plan
+    feeds = feeds or sample_feeds(typical_ports(plan))
+    arrays = [feeds[port.name] for port in plan.inputs]
     rounds: list[list[np.ndarray]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) <= MIN_RUNS or time.perf_counter() < deadline:
-        rounds.append([executable.chain.timed(*arrays) for executable in executables])
+        rounds.append([_timed(executable, arrays) for executable in executables])
     return np.array(rounds[1:])
 
 
@@ -71,7 +81,7 @@ def median_times(executable: Executable, feeds: Mapping[str, np.ndarray] | None,
 def profile_of(executable: Executable, feeds: Mapping[str, np.ndarray] | None, seconds: float) -> Profile:
     if not isinstance(seconds, numbers.Real) or not 0 <= float(seconds) < math.inf:
         raise ArgumentError(f"seconds must be a finite number, 0 or more, got {seconds!r}")
-    times = zip(executable.calls, median_times(executable, feeds, seconds).tolist())
+    times = zip(executable.plan.calls, median_times(executable, feeds, seconds).tolist())
     return Profile(
         [Row(call.label, call.kernel, own, executable.parts[call.kernel].explanation) for call, own in times]
     )

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -30,6 +31,9 @@ ROUND, FINALISTS = 4, 2
 #: The share of the budget for that last race.
 FINAL_SHARE = 0.04
 
+#: The inputs to time the model on, or None for random ones of typical sizes.
+Feeds = Mapping[str, np.ndarray] | None
+
 
 class _Share:
     """One kernel as a task of the loop. Its search is set up when its first round comes."""
@@ -50,8 +54,11 @@ class _Share:
 
 
 class _Tuner:
-    def __init__(self, builder: Builder, queue: Queue, budget: Budget, seed: int | None, meter: Meter) -> None:
+    def __init__(
+        self, builder: Builder, feeds: Feeds, queue: Queue, budget: Budget, seed: int | None, meter: Meter
+    ) -> None:
         self.builder, self.queue, self.budget, self.seed, self.meter = builder, queue, budget, seed, meter
+        self.feeds = feeds
         self.is_local, self.kernels = not queue.hardware, [use.kernel for use in builder.program.uses]
         self.seconds, count = budget.seconds or 0, len(builder.specs)
         self.sessions: dict[int, Session] = {}
@@ -83,7 +90,7 @@ class _Tuner:
 
     def _weigh(self) -> np.ndarray:
         if self.is_local:
-            return self._by_kernel(median_times(self.builder.executable(self.current), None, 0.2))
+            return self._by_kernel(median_times(self.builder.executable(self.current), self.feeds, 0.2))
         for share in self.shares:
             share.launch(1, 0, self.seconds)
         self.queue.finish(self.budget.began + self.seconds)
@@ -116,7 +123,7 @@ class _Tuner:
         for at, listed in leaders.items():
             for lineup, leader in zip(lineups[1:], listed):
                 lineup[at] = Entry(*sessions[at].built[leader].value)
-        times = self._by_kernel(call_times(list(map(self.builder.executable, lineups)), None, final / 2))
+        times = self._by_kernel(call_times(list(map(self.builder.executable, lineups)), self.feeds, final / 2))
         ratios = np.median(times[:, 1:] / (times[:, :1] + 1e-12), axis=0)
         for at, listed in leaders.items():
             if listed and (ratio := ratios[place := ratios[: len(listed), at].argmin(), at]) < 1 - MARGIN:
@@ -139,13 +146,13 @@ class _Tuner:
 
 
 def tune_kernels(
-    builder: Builder, budget: Budget, seed: int | None, verbose: bool, cluster: str | None
+    builder: Builder, feeds: Feeds, budget: Budget, seed: int | None, verbose: bool, cluster: str | None
 ) -> list[Winner | None]:
     """The schedule of each kernel after tuning, or None where it is the planner's."""
     if not builder.specs:
         return []
     with POOL.borrowed(), queue_for(builder.specs[0], cluster) as queue, metered(verbose) as meter:
-        tuner = _Tuner(builder, queue, budget, seed, meter)
+        tuner = _Tuner(builder, feeds, queue, budget, seed, meter)
         with contextlib.suppress(KeyboardInterrupt):
             tuner.explore()
         return tuner.keep(tuner.winners())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,40 +13,72 @@ import onnx
 
 from treadle import te
 from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
+from treadle.graph import values
 from treadle.graph.graph import Graph, NeedsValues
-from treadle.model.model import Description, Shapes, Values
-from treadle.onnx.files import ModelFile, dtype_of
+from treadle.model.model import Description, Variant
+from treadle.onnx.expansions import expansion
+from treadle.onnx.files import ModelFile, kind_of
 from treadle.onnx.node import Node
-from treadle.onnx.operators import OPERATORS
-from treadle.onnx.ports import input_ports
+from treadle.onnx.operators import OPERATORS, operator_name
+from treadle.onnx.ports import declared_port, input_ports
 from treadle.onnx.support import require_supported
 from treadle.onnx.upgrades import upgraded
-from treadle.runtime.chain import Port
+from treadle.ops import codes
+from treadle.runtime.plan import Port
+from treadle.te import sizes
+from treadle.te.assumptions import Assumptions, spelled
 from treadle.te.promotion import is_narrow
-from treadle.te.sizes import shape_of
 
-#: Constant results up to this size are worked out at once, each rounded to its own type. That is shape arithmetic.
-FOLDED_AT_ONCE = 64
 #: The most elements of an input that a model is specialised on, and of any tensor.
 MAX_SPECIALISED, MAX_ELEMENTS = 1024, 1 << 40
 
 
 @functools.cache
-def _float_defaults(operator: str, opset: int) -> dict[str, Any]:
+def _schema(name: str, opset: int) -> Any:
+    return onnx.defs.get_schema(name, opset) if onnx.defs.has(name, opset) else None
+
+
+@functools.cache
+def _float_defaults(name: str, opset: int) -> dict[str, Any]:
     """As the standard has them, which is rounded to float32."""
-    defaults = {name: own.default_value for name, own in onnx.defs.get_schema(operator, opset).attributes.items()}
-    return {name: value for name, value in defaults.items() if value.type == onnx.AttributeProto.FLOAT}
+    defaults = {key: own.default_value for key, own in getattr(_schema(name, opset), "attributes", {}).items()}
+    return {key: value for key, value in defaults.items() if value.type == onnx.AttributeProto.FLOAT}
+
+
+def _inherited_kind(schema: Any, kinds: Sequence[str | None], output: int) -> str | None:
+    """That of an input which the standard gives the same type."""
+    if schema is None or not any(kinds):
+        return None
+    wanted = schema.outputs[min(output, len(schema.outputs) - 1)].type_str
+    alike = (kind for at, kind in enumerate(kinds) if schema.inputs[min(at, len(schema.inputs) - 1)].type_str == wanted)
+    return next(alike, None)
+
+
+def _captured(graph: Graph, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(graph.captured, value))
+    return None if value is None else graph.captured(value)
+
+
+def _type_text(value: Any) -> str:
+    if isinstance(value, te.Tensor):
+        return f"{value.dtype}[{', '.join(map(spelled, value.shape))}]"
+    return "nothing" if value is None else "a sequence"
 
 
 @dataclass
 class _Scope:
-    """The graph, or one call of a function. A value of None is an input that the call has left out."""
+    """The model's graph, a graph inside it, or one call of a function."""
 
+    graph: Graph
     opset: int
-    values: dict[str, te.Tensor | None] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
     stored: Mapping[str, Any] = field(default_factory=dict)
     #: What the function's references to attributes stand for.
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    outer: _Scope | None = None
+    #: The element types that are one of `ops.codes`.
+    kinds: dict[str, str | None] = field(default_factory=dict)
 
     def attributes_of(self, node: Any) -> dict[str, Any]:
         found = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
@@ -55,102 +87,189 @@ class _Scope:
 
 class _Importer:
     def __init__(self, file: ModelFile) -> None:
-        self.file, self.graph = file, Graph()
+        self.file = file
 
-    def value(self, scope: _Scope, name: str) -> te.Tensor | None:
-        if name and name not in scope.values:
-            if name not in scope.stored:
-                raise self.file.damaged(f"{name!r} is used before anything defines it")
-            scope.values[name] = self.graph.constant(self.file.array(scope.stored[name]))
-        return scope.values[name] if name else None
+    def value(self, scope: _Scope, name: str) -> Any:
+        if not name or name in scope.values:
+            return scope.values.get(name)
+        if name in scope.stored:
+            proto = scope.stored[name]
+            kind, load = kind_of(proto.data_type), self.file.loader(proto)
+            dtype = codes.holder(kind)
+            found = scope.graph.deferred(list(proto.dims), dtype, lambda: load().astype(dtype, copy=False))
+            scope.kinds[name] = None if kind == dtype else kind
+        elif scope.outer is not None:
+            found = self.value(scope.outer, name)
+            found = found if scope.graph is scope.outer.graph else _captured(scope.graph, found)
+            scope.kinds[name] = scope.outer.kinds.get(name)
+        else:
+            raise self.file.damaged(f"{name!r} is used before anything defines it")
+        return scope.values.setdefault(name, found)
 
-    def _attribute(self, attribute: Any) -> Any:
+    def _subgraph(self, outer: _Scope, proto: Any, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        if len(inputs) != len(proto.input):
+            raise ArgumentError(f"its graph takes {len(proto.input)} inputs, and is given {len(inputs)}")
+        given, stored = (
+            dict(zip((own.name for own in proto.input), inputs)),
+            {own.name: own for own in proto.initializer},
+        )
+        scope, label = _Scope(graph, outer.opset, given, stored, outer.attributes, outer), graph.assumptions.label
+        for node in proto.node:
+            self.add(scope, node)
+        graph.assumptions.label = label
+        results = [self.value(scope, own.name) for own in proto.output]
+        if kind := next(filter(None, (scope.kinds.get(own.name) for own in proto.output)), None):
+            raise ArgumentError(f"a branch or a loop cannot give {kind}; cast it outside")
+        return results
+
+    def _attribute(self, scope: _Scope, attribute: Any) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
-            return self.file.array(value)
+            return self.file.loader(value)()
+        if isinstance(value, onnx.GraphProto):
+            return functools.partial(self._subgraph, scope, value)
+        if attribute.type == onnx.AttributeProto.STRINGS:
+            return [text.decode() for text in value]
         return value.decode() if isinstance(value, bytes) else value
-
-    def _note(self, result: te.Tensor, label: str) -> None:
-        """Label the new stages behind a result."""
-        labels, todo = self.graph.labels, [result.op]
-        while todo:
-            op = todo[-1]
-            if waiting := [t.op for t in op.input_tensors if op not in labels and t.op not in labels]:
-                todo += waiting
-                continue
-            labels.setdefault(todo.pop(), label)
 
     def _call(self, scope: _Scope, node: Any, function: Any) -> None:
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
             raise self.file.damaged(f"a call of {function.name} has more inputs or outputs than that function")
         given = itertools.zip_longest(function.input, (self.value(scope, name) for name in node.input))
         attributes = {**{own.name: own for own in function.attribute_proto}, **scope.attributes_of(node)}
-        inside = _Scope(self.file.opset_of(function, scope.opset), dict(given), {}, attributes)
+        inside = _Scope(scope.graph, self.file.opset_of(function, scope.opset), dict(given), {}, attributes)
+        inside.kinds.update(zip(function.input, map(scope.kinds.get, node.input)))
         for own in function.node:
             self.add(inside, own)
-        scope.values.update((name, self.value(inside, own)) for name, own in zip(node.output, function.output) if name)
+        for name, own in (pair for pair in zip(node.output, function.output) if pair[0]):
+            scope.values[name], scope.kinds[name] = self.value(inside, own), inside.kinds.get(own)
+
+    def _settled(self, graph: Graph, result: Any, label: str, is_of_sizes: bool) -> Any:
+        """Label the new stages behind a result, check its shape, and work it out at once if it is shape arithmetic."""
+        if not isinstance(result, te.Tensor):
+            return result and tuple(self._settled(graph, own, label, is_of_sizes) for own in result)
+        todo = [result.op]
+        while todo:
+            if (op := todo.pop()) not in graph.labels:
+                graph.labels[op] = label
+                todo += (tensor.op for tensor in op.input_tensors)
+        shape = sizes.shape_of(result)
+        for extent in shape:
+            if not sizes.holds(extent >= 0):
+                sizes.require(extent >= 0, f"it would have a negative extent, {spelled(extent)}")
+        if abs(math.prod(extent for extent in shape if isinstance(extent, int))) > MAX_ELEMENTS:
+            raise ArgumentError(f"it would have the shape {shape}")
+        if not (values.is_small(result) and result.op.input_tensors) or is_narrow(result.dtype):
+            return result
+        if graph.is_fixed(result):
+            return graph.constant(graph.value(result))
+        elements = values.known_elements(graph, result) if is_of_sizes else [None]
+        is_known = all(own is not None for own in elements)
+        return values.tensor_of(graph, elements, shape, result.dtype) if is_known else result
+
+    def _defined(self, scope: _Scope, node: Any, inputs: list[Any], label: str) -> None:
+        graph, name, kinds = scope.graph, operator_name(node), list(map(scope.kinds.get, node.input))
+        given = {**_float_defaults(name, scope.opset), **scope.attributes_of(node)}
+        attributes = {key: self._attribute(scope, own) for key, own in given.items()}
+        own = Node(graph, scope.opset, list(map(bool, node.output)), kinds)
+        operands, attributes = upgraded(own, name, inputs, attributes)
+        results = OPERATORS[name](own, *operands, **attributes)
+        results = results if isinstance(results, list) else [results]
+        if any(node.output[len(results) :]):
+            raise ArgumentError(f"only its first {len(results)} output(s) are supported")
+        tensors = (tensor for tensor in inputs if isinstance(tensor, te.Tensor))
+        is_of_sizes = any(tensor.op in graph.symbolic or tensor.dtype == "int64" for tensor in tensors)
+        for at, (output, result) in enumerate(zip(node.output, results)):
+            if output:
+                scope.values[output] = self._settled(graph, result, label, is_of_sizes)
+                scope.kinds[output] = own.output_kinds.get(at, _inherited_kind(_schema(name, scope.opset), kinds, at))
 
     def add(self, scope: _Scope, node: Any) -> None:
         if (function := self.file.function_of(node)) is not None:
             return self._call(scope, node, function)
-        inputs, label = [self.value(scope, name) for name in node.input], node.name or node.output[0]
+        inputs, name = (
+            [self.value(scope, name) for name in node.input],
+            node.name or next(filter(None, node.output), ""),
+        )
+        scope.graph.assumptions.label = label = f"{node.op_type} {name}"
         try:
-            given = {**_float_defaults(node.op_type, scope.opset), **scope.attributes_of(node)}
-            attributes = {name: self._attribute(own) for name, own in given.items()}
-            own = Node(self.graph, scope.opset, len(node.output))
-            operands, attributes = upgraded(own, node.op_type, inputs, attributes)
-            results = OPERATORS[node.op_type](own, *operands, **attributes)
-            results = results if isinstance(results, list) else [results]
-            if any(node.output[len(results) :]):
-                raise ArgumentError(f"only its first {len(results)} output(s) are supported")
-            if any(not 0 <= math.prod(shape_of(t)) <= MAX_ELEMENTS or min(shape_of(t), default=0) < 0 for t in results):
-                raise ArgumentError(f"it would have the shape {shape_of(results[0])}")
+            if operator_name(node) in OPERATORS:
+                self._defined(scope, node, inputs, label)
+            else:
+                self._call(scope, node, expansion(node, scope.opset, scope.attributes_of(node), inputs))
         except FileError:
             raise
-        except (TreadleError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            types = ", ".join("nothing" if t is None else f"{t.dtype}{list(shape_of(t))}" for t in inputs)
-            kind = BoundsError if isinstance(error, BoundsError) else ArgumentError
-            raise kind(f"cannot import the {node.op_type} node {label!r}, of {types or 'no input'}: {error}") from error
-        for name, result in zip(node.output, results):
-            self._note(result, f"{node.op_type} {label}")
-            is_small = (
-                self.graph.is_fixed(result)
-                and result.op.input_tensors
-                and math.prod(shape_of(result)) <= FOLDED_AT_ONCE
-            )
-            is_folded = is_small and not is_narrow(result.dtype)
-            scope.values[name] = self.graph.constant(self.graph.value(result)) if is_folded else result
-
-
-def imported(file: ModelFile, shapes: Mapping[str, Any], values: Values, replaced: Shapes) -> Description:
-    """The model, with `values` for some of its inputs. Those in `replaced` are inputs in spite of their defaults."""
-    require_supported(file)
-    importer, proto = _Importer(file), file.model.graph
-    stored = {tensor.name: tensor for tensor in proto.initializer}
-    scope = _Scope(file.opset, {}, stored)
-    declared = [value for value in proto.input if value.name not in stored or value.name in replaced]
-    ports = input_ports(declared, {**shapes, **replaced})
-    defaults = (stored[value.name] for value in proto.input if value.name in stored)
-    optional = [Port(own.name, dtype_of(own.data_type), tuple(own.dims)) for own in defaults]
-    names, graph = [value.name for value in proto.output], importer.graph
-    for name, dtype, shape in ports:
-        if name in values:
-            scope.values[name] = graph.constant(values[name])
-        else:
-            scope.values[name] = graph.inputs[name] = te.placeholder(shape, dtype, name)
-    for node in proto.node:
-        try:
-            importer.add(scope, node)
         except NeedsValues as needed:
-            if large := [name for name, t in needed.inputs.items() if math.prod(shape_of(t)) > MAX_SPECIALISED]:
+            large = [
+                own for own, t in needed.inputs.items() if not sizes.holds(sizes.count(t.shape) <= MAX_SPECIALISED)
+            ]
+            if scope.graph.is_inner or large or not needed.inputs:
+                source = f"the data in {large[0]!r}" if large else "data"
                 raise ArgumentError(
-                    f"the {node.op_type} node {node.name or node.output[0]!r} has shapes that depend on the data in "
-                    f"{large[0]!r}; only inputs of up to {MAX_SPECIALISED} elements may carry a shape"
+                    f"the {node.op_type} node {name!r} takes its axes or settings from {source}; "
+                    f"they must come from constants, or from inputs of up to {MAX_SPECIALISED} elements"
                 ) from None
-            return Description(ports, names, None, list(needed.inputs), optional)
-    for name in names:
-        if (output := importer.value(scope, name)) is None:
-            raise file.damaged(f"the output {name!r} has no value")
-        graph.outputs.append(output)
-    graph.output_names = names
-    return Description(ports, names, graph, [], optional)
+            raise
+        except (TreadleError, ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            kind, types = (
+                BoundsError if isinstance(error, BoundsError) else ArgumentError,
+                ", ".join(map(_type_text, inputs)),
+            )
+            raise kind(f"cannot import the {node.op_type} node {name!r}, of {types or 'no input'}: {error}") from error
+
+    def _inputs(self, scope: _Scope, ports: Sequence[Port], typical: Sequence[Port], variant: Variant) -> None:
+        graph, known = scope.graph, dict[Any, Any]()
+        for (name, kind, shape), usual in zip(ports, typical):
+            dtype = codes.holder(kind)
+            scope.kinds[name] = None if kind == dtype else kind
+            if name in variant.values:
+                scope.values[name] = graph.constant(variant.values[name].astype(dtype))
+                continue
+            names = [f"axis {at} of {name}" if extent is None else extent for at, extent in enumerate(shape)]
+            known.update(
+                (own, graph.size(own, n))
+                for own, n in zip(names, usual.shape)
+                if isinstance(own, str) and own not in known
+            )
+            given = graph.inputs[name] = te.placeholder(
+                [known.get(own, own) for own in names], kind if kind == dtype else "uint8", name
+            )
+            scope.values[name] = given if kind == dtype else codes.decode(given, kind)
+
+    def _output(self, scope: _Scope, declared: Any) -> Port:
+        if not isinstance(output := self.value(scope, declared.name), te.Tensor):
+            raise ArgumentError(f"only tensors are supported as inputs and outputs, and {declared.name!r} is none")
+        kind = scope.kinds.get(declared.name)
+        scope.graph.outputs.append(codes.encode(output, kind) if kind else output)
+        scope.graph.output_names.append(declared.name)
+        return _declared_output(declared)._replace(dtype=kind or output.dtype)
+
+    def described(self, shapes: Mapping[str, Any], hints: Mapping[str, Any], variant: Variant) -> Description:
+        proto, graph = self.file.model.graph, Graph(assumptions=Assumptions(guesses=variant.seen is None))
+        stored = {tensor.name: tensor for tensor in proto.initializer}
+        declared = [value for value in proto.input if value.name not in stored or value.name in variant.replaced]
+        ports, typical = input_ports(declared, {**shapes, **variant.replaced}, hints)
+        if variant.seen is not None:
+            typical = [port._replace(shape=variant.seen[port.name]) for port in ports]
+        defaults = (stored[value.name] for value in proto.input if value.name in stored)
+        optional = [Port(own.name, kind_of(own.data_type), tuple(own.dims)) for own in defaults]
+        scope = _Scope(graph, self.file.opset, {}, stored)
+        with graph.assumptions.in_force():
+            self._inputs(scope, ports, typical, variant)
+            try:
+                for node in proto.node:
+                    self.add(scope, node)
+            except NeedsValues as needed:
+                outputs = list(map(_declared_output, proto.output))
+                return Description(ports, outputs, None, list(needed.inputs), optional, self.file.about)
+            outputs = [self._output(scope, value) for value in proto.output]
+        return Description(ports, outputs, graph, [], optional, self.file.about)
+
+
+def _declared_output(value: Any) -> Port:
+    return declared_port(value) if value.type.tensor_type.elem_type else Port(value.name, "", ())
+
+
+def imported(file: ModelFile, shapes: Mapping[str, Any], hints: Mapping[str, Any], variant: Variant) -> Description:
+    require_supported(file)
+    return _Importer(file).described(shapes, hints, variant)

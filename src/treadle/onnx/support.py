@@ -9,8 +9,9 @@ from typing import Any
 import onnx
 
 from treadle.errors import ArgumentError
-from treadle.onnx.files import ModelFile
-from treadle.onnx.operators import OPERATORS
+from treadle.onnx.expansions import EXPANDED
+from treadle.onnx.files import ModelFile, nodes_in
+from treadle.onnx.operators import OPERATORS, operator_name
 
 #: The most nodes that a model may have once its functions are written out, and how deep their calls may go.
 MAX_NODES, MAX_CALL_DEPTH = 1 << 20, 64
@@ -24,7 +25,7 @@ def _operator_nodes(file: ModelFile) -> list[tuple[Any, int]]:
         if depth > MAX_CALL_DEPTH:
             raise file.damaged(f"its functions call themselves, or one another more than {MAX_CALL_DEPTH} deep")
         total = 0
-        for node in body.node:
+        for node in nodes_in(body):
             if (function := file.function_of(node)) is None:
                 found.append((node, opset))
             elif id(function) not in sizes:
@@ -49,12 +50,16 @@ def _context(opset: int) -> Any:
 def _flaw(node: Any, opset: int) -> str | None:
     if not node.output:
         return "it has no output"
+    if node.domain or not onnx.defs.has(node.op_type):
+        return None
     if not onnx.defs.has(node.op_type, opset):
         return f"opset {opset} has no {node.op_type}"
     schema = onnx.defs.get_schema(node.op_type, opset)
     try:
-        # The checker would look for a constant's file itself, and it refuses what a later opset has replaced.
-        if node.op_type != "Constant" and not schema.deprecated and not any(a.ref_attr_name for a in node.attribute):
+        # The checker would look for a constant's file itself and for the names that a graph takes from outside, and it
+        # refuses what a later opset has replaced.
+        is_plain = not any(own.ref_attr_name or own.HasField("g") for own in node.attribute)
+        if node.op_type != "Constant" and not schema.deprecated and is_plain:
             onnx.checker.check_node(node, _context(opset))
     except onnx.checker.ValidationError as error:
         return str(error).splitlines()[0]
@@ -67,11 +72,8 @@ def _flaw(node: Any, opset: int) -> str | None:
 
 def require_supported(file: ModelFile) -> None:
     nodes = _operator_nodes(file)
-    missing = collections.Counter(
-        f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-        for node, _ in nodes
-        if node.domain or node.op_type not in OPERATORS
-    )
+    names = (operator_name(node) for node, _ in nodes)
+    missing = collections.Counter(name for name in names if name not in OPERATORS and name not in EXPANDED)
     if missing:
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
         raise ArgumentError(

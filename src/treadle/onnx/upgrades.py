@@ -41,6 +41,8 @@ def upgraded(
             inputs = [first, ops.expand_dims(inputs[1], -1, first.ndim - axis % first.ndim - inputs[1].ndim)]
     elif operator == "Cast" and isinstance(attributes["to"], str):
         attributes["to"] = onnx.TensorProto.DataType.Value(attributes["to"])
+    elif operator == "TopK" and "k" in attributes:
+        inputs = [first, node.constant(attributes.pop("k"))]
     elif operator == "Concat":
         attributes.setdefault("axis", 1)
     elif operator == "Tile" and len(inputs) == 3:

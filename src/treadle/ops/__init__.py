@@ -5,4 +5,6 @@ from treadle.ops.elementwise import *  # noqa: F403
 from treadle.ops.indexing import *  # noqa: F403
 from treadle.ops.products import *  # noqa: F403
 from treadle.ops.reductions import *  # noqa: F403
+from treadle.ops.scatters import *  # noqa: F403
 from treadle.ops.shapes import *  # noqa: F403
+from treadle.ops.sorting import *  # noqa: F403

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
 from treadle.errors import ArgumentError
+from treadle.ir import op
+from treadle.ops.elementwise import widened
 from treadle.ops.padding import Window, dilate
-from treadle.ops.shapes import expand_dims
+from treadle.ops.shapes import expand_dims, reshape
 from treadle.te import sizes
 from treadle.te.broadcast import from_axes, stored_as
 from treadle.te.declare import effective_tag, spatial_axis
@@ -73,22 +76,61 @@ def convolve(x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Wi
     return result if bias is None else result + expand_dims(bias, 1, x.ndim - 2)
 
 
+def _phase_sums(x: te.Tensor, weight: te.Tensor, window: Window, groups: int, phases: Sequence[range]) -> te.Tensor:
+    """The results at some phases of the strides, which have as many taps: [batch, (group, phase, output), step]."""
+    channels, each, *kernel = sizes.shape_of(weight)
+    inputs, taps = (
+        channels // groups,
+        [len(range(own.start, n, s)) for own, n, s in zip(phases, kernel, window.strides)],
+    )
+
+    def turned(i: Sequence[Any]) -> ir.Expr:
+        (g, *phase, o, c), steps = i[: -len(taps)], i[-len(taps) :]
+        parts = zip(phases, phase, taps, steps, window.strides)
+        return weight(g * inputs + c, o, *(own.start + at + (n - 1 - step) * s for own, at, n, step, s in parts))
+
+    filters = from_axes("T_turned", "", [groups, *map(len, phases), each, inputs, *taps], turned)
+    margins = [[(n - 1) * gap for n, gap in zip(taps, window.dilations)]] * 2
+    plain = Window(window.layout, taps, [1] * len(taps), window.dilations, *margins)
+    return convolve(x, reshape(filters, [-1, inputs, *taps]), None, plain, groups)
+
+
 def convolve_transposed(
     x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Window, groups: int
 ) -> te.Tensor:
     """The filter starts with its inputs. The window's padding is cut off the result, or if negative added to it.
 
-    It is a plain convolution, with the filter turned round, of the input spread out by the strides.
+    Each phase of the strides is a plain convolution with its own share of the taps, so nothing sums over zeros.
     """
-    channels, each, *kernel = sizes.shape_of(weight)
-    inputs = channels // groups
+    steps = zip(x.shape[2:], window.strides, window.reaches, window.before, window.after)
+    shape = [sizes.simple((n - 1) * stride + reach - a - b) for n, stride, reach, a, b in steps]
+    spread = [stride if gap > 1 else 1 for stride, gap in zip(window.strides, window.dilations)]
+    if max(spread) > 1:
+        x, window = (
+            dilate(x, [1, 1, *spread]),
+            window._replace(strides=[s // n for s, n in zip(window.strides, spread)]),
+        )
+    each, kernel = sizes.pinned(weight.shape[1]), list(map(sizes.pinned, weight.shape[2:]))
+    choices = ([own for own in (range(n % s), range(n % s, min(s, n))) if own] for n, s in zip(kernel, window.strides))
+    sums = {phases: widened(_phase_sums(x, weight, window, groups, phases)) for phases in itertools.product(*choices)}
 
-    def turned(i: Sequence[Any]) -> ir.Expr:
-        return weight(i[0] // each * inputs + i[1], i[0] % each, *(size - 1 - at for size, at in zip(kernel, i[2:])))
+    def element(i: Sequence[Any]) -> ir.Expr:
+        places = [at + cut for at, cut in zip(i[2:], window.before)]
+        found = ir.const(0, working_type(product_type(x.dtype, weight.dtype)))
+        for phases, own in sums.items():
+            channel, inside = i[1] // each, list[ir.Expr]()
+            for place, phase, stride, extent in zip(places, phases, window.strides, own.shape[2:]):
+                channel = channel * len(phase) + (place % stride - phase.start)
+                inside += [
+                    place % stride >= phase.start,
+                    place % stride < phase.stop,
+                    place >= 0,
+                    place < extent * stride,
+                ]
+            read = own(i[0], channel * each + i[1] % each, *map(op.floordiv, places, window.strides))
+            found = op.if_then_else(op.conjunction(inside), read, found)
+        return found
 
-    before, after = (
-        [reach - 1 - n for reach, n in zip(window.reaches, side)] for side in (window.before, window.after)
-    )
-    plain = window._replace(strides=[1] * len(kernel), before=before, after=after)
-    filters = from_axes("T_turned", "", [each * groups, inputs, *kernel], turned)
-    return convolve(dilate(x, [1, 1, *window.strides]), filters, bias, plain, groups)
+    result = from_axes("T_phases", "injective", [x.shape[0], each * groups, *shape], element)
+    result = stored_as(result, product_type(x.dtype, weight.dtype))
+    return result if bias is None else result + expand_dims(bias, 1, x.ndim - 2)

@@ -20,7 +20,8 @@ from treadle.te.sizes import Size
 __all__ = [
     "abs", "acos", "acosh", "add", "add_all", "arange", "as_type", "asin", "asinh", "astype", "atan", "atanh",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
-    "clip", "cos", "cosh", "divide", "equal", "erf", "exp", "eye", "floor", "floor_divide", "fmod", "full", "greater",
+    "clip", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1",
+    "eye", "floor", "floor_divide", "fmod", "full", "greater",
     "greater_equal", "isinf", "isnan", "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or",
     "logical_xor", "maximum", "minimum", "multiply", "negative", "not_equal", "positive", "pow", "reciprocal",
     "remainder", "round", "round_away", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh",
@@ -50,6 +51,16 @@ round, round_away = _unary("nearbyint"), _unary("round")
 negative, positive, sign = _unary("negative", op.negative), _unary("identity", ir.as_expr), _unary("sign", _sign)
 logical_not, bitwise_invert = _unary("logical_not", op.logical_not), _unary("bitwise_not", op.bitwise_not)
 reciprocal = _unary("reciprocal", lambda x: ir.const(1, x.dtype) / x)
+
+
+def _expm1(x: ir.Expr) -> ir.Expr:
+    """Near zero it is tanh(x / 2) (exp(x) + 1), in which nothing cancels."""
+    wide = x.astype(working_type(x.dtype))
+    return ir.Select(te.abs(wide) < 1, te.tanh(wide / 2) * (te.exp(wide) + 1), te.exp(wide) - 1)
+
+
+def expm1(x: te.Tensor) -> te.Tensor:
+    return stored_as(elementwise("T_expm1", _expm1, x), x.dtype)
 
 
 def _binary(name: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

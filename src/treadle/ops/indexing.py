@@ -89,11 +89,14 @@ def _clamped(place: Size, extent: Size, low: int, high: Size) -> Size:
     return sizes.simple(te.min(op.cast("int64", counted), high))
 
 
-def _steps(part: slice, extent: Size) -> tuple[Size, Size, int]:
+def _steps(part: slice, extent: Size) -> tuple[Size, Size, Size]:
     """The start, the length and the step."""
     step = 1 if part.step is None else sizes.simple(part.step)
-    if not isinstance(step, int) or not step:
-        raise ArgumentError(f"the step of a slice must be a constant other than 0, got {step}")
+    sizes.require(op.not_equal(step, 0), "the step of a slice cannot be 0")
+    if not isinstance(step, int):
+        (first, up, _), (last, down, _) = (_steps(slice(part.start, part.stop, sign), extent) for sign in (1, -1))
+        begin, count = (op.if_then_else(step > 0, op.cast("int64", a), b) for a, b in ((first, last), (up, down)))
+        return sizes.simple(begin), sizes.simple(op.ceildiv(count, te.min(te.max(step, -step), 2**40))), step
     ends = (0, extent) if step > 0 else (-1, extent - 1)
     start = ends[step < 0] if part.start is None else _clamped(part.start, extent, *ends)
     stop = ends[step > 0] if part.stop is None else _clamped(part.stop, extent, *ends)
@@ -137,3 +140,13 @@ def one_hot(indices: Tensor, depth: Size, on: ir.Expr, off: ir.Expr, axis: int =
         return ir.Select(from_start(indices(*i[:at], *i[at + 1 :]).astype("int64"), depth).equal(i[at]), on, off)
 
     return from_axes("T_one_hot", "injective", [*indices.shape[:at], depth, *indices.shape[at:]], element)
+
+
+def reverse_prefixes(x: Tensor, lengths: Tensor, axis: int, batch_axis: int) -> Tensor:
+    """Turns round the first elements along an axis, as many as `lengths` gives for each entry of the batch."""
+
+    def element(i: Sequence[Any]) -> ir.Expr:
+        length, at = lengths(i[batch_axis]).astype("int64"), i[axis].astype("int64")
+        return x(*i[:axis], ir.Select(at < length, length - 1 - at, at), *i[axis + 1 :])
+
+    return from_axes("T_reverse", "injective", x.shape, element)

@@ -99,10 +99,14 @@ def group_norm(x: Tensor, groups: int, scale: Tensor | None, bias: Tensor | None
     return found._replace(result=reshape(found.result, x.shape))
 
 
-def rms_norm(x: Tensor, scale: Tensor, axis: Axes, epsilon: float) -> Tensor:
+def rms_factor(x: Tensor, axis: Axes, epsilon: float) -> Tensor:
     wide, axes = widened(x), axis_numbers(x, axis)
-    factor = rsqrt(reductions.sum(wide * wide, axes, True) / _count(wide, axes) + epsilon)
-    return stored_as(wide * factor * as_type(scale, wide.dtype), scale.dtype)
+    return rsqrt(reductions.sum(wide * wide, axes, True) / _count(wide, axes) + epsilon)
+
+
+def rms_norm(x: Tensor, scale: Tensor, axis: Axes, epsilon: float) -> Tensor:
+    wide = widened(x)
+    return stored_as(wide * rms_factor(wide, axis, epsilon) * as_type(scale, wide.dtype), scale.dtype)
 
 
 def unit_norm(x: Tensor, axis: int, p: int) -> Tensor:

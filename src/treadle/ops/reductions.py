@@ -7,17 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ops.axes import Axes, axis_numbers
 from treadle.ops.elementwise import clip, exp, log, widened
+from treadle.ops.indexing import flip
 from treadle.ops.shapes import squeeze
+from treadle.te import sizes
 from treadle.te.broadcast import elementwise, from_axes, stored_as
+from treadle.te.declare import spatial_axis
 from treadle.te.promotion import sum_type, working_type
+from treadle.te.serial import PrefixOp
 from treadle.te.tensor import REQUIRES
 
-__all__ = ["all", "any", "argmax", "argmin", "cumulative_sum", "logsumexp", "max", "mean", "min", "prod", "sum", "var"]
+__all__ = [
+    "all", "any", "argmax", "argmin", "cumulative_prod", "cumulative_sum", "logsumexp", "max", "mean", "min", "prod",
+    "sum", "var",
+]  # fmt: skip
 
 
 def _reduced(data: te.Tensor, axis: Axes, keepdims: bool, name: str, fold: Callable[..., Any]) -> te.Tensor:
@@ -89,15 +95,20 @@ def logsumexp(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.
     return result if keepdims else squeeze(result, axis_numbers(data, axis))
 
 
-def cumulative_sum(data: te.Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> te.Tensor:
-    (at,), dtype = axis_numbers(data, axis), working_type(data.dtype)
-    k = te.reduce_axis((0, data.shape[at]), "k")
+def _cumulative(fold: str, identity: int) -> Callable[..., te.Tensor]:
+    def running(data: te.Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> te.Tensor:
+        """In the type of `data`. With `exclusive`, each element itself is left out."""
+        (at,), source = axis_numbers(data, axis), widened(flip(data, axis) if reverse else data)
+        axes = [spatial_axis(extent, f"ax{n}") for n, extent in enumerate(data.shape)]
+        term: ir.Expr = source(*(own.var - int(exclusive and n == at) for n, own in enumerate(axes)))
+        term = op.if_then_else(axes[at].var > 0, term, op.cast(term.dtype, identity)) if exclusive else term
+        total = PrefixOp(f"T_cumulative_{fold}", "", {}, axes, [term], data.ndim, at, fold).output(0)
+        return stored_as(flip(total, at) if reverse else total, data.dtype)
 
-    def element(i: Sequence[Any]) -> ir.Expr:
-        counts = (k - i[at] if reverse else i[at] - k) >= int(exclusive)
-        return te.sum(ir.Select(counts, data(*i[:at], k, *i[at + 1 :]).astype(dtype), ir.const(0, dtype)), axis=k)
+    return running
 
-    return stored_as(from_axes("T_cumsum", "", data.shape, element), data.dtype)
+
+cumulative_sum, cumulative_prod = _cumulative("add", 0), _cumulative("multiply", 1)
 
 
 def _position_of(extreme: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
@@ -108,8 +119,7 @@ def _position_of(extreme: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:
         """
         best, extents = extreme(data, axis, keepdims), [data.shape[at] for at in axis_numbers(data, axis)]
         count = _count(data, axis_numbers(data, axis), "int64")
-        if ir.is_const(count, 0):
-            raise ArgumentError(f"{data!r} has no elements along the axes to search, so it has no extreme")
+        sizes.require(count > 0, f"{data!r} has no elements along the axes to search, so it has no extreme")
         is_long = count.value >= 2**31 if type(count) is ir.IntImm else "int64" in (e.dtype for e in extents)
         dtype = "int64" if is_long else "int32"
 

@@ -49,6 +49,25 @@ def _new_shape(x: te.Tensor, shape: Any) -> list[Size]:
     return given
 
 
+def inferred_shape(x: te.Tensor, given: Sequence[Size], copies_zeros: bool) -> list[Size]:
+    """A shape for `reshape` from sizes that may turn out to be -1, or to be 0 for the extent that `x` has there."""
+    shape = list(given)
+    doubted = [at for at, n in enumerate(given) if not isinstance(n, int) and not sizes.holds(n >= 0)]
+    for at, n in enumerate(given[: x.ndim] if copies_zeros else ()):
+        if at in doubted or sizes.is_fixed(n, 0):
+            shape[at] = sizes.simple(op.if_then_else(op.equal(n, 0), op.cast("int64", x.shape[at]), n))
+    if any(sizes.is_fixed(n, -1) for n in shape):
+        for at in doubted:
+            sizes.require(shape[at] >= 0, "only one extent of a new shape may be -1")
+    elif doubted:
+        rest = sizes.count(x.shape) // sizes.count(te.max(n, -n) if at in doubted else n for at, n in enumerate(shape))
+        shape = [
+            sizes.simple(ir.Select(n.equal(-1), op.cast("int64", rest), n)) if at in doubted else n
+            for at, n in enumerate(shape)
+        ]
+    return shape
+
+
 def reshape(x: te.Tensor, shape: Any) -> te.Tensor:
     """One extent may be -1, which takes what the others leave."""
     old, new = sizes.shape_of(x), _new_shape(x, shape)
@@ -87,7 +106,9 @@ def expand_dims(a: te.Tensor, axis: int, num_newaxis: int = 1) -> te.Tensor:
 
 
 def squeeze(a: te.Tensor, axis: Axes = None) -> te.Tensor:
-    gone = {at for at, n in enumerate(a.shape) if sizes.is_fixed(n, 1)} if axis is None else set(axis_numbers(a, axis))
+    gone = (
+        {at for at, n in enumerate(a.shape) if sizes.decide(n.equal(1))} if axis is None else set(axis_numbers(a, axis))
+    )
     units = {at for at in gone if sizes.same(a.shape[at], 1)}
     if gone - units:
         raise ArgumentError(f"cannot squeeze axis {min(gone - units)} of {a!r}: its extent is not 1")

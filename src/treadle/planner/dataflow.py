@@ -23,6 +23,8 @@ from treadle.te.widening import widened_stages
 
 #: The most copies of one stage's body that inlining may make in another.
 MAX_COPIES = 27
+#: A serial operation takes one element at a time, so more work than this is done in vectors before it.
+MAX_SERIAL_WORK = 4
 
 
 class _Use(NamedTuple):
@@ -84,14 +86,17 @@ class Dataflow(abc.ABC):
             return False
         if any(op.axis[at].var not in variables(*op.body) for at in self.gathered.get(origin, ())):
             return False  # the index would vanish, and its check with it
+        work = work_of(*op.body) + len(op.loads()) - 1
+        if work > MAX_SERIAL_WORK and any(isinstance(use.host, te.SerialOp) for use in uses):
+            return False
         repeats = sum(self.points[use.host] for use in uses) / self.size(op.axis)
-        return self.pays_to_inline(origin, op, repeats, work_of(*op.body) + len(op.loads()) - 1)
+        return self.pays_to_inline(origin, op, repeats, work)
 
     @abc.abstractmethod
     def pays_to_inline(self, origin: te.Operation, op: te.ComputeOp, repeats: float, work: float) -> bool:
         """Inlined, each element would be worked out `repeats` times, at `work` instructions each."""
 
-    def _note_reads(self, origin: te.Operation, op: te.ComputeOp, places: set[_Use]) -> None:
+    def _note_reads(self, origin: te.Operation, op: te.ComputeOp | te.SerialOp, places: set[_Use]) -> None:
         own, routes = [axis.var for axis in op.axis], dict[Any, int]()
         first: dict[Any, Any] = {}
         for load, conditions in op.loads():
@@ -108,7 +113,10 @@ class Dataflow(abc.ABC):
     def inline(self) -> None:
         for s, stage in reversed(list(enumerate(self.state.stages))):
             op, origin = stage.op, stage.origin
-            if not isinstance(op, te.ComputeOp):
+            if isinstance(op, te.SerialOp):
+                self.points[origin] = max(self.size(op.axis[: op.rank]), self.size(op.axis[op.rank :]))
+                self._note_reads(origin, op, {_Use(origin, ())})
+            elif not isinstance(op, te.ComputeOp):
                 for tensor in op.input_tensors:
                     self.visible.add(tensor.op)
             elif (
@@ -119,6 +127,8 @@ class Dataflow(abc.ABC):
                 self.state.compute_inline(s)
                 self._note_reads(origin, op, self.uses.get(origin, set()))
             else:
+                if any(isinstance(use.host, te.SerialOp) for use in self.uses.get(origin, ())):
+                    self.visible.add(origin)
                 self.points[origin] = self.size([*op.axis, *op.reduce_axis])
                 self._note_reads(origin, op, {_Use(origin, ())})
 

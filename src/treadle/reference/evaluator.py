@@ -19,11 +19,14 @@ from treadle.ir.dtype import float_limits, info
 from treadle.ir.numerics import cast, operator_of
 from treadle.ir.traverse import Visit, Walker
 from treadle.reference.interpreter import bind_sizes
+from treadle.te.serial_values import serial_values
 
 #: The most terms of a reduction that are held at once.
 BATCH = 1 << 20
 #: Units in the last place that a maths function may be off by.
 MATH_ULPS = 4
+#: Those that each term of a scatter or a running total may add.
+FOLD_ULPS = 16
 _FOLDS: dict[type, Any] = {ir.Add: np.add, ir.Mul: np.multiply, ir.Min: np.minimum, ir.Max: np.maximum}
 
 
@@ -99,7 +102,7 @@ class _Evaluator(Walker):
         self.count = 1
         #: For each computed tensor: its values and errors so far, and which of them are known.
         self.known: dict[Any, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        #: For each result of a scan, and for its state: all the steps so far.
+        #: For each result of a serial operation or a scan, and for a scan's state: all the steps so far.
         self.scanned: dict[Any, Estimate] = {}
 
     def at(self, bound: dict[ir.Var, Estimate], count: int, items: Sequence[Any]) -> Visit[list[Estimate]]:
@@ -159,6 +162,8 @@ class _Evaluator(Walker):
         doubt = sum(index.error for index in indices)
         if isinstance(tensor.op, te.ScanOp) and tensor.identity not in self.scanned:
             yield from self._scan(tensor.op)
+        if isinstance(tensor.op, te.SerialOp) and tensor.identity not in self.scanned:
+            self.scanned[tensor.identity] = self._serial(tensor.op)
         if tensor.identity in self.scanned:
             values, errors = self.scanned[tensor.identity]
             return Estimate(values[flat], errors[flat] + doubt)
@@ -186,6 +191,35 @@ class _Evaluator(Walker):
             ((values[part], errors[part]),) = yield from self.at(bound, len(part), [tensor.op.body[tensor.value_index]])
             done[part] = True
         return Estimate(values[flat], errors[flat] + doubt)
+
+    def _serial(self, op: te.SerialOp) -> Estimate:
+        """A fold's error is bounded by that fold of its terms' errors and magnitudes. An order is exact or unknown."""
+        doubts = []
+
+        def estimated(x: ir.Expr, axes: Sequence[ir.IterVar]) -> Estimate:
+            shape = tuple(int(self(axis.range.extent).value) for axis in axes)
+            places = zip(axes, np.indices(shape).reshape(len(shape), math.prod(shape)))
+            outer, self.count = (self.bound, self.count), math.prod(shape)
+            self.bound = {axis.var: Estimate(at.astype(axis.var.dtype), 0.0) for axis, at in places}
+            with self.scope():
+                found = Estimate(*(np.broadcast_to(part, self.count).reshape(shape) for part in self(x)))
+            self.bound, self.count = outer
+            doubts.append(not _is_float(x.dtype) and found.error.any())
+            return found
+
+        value, dtype = serial_values(op, lambda *own: estimated(*own).value).ravel(), op.output_dtype(0)
+        error = np.full(value.shape, np.inf if any(doubts) else 0.0)
+        if _is_float(dtype):
+            is_product, unit = op.fold == "multiply", float(float_limits(dtype).eps)  # type: ignore[attr-defined]
+
+            def slack(x: ir.Expr, axes: Sequence[ir.IterVar]) -> np.ndarray:
+                own, off = estimated(x, axes)
+                if not _is_float(x.dtype):
+                    return own
+                return np.nan_to_num(off / np.abs(own) + unit if is_product else off + FOLD_ULPS * unit * np.abs(own))
+
+            error += serial_values(op.replace(fold="add"), slack).ravel() * (np.abs(value) if is_product else 1)
+        return _rounded(value, error, dtype, 0)
 
     def _scan(self, op: te.ScanOp) -> Visit[None]:
         """Work out all of a scan, a step at a time."""

@@ -1,6 +1,6 @@
 """The disk cache of compiled code. It is only ever a shortcut: any fault in it is a miss.
 
-Kernels and models that were used least recently make room for new ones. Tuning results are never evicted.
+Kernels, models and weights that were used least recently make room for new ones. Tuning results are never evicted.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from treadle.runtime.jit import LLVM_VERSION
 FORMAT = b"treadle-cache-1\n"
 DEFAULT_LIMIT = "8G"
 #: The folders of what can be made again, and that of what cannot.
-EVICTED, TUNING = ("kernels", "models"), "tuning"
+EVICTED, TUNING = ("kernels", "models", "weights"), "tuning"
 #: An entry, a tuning result, or a draft that a killed process has left.
 _OWN_NAME = re.compile(r"[0-9a-f]{64}|[0-9a-f]{32}(\.\w+)+|\.[0-9a-f]{16}(\.\w+)?")
 #: Other processes store too, so the files are counted at least this often while the cache fills once.
@@ -56,7 +56,7 @@ def entries(kind: str) -> list[Entry]:
     with contextlib.suppress(OSError), os.scandir(cache_folder() / kind) as files:
         for file in (file for file in files if _OWN_NAME.fullmatch(file.name)):
             with contextlib.suppress(OSError):
-                found.append(Entry((status := file.stat()).st_mtime_ns, status.st_size, file.path))
+                found.append(Entry((status := file.stat()).st_atime_ns, status.st_size, file.path))
     return found
 
 
@@ -68,7 +68,7 @@ def remove(doomed: Iterable[Entry]) -> None:
 
 def note_use(path: Path) -> None:
     with contextlib.suppress(OSError):
-        os.utime(path, ns=(now := time.time_ns(), now))
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
 
 #: For each folder, the bytes that this process may still store before it counts the files again.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -34,6 +35,16 @@ def read_file(path: Path, size: int = -1) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(size)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_aligned(path: Path) -> memoryview:
+    """The file's bytes, in writable memory that starts on a page."""
+    try:
+        with path.open("rb") as file:
+            data = memoryview(mmap.mmap(-1, os.fstat(file.fileno()).st_size + 1, mmap.MAP_PRIVATE))
+            return data[: file.readinto(data)]
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
 
@@ -69,20 +80,24 @@ def write_file(path: Path, pieces: Sequence[Any], is_durable: bool = True) -> No
         file.writelines(pieces)
 
 
-def sealed(magic: bytes, version: int, description: dict[str, Any], blobs: Sequence[Any] = ()) -> list[Any]:
-    """The pieces of sealed data, in order. Each blob is a flat run of bytes."""
-    sizes = list(map(len, blobs))
-    text = zlib.compress(json.dumps({"version": version, "blobs": sizes, **description}).encode())
+def sealed(
+    magic: bytes, version: int, description: dict[str, Any], blobs: Sequence[Any] = (), unit: int = 1
+) -> list[Any]:
+    """The pieces of sealed data, in order. Each blob is a flat run of bytes, and starts at a multiple of `unit`."""
+    layout = {"version": version, "blobs": list(map(len, blobs)), **({"unit": unit} if unit > 1 else {})}
+    text = zlib.compress(json.dumps({**layout, **description}).encode())
+    text += bytes(-(len(magic) + _HEAD.size + len(text)) % unit)
+    blobs = [piece for blob in blobs for piece in (blob, bytes(-len(blob) % unit))]
     digest = hashlib.sha256(text)
     for blob in blobs:
         digest.update(blob)
-    return [magic, _HEAD.pack(len(text), sum(sizes), digest.digest()), text, *blobs]
+    return [magic, _HEAD.pack(len(text), sum(map(len, blobs)), digest.digest()), text, *blobs]
 
 
-def unsealed(path: Path, data: bytes, start: int, newest: int) -> tuple[dict[str, Any], list[memoryview]]:
+def unsealed(path: Path, data: bytes | memoryview, start: int, newest: int) -> tuple[dict[str, Any], list[memoryview]]:
     """The description and the blobs of the sealed data whose magic string ends at `start`."""
     at = start + _HEAD.size
-    text_size, blob_size, digest = _HEAD.unpack(data[start:at].ljust(_HEAD.size, b"\0"))
+    text_size, blob_size, digest = _HEAD.unpack(bytes(data[start:at]).ljust(_HEAD.size, b"\0"))
     payload = memoryview(data)[at : at + text_size + blob_size]
     if len(data) < at + text_size + blob_size:
         raise FileError(f"{path} is cut short or damaged: it has only {len(data)} bytes; copy or save it again")
@@ -98,5 +113,5 @@ def unsealed(path: Path, data: bytes, start: int, newest: int) -> tuple[dict[str
     blobs, rest = [], payload[text_size:]
     for size in description["blobs"]:
         blobs.append(rest[:size])
-        rest = rest[size:]
+        rest = rest[size + -size % description.get("unit", 1) :]
     return description, blobs

@@ -58,12 +58,15 @@ class _Runtime:
         self.memory: list[mmap.mmap] = []
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def use_pool(self, threads: int) -> None:
+    def pool(self, threads: int) -> int:
         if threads not in self.pools:
             self.memory.append(mmap.mmap(-1, _POOL_HEADER_BYTES + _SEAT_BYTES * threads, flags=mmap.MAP_PRIVATE))
             count = ctypes.c_int64.from_buffer(self.memory[-1])
             count.value, self.pools[threads] = threads, ctypes.addressof(count)
-        ctypes.c_void_p.from_address(self.library["treadle_pool"]).value = self.pools[threads]
+        return self.pools[threads]
+
+    def use_pool(self, threads: int) -> None:
+        ctypes.c_void_p.from_address(self.library["treadle_pool"]).value = self.pool(threads)
 
 
 _runtime: _Runtime | None = None
@@ -110,6 +113,13 @@ def set_num_threads(count: int) -> None:
         _threads = _checked_count(count, "the thread count")
         if _runtime is not None:
             _runtime.use_pool(_threads)
+
+
+def pool_of(threads: int) -> int:
+    """The address of the pool with so many threads, for a function that has been linked."""
+    assert _runtime is not None
+    with _lock:
+        return _runtime.pool(threads)
 
 
 def entry_for(table: np.ndarray) -> Callable[..., Any]:

@@ -18,6 +18,8 @@ from treadle.runtime.devices import CPU, DEVICE_TYPES, Device
 
 _CUDA_MANAGED = 13
 ALIGNMENT = 64
+#: Results from this size on are given whole cache lines; for smaller ones that costs more than it gains.
+ALIGNED_FROM_BYTES = 1 << 16
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -25,6 +27,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % ALIGNMENT)
+
+
+def result_array(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return (aligned_empty if dtype.itemsize * math.prod(shape) >= ALIGNED_FROM_BYTES else np.empty)(shape, dtype)
 
 
 class NDArray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,12 +78,30 @@ def host_caches() -> Caches:
     return Caches(**sizes)
 
 
-def _quotas(root: Path) -> Iterator[int]:
-    """The CPUs allowed by this process's control group and by each group above it, in either version of them."""
+def _groups(root: Path, controller: str) -> set[Path]:
+    """This process's control group and each group above it, in either version of them."""
     lines = (line.split(":", 2) for line in _read(root / "proc/self/cgroup").splitlines())
-    own = [Path(line[2].lstrip("/")) for line in lines if len(line) == 3 and {"", "cpu"} & set(line[1].split(","))]
+    own = [Path(line[2].lstrip("/")) for line in lines if len(line) == 3 and {"", controller} & set(line[1].split(","))]
+    return {Path(), *own, *(parent for path in own for parent in path.parents)}
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """The bytes that this process could still use, by the system's count and its container's limit."""
+    free = re.search(r"MemAvailable:\s*(\d+)", _read(root / "proc/meminfo"))
+    found = [int(free[1]) * KIB if free else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     groups = root / "sys/fs/cgroup"
-    for group in {Path(), *own, *(parent for path in own for parent in path.parents)}:
+    for group in _groups(root, "memory"):
+        for folder, name in ((groups / group, "memory.max"), (groups / "memory" / group, "memory.limit_in_bytes")):
+            if (limit := _read(folder / name)).isdecimal():
+                used = re.search(r"^(?:anon|total_rss) (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
+                found.append(int(limit) - (int(used[1]) if used else 0))
+    return min(found)
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The CPUs that each control group allows."""
+    groups = root / "sys/fs/cgroup"
+    for group in _groups(root, "cpu"):
         words = _read(groups / group / "cpu.max").split() or [
             _read(groups / "cpu" / group / f"cpu.cfs_{name}_us") for name in ("quota", "period")
         ]

@@ -48,12 +48,13 @@ from treadle.te.prim_func import create_prim_func
 from treadle.te.reducer import comm_reducer, max, min, sum
 from treadle.te.scan import ScanOp, scan
 from treadle.te.schedule import Schedule, create_schedule
+from treadle.te.serial import SerialOp
 from treadle.te.stage import Stage
 from treadle.te.tensor import ComputeOp, Operation, PlaceholderOp, Tensor, TensorSlice
 
 __all__ = [
     "ComputeOp", "ExternOp", "Operation", "PlaceholderOp", "Schedule", "Stage", "Tensor", "TensorSlice",
-    "ScanOp", "TensorComputeOp", "TensorIntrin", "decl_tensor_intrin", "scan",
+    "ScanOp", "SerialOp", "TensorComputeOp", "TensorIntrin", "decl_tensor_intrin", "scan",
     "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "call_function", "ceil", "comm_reducer",
     "compute", "cos", "cosh", "create_prim_func", "create_schedule", "div", "erf", "exp", "extern",
     "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",

@@ -22,11 +22,10 @@ def broadcast_shape(tensors: Sequence[Tensor]) -> list[ir.Expr]:
     shape: list[ir.Expr] = [ir.ONE] * max(tensor.ndim for tensor in tensors)
     for tensor in tensors:
         for at, extent in enumerate(tensor.shape, len(shape) - tensor.ndim):
-            if sizes.is_fixed(shape[at], 1):
-                shape[at] = extent
-            elif not sizes.is_fixed(extent, 1) and not sizes.same(extent, shape[at]):
+            if (joint := sizes.broadcast(shape[at], extent)) is None:
                 shapes = " and ".join(f"{t.name} [{', '.join(map(brief, t.shape))}]" for t in tensors)
                 raise ArgumentError(f"cannot broadcast {shapes}: extents must be equal or 1")
+            shape[at] = ir.as_expr(joint)
     return shape
 
 
@@ -35,7 +34,7 @@ def broadcast_read(operand: Any, indices: Sequence[Any]) -> Any:
     if not isinstance(operand, Tensor):
         return operand
     own = indices[len(indices) - operand.ndim :]
-    return operand(*(0 if sizes.is_fixed(extent, 1) else index for extent, index in zip(operand.shape, own)))
+    return operand(*map(sizes.broadcast_index, own, operand.shape))
 
 
 def from_axes(name: str, tag: str, shape: Sequence[Any], element: Callable[[list[ir.Var]], Any]) -> Tensor:

@@ -6,88 +6,29 @@ instead: what cannot be proved becomes a guard, which each call checks.
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from treadle import ir
 from treadle.arith.algebra import exact_quotient
-from treadle.arith.linear import Atom, Kind, Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir import op
-from treadle.ir.printer import brief
+from treadle.ir.dtype import INDEX_TYPES
+from treadle.ir.traverse import rewrite
+from treadle.te.assumptions import current, equality, spelled
 from treadle.te.tensor import Tensor
 
 #: A number wherever its value is known. Arithmetic works on both kinds, but `==` does not: use `same`.
 Size = Any
 
 
-class Guard(NamedTuple):
-    condition: ir.Expr
-    #: What it means if that fails, and what the user knows the operator by.
-    problem: str
-    label: str
-
-
-class Assumptions:
-    def __init__(self) -> None:
-        self.context, self.guards, self.label = Simplifier(), list[Guard](), ""
-        #: What stands for a term that has been assumed equal to something else.
-        self._replaced: dict[Atom, Linear] = {}
-
-    def form(self, size: Size) -> Linear:
-        """Sizes that are known to be equal have the same."""
-        return self._resolved(self.context.linear(ir.as_expr(size)))
-
-    def _resolved(self, form: Linear) -> Linear:
-        total = constant(form.const)
-        for atom, count in form.terms.items():
-            if atom in self._replaced:
-                own = self._resolved(self._replaced[atom])
-            elif atom.kind is Kind.PRODUCT:
-                own = math.prod(map(self._resolved, atom.args), start=constant(1))
-            else:
-                own = Linear({atom: 1})
-            total += own * count
-        return total
-
-    def assume(self, condition: ir.Expr, problem: str) -> None:
-        self.guards.append(Guard(condition, problem, self.label))
-        for fact in self.context.constraints(condition):
-            self.context.assume(fact)
-
-    def assume_equal(self, a: Size, b: Size) -> None:
-        """From now on, the newest term that can be solved for is written in the others."""
-        gap, (a, b) = self.form(a) - self.form(b), map(ir.as_expr, (a, b))
-        self.guards.append(Guard(a.equal(b), f"the sizes {brief(a)} and {brief(b)} must be equal", self.label))
-        divisor = math.gcd(gap.const, *gap.terms.values())
-        gap = Linear({atom: count // divisor for atom, count in gap.terms.items()}, gap.const // divisor)
-        inside = {factor.atom for atom in gap.terms if atom.kind is Kind.PRODUCT for factor in atom.args}
-        solvable = [atom for atom, count in gap.terms.items() if abs(count) == 1 and atom not in inside]
-        if solvable:
-            atom = max(solvable, key=lambda own: own.serial)
-            self._replaced[atom] = Linear({atom: 1}) - gap * gap.terms[atom]
-
-    @contextlib.contextmanager
-    def in_force(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
-
-
-_current: contextvars.ContextVar[Assumptions | None] = contextvars.ContextVar("assumptions", default=None)
-
-
 def simple(size: Size) -> Size:
     if isinstance(size, numbers.Integral | ir.IntImm):
         return int(size)
-    known = _current.get()
+    known = current.get()
     found = Simplifier().simplify(ir.as_expr(size)) if known is None else known.form(size).to_expr("int64")
     return int(found) if isinstance(found, ir.IntImm) else found
 
@@ -108,8 +49,16 @@ def count(shape: Iterable[Size]) -> Size:
 
 def holds(condition: ir.Expr | bool) -> bool:
     """Whether that can be proved."""
-    known = _current.get()
-    return condition if isinstance(condition, bool) else (known.context if known else Simplifier()).can_prove(condition)
+    if isinstance(condition, bool):
+        return condition
+    if (known := current.get()) is None:
+        return Simplifier().can_prove(condition)
+
+    def resolved(x: Any) -> Any:
+        is_of_sizes = isinstance(x, ir.Compare) and x.a.dtype in INDEX_TYPES
+        return type(x)(*(known.form(side).to_expr("int64") for side in x.children())) if is_of_sizes else x
+
+    return known.context.can_prove(rewrite(condition, resolved))
 
 
 def is_same(a: Size, b: Size) -> bool:
@@ -121,10 +70,61 @@ def same(a: Size, b: Size) -> bool:
     """Whether they are equal, which a graph assumes unless they surely differ."""
     if is_same(a, b):
         return True
-    if (known := _current.get()) is None or is_fixed(a - b) or holds(op.not_equal(a, b)):
+    if (known := current.get()) is None or is_fixed(a - b) or holds(op.not_equal(a, b)):
         return False
     known.assume_equal(a, b)
     return True
+
+
+def broadcast(a: Size, b: Size) -> Size | None:
+    """The extent that two give together, or None if they do not broadcast."""
+    if is_fixed(a, 1) or is_fixed(b, 1):
+        return b if is_fixed(a, 1) else a
+    if is_same(a, b):
+        return a
+    if (known := current.get()) is None or (is_fixed(a) and is_fixed(b)):
+        return None
+    a, b = (op.cast("int64", simple(size)) for size in (a, b))
+    may_be_one = [size for size in (a, b) if not holds(op.not_equal(size, 1))]
+    if not may_be_one:
+        return simple(a) if same(a, b) else None
+    fits = op.any_of(a.equal(b), *(size.equal(1) for size in may_be_one))
+    known.check(fits, equality(a, b))
+    if known.guesses and not (is_fixed(a - b) or holds(op.not_equal(a, b))):
+        known.assume_equal(a, b, is_guess=True)
+        return simple(a)
+    known.stretched.update(known.form(size).key for size in may_be_one)
+    return simple(ir.Select(a.equal(1), b, a) if len(may_be_one) == 2 else b if may_be_one[0] is a else a)
+
+
+def broadcast_index(index: Any, extent: Size) -> Any:
+    """Where an operand of this extent is read."""
+    if is_fixed(extent, 1):
+        return 0
+    known = current.get()
+    return op.minimum(index, extent - 1) if known and known.form(extent).key in known.stretched else index
+
+
+def decide(condition: ir.Expr | bool) -> bool:
+    """Whether it holds. If that depends on the call, a graph guesses that it goes as at the typical sizes."""
+    if holds(condition):
+        return True
+    if (known := current.get()) is None or holds(op.logical_not(condition)):
+        return False
+    answer = bool(known.variables.at_typical(condition))
+    guessed = ir.as_expr(condition) if answer else op.logical_not(condition)
+    known.assume(guessed, f"it was compiled for {spelled(guessed)}", is_guess=True)
+    return answer
+
+
+def pinned(size: Size) -> int:
+    """A size that must be a constant. A graph guesses that it has its typical value."""
+    if not isinstance(own := simple(size), int):
+        if (known := current.get()) is None or known.variables.time_of(own):
+            raise ArgumentError(f"the size {spelled(own)} must be a constant")
+        known.assume_equal(own, value := known.variables.at_typical(own), is_guess=True)
+        return value
+    return own
 
 
 def same_shapes(a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -135,7 +135,7 @@ def require(condition: ir.Expr | bool, problem: str) -> None:
     """Raise if it surely fails. If it may, a graph checks it at each call."""
     if holds(op.logical_not(condition)):
         raise ArgumentError(problem)
-    if (known := _current.get()) is not None and not holds(condition):
+    if (known := current.get()) is not None and not holds(condition):
         known.assume(ir.as_expr(condition), problem)
 
 

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from treadle import ops
-from treadle.onnx.files import dtype_of
+from treadle import ir, ops
+from treadle.onnx.files import kind_of
 from treadle.onnx.node import Node, Operator, one_of, plain
-from treadle.ops import activations
+from treadle.ops import activations, codes, random
 from treadle.te import Tensor
 
 
@@ -41,20 +41,35 @@ def shift(node: Node, x: Tensor, amount: Tensor, direction: str) -> Tensor:
     return (ops.bitwise_left_shift if is_left else ops.bitwise_right_shift)(x, amount)
 
 
-def converted(x: Tensor, dtype: str) -> Tensor:
+def converted(node: Node, x: Tensor, kind: str, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """It rounds even what is narrow by name already, and may not be in fact."""
-    return ops.as_type(ops.widened(x) if x.dtype == dtype else x, dtype)
+    if codes.holder(kind) == kind:
+        return ops.as_type(ops.widened(x) if x.dtype == kind else x, kind)
+    node.output_kinds[0] = kind
+    return codes.rounded_to(x, kind, bool(saturate), one_of(round_mode, ("up", "down", "nearest"), "the rounding"))
 
 
-def dropout(node: Node, x: Tensor, ratio: Any = 0.5, training_mode: Any = None, seed: int = 0) -> list[Tensor]:
-    if training_mode is not None and node.array(training_mode) and (ratio is None or node.array(ratio)):
-        raise ValueError("random dropout is not supported; export the model for inference")
-    return [x, ops.full(x.shape, True, "bool")]
+def bit_cast(node: Node, x: Tensor, to: int) -> Tensor:
+    kind, given = kind_of(to), node.input_kinds[0]
+    bits = codes.encode(x, given) if given else x
+    if codes.holder(kind) == kind:
+        return codes.bit_cast(bits, kind)
+    node.output_kinds[0] = kind
+    return codes.decode(codes.bit_cast(bits, "uint8"), kind)
+
+
+def dropout(node: Node, x: Tensor, ratio: Any = None, training_mode: Any = None, seed: Any = None) -> list[Tensor]:
+    if training_mode is None or (node.is_known(training_mode) and not node.array(training_mode)):
+        return [x, ops.full(x.shape, True, "bool")]
+    share = ir.const(0.5) if ratio is None else node.scalar(ratio)
+    return random.dropout(
+        x, ir.Select(node.scalar(training_mode), share, ir.const(0, share.dtype)), node.random_key(seed)
+    )
 
 
 _SAME_NAME = (
-    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Greater IsNaN Less Log Reciprocal "
-    "Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN Less Log Log1p "
+    "Reciprocal Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
 )
 _ACTIVATIONS = "Celu Elu Mish PRelu Relu Selu Shrink Softplus Softsign Swish"
 
@@ -67,8 +82,9 @@ OPERATORS: dict[str, Operator] = {
     "BitwiseNot": plain(ops.bitwise_invert),
     "BitwiseOr": plain(ops.bitwise_or),
     "BitwiseXor": plain(ops.bitwise_xor),
-    "Cast": lambda node, x, to, saturate=1, round_mode="up": converted(x, dtype_of(to)),
-    "CastLike": lambda node, x, like, saturate=1, round_mode="up": converted(x, like.dtype),
+    "BitCast": bit_cast,
+    "Cast": lambda node, x, to, **options: converted(node, x, kind_of(to), **options),
+    "CastLike": lambda node, x, like, **options: converted(node, x, node.input_kinds[1] or like.dtype, **options),
     "Clip": clip,
     "Div": plain(ops.trunc_divide),
     "Dropout": dropout,

@@ -9,6 +9,7 @@ from treadle import ops, te
 from treadle.errors import BoundsError
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops import padding
+from treadle.ops.indexing import reverse_prefixes
 from treadle.te import Tensor, sizes
 
 
@@ -40,10 +41,12 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor, batch_dims: int = 0) -> Te
 
 def strided_slice(node: Node, x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
     parts, count = [slice(None)] * x.ndim, len(firsts := node.sizes(starts))
-    lists = firsts, node.sizes(ends), [1] * count if steps is None else node.ints(steps)
+    lists = firsts, node.sizes(ends), [1] * count if steps is None else node.sizes(steps)
     for axis, start, end, step in zip(node.axes(x, range(count) if axes is None else axes), *lists, strict=True):
         # Going backwards from before the start, it still takes the first element.
-        parts[axis] = slice(te.max(start, -x.shape[axis]) if step < 0 else start, end, step)
+        parts[axis] = (
+            slice(te.max(start, -x.shape[axis]), end, step) if not sizes.holds(step > 0) else slice(start, end, step)
+        )
     return ops.strided_slice(x, parts)
 
 
@@ -59,8 +62,7 @@ def pad(node: Node, x: Tensor, pads: Any, value: Any = None, axes: Any = None, m
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, axis: int = -1) -> Tensor:
     if not sizes.same_shapes(values.shape, [2]):
         raise ValueError("the values are one for off and one for on")
-    (count,) = node.sizes(depth)
-    return ops.one_hot(indices, count, values(1), values(0), axis)
+    return ops.one_hot(indices, node.size(depth), values(1), values(0), axis)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -69,6 +71,9 @@ OPERATORS: dict[str, Operator] = {
     "GatherND": gather_nd,
     "OneHot": one_hot,
     "Pad": pad,
+    "ReverseSequence": lambda node, x, lengths, batch_axis=1, time_axis=0: reverse_prefixes(
+        x, lengths, time_axis, batch_axis
+    ),
     "Slice": strided_slice,
     "Trilu": lambda node, x, k=None, upper=1: (ops.triu if upper else ops.tril)(x, 0 if k is None else node.scalar(k)),
 }

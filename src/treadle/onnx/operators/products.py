@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle import ops
 from treadle.onnx.node import Node, Operator
+from treadle.ops.linalg import det
 from treadle.te import Tensor
 from treadle.te.broadcast import stored_as
 
@@ -19,6 +20,7 @@ def gemm(
 
 
 OPERATORS: dict[str, Operator] = {
+    "Det": lambda node, x: det(x, node.repeat),
     "Einsum": lambda node, *operands, equation: ops.einsum(equation, *operands),
     "Gemm": gemm,
     "MatMul": lambda node, a, b: stored_as(ops.matmul(a, b), a.dtype),

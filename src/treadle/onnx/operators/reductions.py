@@ -33,16 +33,21 @@ def _place(find: Callable[..., Tensor]) -> Operator:
     return reduce
 
 
-def cumulative_sum(node: Node, x: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    (at,) = node.axes(x, axis)
-    return ops.cumulative_sum(x, at, bool(exclusive), bool(reverse))
+def _cumulative(fold: Callable[..., Tensor]) -> Operator:
+    return lambda node, x, axis, exclusive=0, reverse=0: fold(x, *node.axes(x, axis), bool(exclusive), bool(reverse))
+
+
+def global_lp_pool(node: Node, x: Tensor, p: float = 2) -> Tensor:
+    return stored_as(ops.pow(ops.sum(ops.pow(ops.abs(ops.widened(x)), p), range(2, x.ndim), True), 1 / p), x.dtype)
 
 
 OPERATORS: dict[str, Operator] = {
     "ArgMax": _place(ops.argmax),
     "ArgMin": _place(ops.argmin),
-    "CumSum": cumulative_sum,
+    "CumProd": _cumulative(ops.cumulative_prod),
+    "CumSum": _cumulative(ops.cumulative_sum),
     "GlobalAveragePool": lambda node, x: _reduction(ops.mean)(node, x, range(2, x.ndim), 1, 1),
+    "GlobalLpPool": global_lp_pool,
     "GlobalMaxPool": lambda node, x: _reduction(ops.max)(node, x, range(2, x.ndim), 1, 1),
     "ReduceL1": _reduction(lambda x, *along: ops.sum(ops.abs(x), *along)),
     "ReduceL2": _reduction(lambda x, *along: ops.sqrt(ops.sum(x * x, *along)), is_real=True),

@@ -1,4 +1,4 @@
-"""Resize, and Upsample before it."""
+"""Operators that read images between their pixels."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from treadle import ir, te
+from treadle.graph import values
+from treadle.ir import op
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops import resize as resizing
+from treadle.ops import sampling
 from treadle.ops.resize import Method, Stretch
 from treadle.te import Tensor, sizes
 
@@ -26,6 +30,18 @@ def _by_scale(axis: int, old: sizes.Size, scale: Any) -> Stretch:
     return Stretch(axis, int(np.float32(old) * scale) if isinstance(old, int) else old * up // down, up, down)
 
 
+def _by_unknown_scale(node: Node, axis: int, old: sizes.Size, scale: ir.Expr) -> Stretch:
+    """As `_meant` would read it, but in a kernel."""
+    k, wide = te.reduce_axis((1, 4097), "k"), scale.astype("float64")
+    is_meant = (te.nearbyint(wide * k.var.astype("float64")) / k.var.astype("float64")).astype(scale.dtype).equal(scale)
+    down = te.compute((), lambda: te.min(ir.Select(is_meant, k.var, ir.const(1 << 24, k.var.dtype)), k))
+    parts = te.floor(op.cast(scale.dtype, old) * scale), te.nearbyint(wide * down().astype("float64")), down()
+    extent, up, below = (part.astype("int64") for part in parts)
+    ratio = node.sizes(te.compute([3], lambda i: ir.Select(i < 1, extent, ir.Select(i < 2, up, below))))
+    sizes.require(op.all_of(ratio[0] >= 0, ratio[1] > 0, ratio[2] > 0), "a scale must be positive")
+    return Stretch(axis, *ratio)
+
+
 def _by_size(axis: int, old: sizes.Size, new: sizes.Size) -> Stretch:
     if isinstance(old, int) and isinstance(new, int):
         return Stretch(axis, new, *Fraction(new, old or 1).as_integer_ratio())
@@ -40,13 +56,21 @@ def _by_size(axis: int, old: sizes.Size, new: sizes.Size) -> Stretch:
 def _stretches(node: Node, x: Tensor, axes: list[int], scales: Any, given: Any, policy: str) -> list[Stretch]:
     olds = [sizes.simple(x.shape[axis]) for axis in axes]
     if given is None or sizes.is_fixed(given.shape[0], 0):
-        return [_by_scale(*own) for own in zip(axes, olds, node.array(scales), strict=True)]
+        known = enumerate(values.known_elements(node.graph, node.small(scales)))
+        return [
+            _by_scale(axis, old, np.float32(own.value))
+            if type(own) is ir.FloatImm
+            else _by_unknown_scale(node, axis, old, scales(at))
+            for axis, old, (at, own) in zip(axes, olds, known, strict=True)
+        ]
     if one_of(policy, ("stretch", "not_larger", "not_smaller"), "the policy") == "stretch":
         return [_by_size(*own) for own in zip(axes, olds, node.sizes(given), strict=True)]
-    ratios = (Fraction(new, int(old) or 1) for new, old in zip(node.ints(given), olds, strict=True))
+    ratios = (Fraction(new, sizes.pinned(old) or 1) for new, old in zip(node.ints(given), olds, strict=True))
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     up, down = scale.as_integer_ratio()
-    return [Stretch(axis, math.floor(old * scale + Fraction(1, 2)), up, down) for axis, old in zip(axes, olds)]
+    return [
+        Stretch(axis, math.floor(sizes.pinned(old) * scale + Fraction(1, 2)), up, down) for axis, old in zip(axes, olds)
+    ]
 
 
 def resize(
@@ -74,9 +98,46 @@ def resize(
     options = cubic_coeff_a, bool(antialias), bool(exclude_outside), extrapolation_value
     if one_of(mode, ("nearest", "linear", "cubic"), "the mode") == "nearest" and node.opset < 11:
         for own in stretches:  # the rounding depended on which way it scales
-            x = resizing.resize(x, [own], Method(mode, mapping, "floor" if own.up >= own.down else "ceil"))
+            x = resizing.resize(
+                x, [own], Method(mode, mapping, "floor" if sizes.decide(own.up >= own.down) else "ceil")
+            )
         return x
     return resizing.resize(x, stretches, Method(mode, mapping, rounding, *options))
 
 
-OPERATORS: dict[str, Operator] = {"Resize": resize, "Upsample": resize}
+def grid_sample(
+    node: Node, x: Tensor, grid: Tensor, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    method = one_of(mode.removeprefix("bi"), ("nearest", "linear", "cubic"), "the mode")
+    edges = one_of(padding_mode, ("zeros", "border", "reflection"), "the padding")
+    return sampling.grid_sample(x, grid, method, edges, bool(align_corners))
+
+
+def roi_align(
+    node: Node,
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    is_max, shifts = one_of(mode, ("avg", "max"), "the mode") == "max", coordinate_transformation_mode == "half_pixel"
+    shape = output_height, output_width
+    return sampling.roi_align(
+        x, boxes, images, shape, spatial_scale, sampling_ratio, is_max, shifts and node.opset >= 16
+    )
+
+
+OPERATORS: dict[str, Operator] = {
+    "GridSample": grid_sample,
+    "MaxRoiPool": lambda node, x, boxes, pooled_shape, spatial_scale: sampling.roi_pool(
+        x, boxes, pooled_shape, spatial_scale
+    ),
+    "Resize": resize,
+    "RoiAlign": roi_align,
+    "Upsample": resize,
+}

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
 
-from treadle import ir, ops, te
+from treadle import ops, te
+from treadle.graph import values
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.onnx.files import dtype_of
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops.axes import axis_number
+from treadle.ops.shapes import inferred_shape
 from treadle.te import Tensor, sizes
 from treadle.te.broadcast import broadcast_shape
 
@@ -26,22 +27,23 @@ def constant(node: Node, **given: Any) -> Tensor:
 
 def constant_of_shape(node: Node, shape: Tensor, value: Any = None) -> Tensor:
     fill = np.zeros(1, "float32") if value is None else value
-    return ops.full(node.sizes(shape), ir.const(fill.item(), fill.dtype.name), fill.dtype.name)
+    return ops.full(node.sizes(shape), node.scalar(own := node.constant(fill)), own.dtype)
 
 
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1) -> Tensor:
     if info(start.dtype).is_float:
-        first, end, step = (node.array(x).item() for x in (start, limit, delta))
-        count = max(math.ceil((end - first) / step), 0)
+        low, high, stride = (ops.as_type(x, "float64") for x in (start, limit, delta))
+        count = node.size(ops.ceil((high - low) / stride))
     else:
-        (first,), (end,), (step,) = map(node.sizes, (start, limit, delta))
-        count = sizes.simple(te.max(op.cast("int64", -((first - end) // step)), 0))
+        first, end, step = map(node.size, (start, limit, delta))
+        sizes.require(op.not_equal(step, 0), "the step cannot be 0")
+        count = -((first - end) // step)
+    count = sizes.simple(te.max(op.cast("int64", count), 0))
     return ops.arange(count, node.scalar(start), node.scalar(delta))
 
 
 def reshape(node: Node, x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
-    given = enumerate(node.sizes(shape))
-    return ops.reshape(x, [x.shape[at] if sizes.is_fixed(n, 0) and not allowzero else n for at, n in given])
+    return ops.reshape(x, inferred_shape(x, node.sizes(shape), not allowzero))
 
 
 def flatten(node: Node, x: Tensor, axis: int = 1) -> Tensor:
@@ -86,7 +88,7 @@ OPERATORS: dict[str, Operator] = {
     "Range": arange,
     "Reshape": reshape,
     "Shape": lambda node, x, start=None, end=None: node.vector(sizes.shape_of(x)[start:end]),
-    "Size": lambda node, x: ops.reshape(node.vector([sizes.count(x.shape)]), []),
+    "Size": lambda node, x: values.tensor_of(node.graph, [sizes.count(x.shape)], [], "int64"),
     "SpaceToDepth": lambda node, x, blocksize, mode="DCR": ops.space_to_depth(x, blocksize, _is_crd(mode)),
     "Split": split,
     "Squeeze": lambda node, x, axes=None: ops.squeeze(x, None if axes is None else node.axes(x, axes) or None),

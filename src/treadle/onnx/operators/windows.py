@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from treadle import te
+from treadle import ops, te
 from treadle.ir import op
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops.convolution import convolve, convolve_transposed
 from treadle.ops.padding import Window, parse_window
-from treadle.ops.pooling import overhang_of, pool
+from treadle.ops.pooling import max_places, overhang_of, pool
+from treadle.ops.sampling import deformed_columns
+from treadle.ops.scatters import overlap_add
 from treadle.te import Tensor, sizes
+from treadle.te.broadcast import stored_as
 from treadle.te.sizes import Size, shape_of
 
 _PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -75,19 +78,64 @@ def conv_transpose(
     return convolve_transposed(x, w, bias, window._replace(before=cut[:rank], after=after), group)
 
 
-def _pooling(is_max: bool) -> Operator:
-    def pooled(
-        node: Node, x: Tensor, ceil_mode: int = 0, count_include_pad: int = 0, storage_order: int = 0, **geometry: Any
-    ) -> Tensor:
-        window, is_ceiled = _window(x, **geometry), ceil_mode and geometry.get("auto_pad", "NOTSET") == "NOTSET"
-        return pool(x, window, is_max, overhang_of(x, window) if is_ceiled else None, bool(count_include_pad))
+def _pooled(
+    x: Tensor, is_max: bool, ceil_mode: int = 0, count_include_pad: int = 0, divides: bool = True, **geometry: Any
+) -> Tensor:
+    window, is_ceiled = _window(x, **geometry), ceil_mode and geometry.get("auto_pad", "NOTSET") == "NOTSET"
+    return pool(x, window, is_max, overhang_of(x, window) if is_ceiled else None, bool(count_include_pad), divides)
 
-    return pooled
+
+def max_pool(node: Node, x: Tensor, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any) -> list[Tensor]:
+    best = _pooled(x, True, ceil_mode, **geometry)
+    return [best, max_places(x, best, _window(x, **geometry), bool(storage_order))] if node.wants(1) else [best]
+
+
+def lp_pool(node: Node, x: Tensor, p: float = 2, **geometry: Any) -> Tensor:
+    powers = ops.pow(ops.abs(ops.widened(x)), p)
+    return stored_as(ops.pow(_pooled(powers, False, divides=False, **geometry), 1 / p), x.dtype)
+
+
+def max_unpool(node: Node, x: Tensor, places: Tensor, shape: Any = None, **geometry: Any) -> Tensor:
+    window = _window(x, **geometry)
+    steps = zip(x.shape[2:], window.strides, window.sizes, window.before, window.after)
+    extents = [*x.shape[:2], *((n - 1) * stride + size - a - b for n, stride, size, a, b in steps)]
+    extents = extents if shape is None else node.sizes(shape)
+    zeros, at, values = (ops.reshape(own, [-1]) for own in (ops.full(extents, 0, x.dtype), places, x))
+    return ops.reshape(ops.scatter_along_axis(zeros, at, values), extents)
+
+
+def columns_to_image(
+    node: Node, x: Tensor, image: Tensor, block: Tensor, dilations: Any = 1, pads: Any = 0, strides: Any = 1
+) -> Tensor:
+    extents = node.sizes(image)
+    return overlap_add(
+        x, extents, parse_window("NC" + "DHW"[-len(extents) :], node.sizes(block), strides, pads, dilations)
+    )
+
+
+def deform_conv(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    offsets: Tensor,
+    bias: Any = None,
+    mask: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    offset_group: int = 1,
+    **geometry: Any,
+) -> Tensor:
+    columns = deformed_columns(x, offsets, mask, _window(x, shape_of(w)[2:], **geometry), offset_group)
+    return conv(node, columns, ops.reshape(w, [w.shape[0], -1, *[1] * (w.ndim - 2)]), bias, group)
 
 
 OPERATORS: dict[str, Operator] = {
-    "AveragePool": _pooling(is_max=False),
+    "AveragePool": lambda node, x, **options: _pooled(x, False, **options),
+    "Col2Im": columns_to_image,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
-    "MaxPool": _pooling(is_max=True),
+    "DeformConv": deform_conv,
+    "LpPool": lp_pool,
+    "MaxPool": max_pool,
+    "MaxUnpool": max_unpool,
 }

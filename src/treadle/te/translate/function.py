@@ -12,6 +12,8 @@ from treadle.ir.traverse import rewrite, statements, substitute
 from treadle.te.extern import ExternOp
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
+from treadle.te.serial import SerialOp
+from treadle.te.serial_loops import serial_block
 from treadle.te.stage import Stage
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.accumulate import accumulated
@@ -122,7 +124,7 @@ def _root_statements(
         own = {
             t.identity: own_storage(plans[stage], t) if stage in plans else whole_storage(t)
             for t in tensors
-            if t.identity not in storage and (stage in plans or isinstance(stage.op, ExternOp))
+            if t.identity not in storage and (stage in plans or isinstance(stage.op, ExternOp | SerialOp))
         }
         storage.update(own)
         fresh[stage] = [buffer for buffer, _ in own.values()]
@@ -150,6 +152,10 @@ def _root_statements(
         elif isinstance(stage.op, ExternOp):
             call = stage.op.as_block(lambda tensor: storage[tensor.identity][0])
             roots[stage] = call.replace(block=call.block.replace(annotations={**stage.op.attrs, UNCHECKED: True}))
+        elif isinstance(stage.op, SerialOp):
+            inlined = stage.op.replace(body=stage.op.map_body(graph.inlined))
+            storage[inlined.output(0).identity] = storage[stage.op.output(0).identity]
+            roots[stage] = serial_block(inlined, lambda tensor: storage[tensor.identity][0])
     for stage, nest in nests.items():
         for fill, buffer in nest.early:
             roots[host_of(graph, stage)] = ir.sequence([fill, roots[host_of(graph, stage)]])
@@ -199,10 +205,11 @@ def function_and_storage(
     body = [_with_buffers(ir.sequence(body), storage), *(roots[stage] for stage in order if stage in roots)]
     root = ir.scope_block("root", ir.sequence(body), [*held, *allocated])
     is_plain = not groups and not any(
-        isinstance(s.op, ExternOp | ScanOp | TensorComputeOp) or s.is_tensorized or s.sibling for s in graph.stages
+        isinstance(s.op, ExternOp | ScanOp | SerialOp | TensorComputeOp) or s.is_tensorized or s.sibling
+        for s in graph.stages
     )
     in_place = _in_place_pairs(list(plans.values()), args) if is_plain else []
     attrs: dict[str, Any] = {"treadle.outputs": outputs, "treadle.in_place": in_place}
-    if is_in_doubt or any(isinstance(stage.op, ExternOp) for stage in graph.stages):
+    if is_in_doubt or any(isinstance(stage.op, ExternOp | SerialOp) for stage in graph.stages):
         attrs[UNCHECKED] = "foreign" if check_bounds else "all"
     return ir.PrimFunc(params, root, attrs=attrs), storage

@@ -17,6 +17,7 @@ from treadle.te.groups import recurrent, with_feeders
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.matrices import PADDED
 from treadle.te.scan import ScanOp
+from treadle.te.serial import SerialOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.tensor import ComputeOp, PlaceholderOp, Tensor
 from treadle.te.translate.copies import limit_copies
@@ -123,14 +124,18 @@ class Graph:
     def _find_domains(self) -> None:
         context = self.context
         touched: dict[Stage, list[list[Interval]]] = {}
+        #: Stages that are inlined into a serial operation, which may read any element.
+        in_serial: set[Stage] = set()
         for stage in reversed(self.schedule.stages):
             shape = stage.op.output_shape(0)
             if stage in self.domain:  # a scan has set it
                 pass
             elif stage in self.direct_inits:  # of a scan that nothing needs
                 continue
-            elif stage in self.visible or (
-                stage in touched and (not isinstance(stage.op, ComputeOp) or PADDED in stage.op.attrs)
+            elif (
+                stage in self.visible
+                or stage in in_serial
+                or (stage in touched and (not isinstance(stage.op, ComputeOp) or PADDED in stage.op.attrs))
             ):
                 self.domain[stage] = whole_box(context, shape)
             elif stage in touched:
@@ -143,10 +148,11 @@ class Graph:
             if isinstance(stage.op, ScanOp):
                 self._scan_domains(stage.op)
                 continue
-            if not isinstance(stage.op, ComputeOp):
-                for tensor in stage.op.input_tensors:
-                    touched.setdefault(self.stage_of(tensor), [])
-                    self.visible.add(self.stage_of(tensor))
+            inlines = isinstance(stage.op, SerialOp) or (stage in in_serial and stage not in self.visible)
+            if inlines or not isinstance(stage.op, ComputeOp):
+                for source in map(self.stage_of, stage.op.input_tensors):
+                    touched.setdefault(source, [])
+                    (in_serial if inlines and source.attach_type == Attach.INLINED else self.visible).add(source)
                 continue
             ranges = axis_ranges(context, stage.op, self.domain[stage])
             for load, _ in stage.op.loads():

@@ -15,6 +15,7 @@ from treadle.ir.traverse import rewrite
 from treadle.te.extern import ExternOp
 from treadle.te.intrin import TensorComputeOp
 from treadle.te.scan import ScanOp
+from treadle.te.serial import SerialOp
 from treadle.te.tensor import PlaceholderOp, Tensor
 from treadle.te.translate.function import function_and_storage
 from treadle.te.translate.graph import Graph
@@ -62,7 +63,7 @@ def schedule_ops(sch: Schedule, bounds: Mapping[ir.IterVar, ir.Range]) -> ir.Stm
         if axis in bounds and not expr_deep_equal(bounds[axis], dom):
             raise ArgumentError(f"the range of {axis.var.name} is not the one that InferBound gives; it cannot be set")
     for stage in sch.stages:
-        if stage.is_tensorized or stage.sibling or isinstance(stage.op, ExternOp | TensorComputeOp):
+        if stage.is_tensorized or stage.sibling or isinstance(stage.op, ExternOp | SerialOp | TensorComputeOp):
             raise stage.refuse("ScheduleOps cannot show an extern, an intrinsic or compute_with; use lower")
     func, storage = function_and_storage(sch, interface(sch))
     tensors = {tensor.identity: tensor for stage in sch.stages for tensor in stage.origin_op.outputs()}

@@ -15,6 +15,7 @@ from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.te.extern import ExternOp
 from treadle.te.relations import values_down
+from treadle.te.serial import SerialOp
 from treadle.te.stage import Attach, Stage
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.plan import Plan, enter
@@ -39,7 +40,7 @@ def readings(graph: Graph, plans: Plans) -> Iterator[tuple[Stage, Stage, Any]]:
     for stage in graph.stages:
         if stage in plans:
             yield from ((stage, graph.stage_of(load.producer), load) for load, _ in plans[stage].reads())
-        elif isinstance(stage.op, ExternOp):
+        elif isinstance(stage.op, ExternOp | SerialOp):
             yield from ((stage, graph.stage_of(tensor), None) for tensor in stage.op.input_tensors)
 
 

@@ -1,0 +1,112 @@
+"""Attention and its neighbours. Tensors are [batch, head, position, width]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from treadle import ir, te
+from treadle.errors import ArgumentError
+from treadle.ir import op
+from treadle.ops import reductions
+from treadle.ops.elementwise import as_type, widened
+from treadle.ops.shapes import permute_dims, reshape
+from treadle.te import Tensor, sizes
+from treadle.te.broadcast import broadcast_read, broadcast_shape, elementwise, from_axes, stored_as
+
+#: Whether, in a batch entry, a query may look at a key.
+Rule = Callable[[ir.Expr, ir.Expr, ir.Expr], ir.Expr]
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """From [batch, position, heads × width]."""
+    return permute_dims(reshape(x, [*x.shape[:2], heads, sizes.quotient(x.shape[2], heads)]), [0, 2, 1, 3])
+
+
+def join_heads(x: Tensor) -> Tensor:
+    return reshape(permute_dims(x, [0, 2, 1, 3]), [x.shape[0], x.shape[2], x.shape[1] * x.shape[3]])
+
+
+def window_rule(offset: Callable[[ir.Expr], Any], before: int, after: int) -> Rule:
+    """Query i stands at `offset(batch) + i`, and sees so many keys before and after that. -1 is all of them."""
+
+    def rule(b: ir.Expr, i: ir.Expr, j: ir.Expr) -> ir.Expr:
+        ahead = j - i - offset(b)
+        return op.all_of(before < 0 or ahead >= -before, after < 0 or ahead <= after)
+
+    return rule
+
+
+class Attended(NamedTuple):
+    result: Tensor
+    #: The scores: scaled, then capped, then biased and masked, then as shares.
+    stages: Sequence[Tensor]
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float | None = None,
+    biases: Sequence[Tensor] = (),
+    rules: Sequence[Rule] = (),
+    softcap: float = 0.0,
+) -> Attended:
+    """Several heads of the query may share one of the keys. A bias is added, or if it is bool, says what may be seen.
+
+    A query that may see nothing gives zeros.
+    """
+    (batch, heads, rows, width), (_, shared, length, _) = map(sizes.shape_of, (query, key))
+    group = sizes.quotient(heads, shared)
+    pairs = [(group * shared, heads), (key.shape[0], batch), (key.shape[3], width), *zip(value.shape[:3], key.shape)]
+    if not all(sizes.same(*pair) for pair in pairs):
+        raise ArgumentError(f"the query {query!r}, key {key!r} and value {value!r} do not fit one another")
+    q, k, v, shape = widened(query), widened(key), widened(value), [batch, shared, group, rows, length]
+    d, j, whole = te.reduce_axis((0, width), "d"), te.reduce_axis((0, length), "j"), [batch, heads, rows, length]
+    if not sizes.same_shapes(broadcast_shape([te.placeholder(whole, name="the scores"), *biases]), whole):
+        raise ArgumentError(f"a mask must broadcast to the shape of the scores, {whole}")
+    products = te.compute(shape, lambda b, h, g, i, n: te.sum(q(b, h * group + g, i, d) * k(b, h, n, d), d), "T_scores")
+    scaled = products * (te.rsqrt(op.cast(q.dtype, width)) if scale is None else scale)
+    capped = elementwise("T_cap", lambda x: te.tanh(x / softcap) * softcap, scaled) if softcap else scaled
+
+    def biased(b: Any, h: Any, g: Any, i: Any, n: Any) -> ir.Expr:
+        reads = [broadcast_read(bias, [b, h * group + g, i, n]) for bias in biases]
+        score = sum((x.astype(q.dtype) for x in reads if x.dtype != "bool"), capped(b, h, g, i, n))
+        seen = op.conjunction([*(x for x in reads if x.dtype == "bool"), *(rule(b, i, n) for rule in rules)])
+        return score if ir.is_const(seen, 1) else ir.Select(seen, score, ir.const(-math.inf, q.dtype))
+
+    scores = te.compute(shape, biased, "T_biased")
+    powers = elementwise(
+        "T_exp", lambda x, top: te.exp(x - te.max(top, te.min_value(x.dtype))), scores, reductions.max(scores, 4, True)
+    )
+    shares = elementwise("T_shares", lambda x, total: x / te.max(total, 1), powers, reductions.sum(powers, 4, True))
+    mixed = te.compute(
+        [*shape[:4], v.shape[3]], lambda b, h, g, i, e: te.sum(shares(b, h, g, i, j) * v(b, h, j, e), j), "T_mixed"
+    )
+    stages = [stored_as(reshape(own, whole), query.dtype) for own in (scaled, capped, scores, shares)]
+    return Attended(stored_as(reshape(mixed, [batch, heads, rows, v.shape[3]]), query.dtype), stages)
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Tensor:
+    """Turns the first pairs of each head by angles of the shape [batch or 1, position, pair].
+
+    A pair is two neighbours, or else one element from each half of what is turned.
+    """
+    wide, pairs = widened(x), sizes.pinned(cos.shape[-1])
+    cos, sin = (as_type(own, wide.dtype) for own in (cos, sin))
+    sizes.require(x.shape[3] >= 2 * pairs, "the angles are more than the pairs of a head")
+    broadcast_shape([te.placeholder([x.shape[0], x.shape[2], pairs], name=x.name), cos, sin])
+
+    def turned(i: Sequence[Any]) -> ir.Expr:
+        pair, side = i[3:] if is_interleaved else i[:2:-1]
+        own, other = (wide(*i[:3], 2 * pair + at if is_interleaved else at * pairs + pair) for at in (side, 1 - side))
+        c, s = (broadcast_read(table, [i[0], i[2], pair]) for table in (cos, sin))
+        return own * c + other * ir.Select(side < 1, -s, s)
+
+    head = from_axes("T_rotary", "", [*x.shape[:3], *((pairs, 2) if is_interleaved else (2, pairs))], turned)
+    head = reshape(head, [*x.shape[:3], 2 * pairs])
+    if not sizes.is_fixed(x.shape[3], 2 * pairs):
+        part = head
+        head = from_axes("T_rotary", "", x.shape, lambda i: op.if_then_else(i[3] < 2 * pairs, part(*i), wide(*i)))
+    return stored_as(head, x.dtype)

@@ -1,0 +1,138 @@
+"""Sorts, and selections by rank. They are stable, and NaN is the greatest value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from treadle import ir, te
+from treadle.errors import ArgumentError
+from treadle.ir import op
+from treadle.ir.dtype import info
+from treadle.ops import reductions
+from treadle.ops.axes import axis_number
+from treadle.ops.elementwise import as_type, full, widened
+from treadle.ops.indexing import take
+from treadle.ops.scatters import Measure, Update, index_add, nonzero, scatter, true_places
+from treadle.ops.shapes import permute_dims, reshape
+from treadle.te import Tensor, sizes
+from treadle.te.broadcast import elementwise, from_axes
+from treadle.te.declare import spatial_axis
+from treadle.te.serial import GreedyOp, SortOp
+from treadle.te.sizes import Size
+
+__all__ = ["argsort", "sort", "topk"]
+
+
+def _key(x: ir.Expr, descending: bool) -> ir.Expr:
+    """An unsigned integer in the same order."""
+    kind = info(x.dtype)
+    unsigned, signed = f"uint{max(kind.bits, 8)}", f"int{max(kind.bits, 8)}"
+    top = ir.const(1 << (info(unsigned).bits - 1), unsigned)
+    if kind.is_float:
+        bits = ir.Call(signed, "tir.reinterpret", [x])
+        ordered = ir.Select(bits < 0, ir.const(-(1 << (kind.bits - 1)), signed) - bits, bits)  # both zeros give 0
+        key = ir.Select(te.isnan(x), te.max_value(signed), ordered).astype(unsigned) ^ top
+    else:
+        key = x.astype(unsigned) ^ top if x.dtype.startswith("int") else x.astype(unsigned)
+    return op.bitwise_not(key) if descending else key
+
+
+def _ranked(x: Tensor, count: Size, descending: bool, takes_part: Callable[..., Any] = lambda *_: True) -> Tensor:
+    """The places of the first `count` along the last axis."""
+    keys = elementwise("T_key", lambda value: _key(value, descending), widened(x))
+    axes = [spatial_axis(ir.as_expr(n), f"ax{at}") for at, n in enumerate([*x.shape[:-1], count, x.shape[-1]])]
+    point = [axis.var for axis in (*axes[:-2], axes[-1])]
+    return SortOp("T_sort", "", {}, axes, [keys(*point), ir.as_expr(takes_part(*point))], x.ndim).output(0)
+
+
+class Ranked(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> Ranked:
+    """The `k` largest or smallest along an axis, in order."""
+    at = axis_number(x, axis)
+    sizes.require(op.all_of(k >= 0, x.shape[at] >= k), "k must lie between 0 and the extent of the axis")
+    found = _ranked(permute_dims(x, [*range(at), *range(at + 1, x.ndim), at]), k, largest)
+    places = permute_dims(found, [*range(at), x.ndim - 1, *range(at, x.ndim - 1)])
+    return Ranked(from_axes("T_sorted", "", places.shape, lambda i: x(*i[:at], places(*i), *i[at + 1 :])), places)
+
+
+def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    return topk(x, x.shape[axis_number(x, axis)], axis, descending).values
+
+
+def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    return topk(x, x.shape[axis_number(x, axis)], axis, descending).indices
+
+
+class Unique(NamedTuple):
+    values: Tensor
+    #: Where each first stands, which of them each element is, and how often each occurs.
+    indices: Tensor
+    inverse: Tensor
+    counts: Tensor
+
+
+def unique(x: Tensor, axis: int, is_sorted: bool, measure: Measure) -> Unique:
+    """The distinct slices along an axis, in rising order or in that of their first appearance."""
+    at = axis_number(x, axis)
+    length, rest = x.shape[at], [n for n in range(x.ndim) if n != at]
+    width = sizes.pinned(sizes.count(x.shape[n] for n in rest))
+    rows = reshape(permute_dims(x, [at, *rest]), [length, width])
+    order = te.compute((length,), lambda i: i.astype("int64"), "T_order")
+    for column in reversed(range(width)):
+        order = take(order, argsort(te.compute((length,), lambda i: rows(order(i), column))), 0, mode="fast")  # noqa: B023
+    ordered = take(rows, order, 0, mode="fast")
+    changes = from_axes(
+        "T_changes", "", rows.shape, lambda i: op.not_equal(ordered(*i), ordered(te.max(i[0] - 1, 0), i[1]))
+    )
+    differs = reductions.any(changes, 1)
+    starts = te.compute((length,), lambda i: te.any(i < 1, differs(i)), "T_starts")
+    firsts = take(order, true_places(starts, measure), 0, mode="fast")
+    groups = reductions.cumulative_sum(as_type(starts, "int64"), 0) - 1
+    if not is_sorted:
+        firsts, by_place = topk(firsts, firsts.shape[0], largest=False)
+        groups = take(argsort(by_place), groups, 0, mode="fast")
+    inverse = scatter(full([length], 0, "int64"), [length], lambda i: Update([order(*i)], groups(*i)))
+    return Unique(
+        take(x, firsts, at, mode="fast"), firsts, inverse, index_add(full(firsts.shape, 0, "int64"), groups, 1)
+    )
+
+
+def _overlap(a: Sequence[ir.Expr], b: Sequence[ir.Expr]) -> ir.Expr:
+    """Intersection over union, of boxes given as low, low, high, high."""
+    height, width = (te.max(te.min(a[n + 2], b[n + 2]) - te.max(a[n], b[n]), 0) for n in (0, 1))
+    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    return ir.Select(height * width > 0, height * width / (first + second - height * width), op.cast(a[0].dtype, 0))
+
+
+def non_max_suppression(
+    boxes: Tensor, scores: Tensor, is_centred: bool, limit: Any, most_overlap: Any, least_score: Any, measure: Measure
+) -> Tensor:
+    """Rows of (image, class, box), for `boxes` [image, box, 4] and `scores` [image, class, box].
+
+    A box is two corners, or its centre and size. `least_score` may be None.
+    """
+    if scores.ndim != 3 or not sizes.same_shapes(boxes.shape, [scores.shape[0], scores.shape[2], 4]):
+        raise ArgumentError(f"the boxes {boxes!r} do not fit the scores {scores!r}")
+
+    def edge(n: Any, b: Any, side: Any) -> ir.Expr:
+        one, other = boxes(n, b, side % 2), boxes(n, b, side % 2 + 2)
+        ends = (one - other / 2, one + other / 2) if is_centred else (te.min(one, other), te.max(one, other))
+        return ir.Select(side < 2, *ends)
+
+    edges = te.compute(boxes.shape, edge, "T_edges")
+    order = _ranked(scores, scores.shape[2], True, lambda *i: least_score is None or scores(*i) > least_score)
+    axes = [spatial_axis(extent, f"ax{at}") for at, extent in enumerate([*scores.shape, scores.shape[2]])]
+    n, c, *pair = (axis.var for axis in axes)
+    own, earlier = ([edges(n, te.max(order(n, c, at), 0), side) for side in range(4)] for at in pair)
+    body = [order(n, c, pair[0]) >= 0, _overlap(own, earlier) > most_overlap, op.cast("int64", limit)]
+    kept = nonzero(GreedyOp("T_suppress", "", {}, axes, body, 3).output(0), measure)
+
+    def element(row: Any, column: Any) -> ir.Expr:
+        return op.if_then_else(column < 2, kept(column, row), order(*(kept(at, row) for at in range(3))))
+
+    return te.compute((kept.shape[1], 3), element, "T_selected")

@@ -1,0 +1,121 @@
+"""Operations whose elements depend on one another: running totals, scatters, sorts and greedy selections.
+
+Like a `compute`, each has axes and expressions over them, so what it reads can be inlined. Unlike one, it has a
+single loop nest of its own, which `serial_loops` writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from treadle import ir
+from treadle.analysis.conditions import Conditions
+from treadle.analysis.region import guarded_loads
+from treadle.ir import op
+from treadle.ir.node import node
+from treadle.ir.traverse import find
+from treadle.te.tensor import Operation, Tensor
+
+#: How two values meet, in a running total or at one place of a scatter.
+FOLDS: dict[str, Callable[[ir.Expr, ir.Expr], ir.Expr]] = {
+    "add": op.add,
+    "multiply": op.multiply,
+    "max": op.maximum,
+    "min": op.minimum,
+    "replace": lambda old, new: new,
+}
+
+
+class SerialOp(Operation):
+    """The first `rank` axes are those of its one result."""
+
+    __slots__ = ()
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+    reduction, reduce_axis = None, ()
+
+    def loads(self) -> list[tuple[Any, Conditions]]:
+        return [found for body in self.body for found in guarded_loads(body)]
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        found: dict[Hashable, Any] = {}
+        for body in self.body:
+            found.update((part.producer.identity, part.producer) for part in find(body, ir.ProducerLoad))
+        return list(found.values())
+
+    def map_body(self, change: Callable[[ir.Expr], ir.Expr]) -> list[ir.Expr]:
+        return list(map(change, self.body))
+
+    def output_shape(self, index: int) -> Sequence[ir.Expr]:
+        return tuple(axis.range.extent for axis in self.axis[: self.rank])
+
+    def output_dtype(self, index: int) -> str:
+        return self.body[0].dtype
+
+
+@node
+class PrefixOp(SerialOp):
+    """Each element is the fold of the body's values up to it, along one axis."""
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+    along: int
+    fold: str
+
+
+@node
+class ScatterOp(SerialOp):
+    """The body is what each element starts as; then, over the further axes, a condition, a value and its place.
+
+    The values are folded in in row-major order, so under "replace" the last one stays.
+    """
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+    fold: str
+
+
+@node
+class SortOp(SerialOp):
+    """Along its last axis, the places of the least keys in rising order, and -1 once there are no more.
+
+    One further axis runs over the candidates. The body is an unsigned key and whether it takes part. Equal keys keep
+    their order.
+    """
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+
+    def output_dtype(self, index: int) -> str:
+        return "int64"
+
+
+@node
+class GreedyOp(SerialOp):
+    """Whether each element along its last axis is kept: it is, unless it conflicts with one that was kept before it.
+
+    One further axis stands for that earlier one. The body is whether an element takes part, whether the two conflict,
+    and how many of a row may be kept.
+    """
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
