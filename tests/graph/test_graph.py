@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from treadle import ops, te, topi
 from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
+from treadle.model.arena import lifetimes, stacking
 from treadle.ops.normalization import foldable
 from treadle.reference.evaluator import evaluate
-from treadle.model.arena import lifetimes, stacking
 from treadle.target.math_mode import Math
 from treadle.te.sizes import shape_of
 

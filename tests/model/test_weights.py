@@ -42,7 +42,9 @@ def test_weights_are_mapped_and_a_cached_load_hashes_nothing(proto, tmp_path):
 def test_damaged_weights_are_made_again(damage, proto, tmp_path):
     treadle.onnx.load(tmp_path / "model.onnx")
     for path in files(tmp_path):
-        path.unlink() if damage == "removed" else path.write_bytes(bytes(path.stat().st_size // (1 + (damage == "cut"))))
+        path.unlink() if damage == "removed" else path.write_bytes(
+            bytes(path.stat().st_size // (1 + (damage == "cut")))
+        )
     model = treadle.onnx.load(tmp_path / "model.onnx")
     require_match(model, proto, feeds_for(model, n=5))
 

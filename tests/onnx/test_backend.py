@@ -55,7 +55,9 @@ def check(case, proto):
             assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
             if case.name.startswith(RANDOM) and "zero_ratio" not in case.name:
                 continue
-            rtol = max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol  # as the package's runner does
+            rtol = (
+                max(case.rtol, 2**-6) if result.dtype.name == "bfloat16" else case.rtol
+            )  # as the package's runner does
             if result.dtype.kind not in "iub":
                 result, expected = result.astype("float64"), expected.astype("float64")
             np.testing.assert_allclose(result, expected, rtol, case.atol, err_msg=case.name)
@@ -86,7 +88,9 @@ def test_an_operator_passes_its_node_tests(operator):
 def test_the_packages_own_runner_takes_the_backend():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        suite = BackendTest(backend, __name__).include(r"^test_(relu|loop11|split_equal_parts_2d_opset13)_cpu$").test_suite
+        suite = (
+            BackendTest(backend, __name__).include(r"^test_(relu|loop11|split_equal_parts_2d_opset13)_cpu$").test_suite
+        )
     result = unittest.TestResult()
     suite.run(result)
     assert (result.errors, result.failures, result.testsRun - len(result.skipped)) == ([], [], 3)

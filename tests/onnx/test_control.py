@@ -14,7 +14,9 @@ def test_branches_of_different_shapes_run_only_when_chosen():
         z = If(c) <then_branch = a () => (float t) { g = Gather(x, i)  t = Mul(x, g) },
                    else_branch = b () => (float e) { e = Concat<axis=0>(x, x) }>
         y = Softmax(z) }"""
-    require_match_at(parsed(text.replace("float t", "t").replace("float e", "e")), *({"n": 6, "i": np.int64(i)} for i in (2, 99, -1)))
+    require_match_at(
+        parsed(text.replace("float t", "t").replace("float e", "e")), *({"n": 6, "i": np.int64(i)} for i in (2, 99, -1))
+    )
 
 
 def test_a_branch_on_a_size_whose_ranks_differ():
@@ -77,7 +79,11 @@ def test_a_sequence_passes_through_a_loop_of_fixed_length():
         pytest.param("LSTM", 4, {"direction": "reverse", "clip": 0.5, "input_forget": 1}, marks=pytest.mark.slow),
         ("GRU", 3, {"direction": "reverse", "linear_before_reset": 1}),
         pytest.param("GRU", 3, {"direction": "bidirectional", "clip": 0.5}, marks=pytest.mark.slow),
-        ("RNN", 1, {"direction": "bidirectional", "activations": ["Relu", "LeakyRelu"], "activation_alpha": [0.3, 0.3]}),
+        (
+            "RNN",
+            1,
+            {"direction": "bidirectional", "activations": ["Relu", "LeakyRelu"], "activation_alpha": [0.3, 0.3]},
+        ),
     ],
 )
 def test_a_recurrent_layer_with_rows_of_different_lengths(kind, gates, options):
@@ -86,4 +92,6 @@ def test_a_recurrent_layer_with_rows_of_different_lengths(kind, gates, options):
     inputs = [g.input("x", ["t", "b", 3]), *weights, g.input("lengths", ["b"], "int32"), g.input("h", [ways, "b", 5])]
     inputs += ["h", g.weights(ways, 15)] if kind == "LSTM" else []
     outputs = getattr(g, kind)(*inputs, hidden_size=5, outputs=2 + (kind == "LSTM"), **options)
-    require_match_at(g.model(*outputs), {"t": 1, "b": 1, "lengths": np.int32([1])}, {"t": 7, "b": 3, "lengths": np.int32([7, 2, 0])})
+    require_match_at(
+        g.model(*outputs), {"t": 1, "b": 1, "lengths": np.int32([1])}, {"t": 7, "b": 3, "lengths": np.int32([7, 2, 0])}
+    )

@@ -33,7 +33,10 @@ def test_attention_with_a_past():
     options = {"num_heads": 2, "unidirectional": 1, **CONTRIB}
     first = g.Attention(x, g.weights(8, 24), g.weights(24), mask, past, outputs=2, **options)
     second = g.MultiHeadAttention(x, first[0], x, g.weights(24), mask, "", keys, keys, outputs=3, **options)
-    calls = [{"b": 2, "n": n, "p": p, "mask": np.int32([[1] * (n + p), [1] * (n + p - 1) + [0]])} for n, p in [(1, 4), (3, 2)]]
+    calls = [
+        {"b": 2, "n": n, "p": p, "mask": np.int32([[1] * (n + p), [1] * (n + p - 1) + [0]])}
+        for n, p in [(1, 4), (3, 2)]
+    ]
     require_match_at(g.model(*first, *second), *calls)
 
 
@@ -71,11 +74,16 @@ def test_a_transposed_convolution(options):
 
 def operations(proto, shapes=None):
     specs = treadle.onnx.load(proto, shapes)._builder({}).specs
-    return sum(count_operations([stage.op for stage in treadle.te.create_schedule([t.op for t in spec.tensors]).stages], {}) for spec in specs)
+    return sum(
+        count_operations([stage.op for stage in treadle.te.create_schedule([t.op for t in spec.tensors]).stages], {})
+        for spec in specs
+    )
 
 
 def test_operators_cost_what_their_usual_algorithms_do():
-    pooled = parsed("(float[1, 8, 7, 7] x) => (y) { y = AveragePool<kernel_shape=[1280, 1280], strides=[1280, 1280], ceil_mode=1>(x) }")
+    pooled = parsed(
+        "(float[1, 8, 7, 7] x) => (y) { y = AveragePool<kernel_shape=[1280, 1280], strides=[1280, 1280], ceil_mode=1>(x) }"
+    )
     spread = parsed("(float[1, 4, 50] x, float[4, 4, 16] w) => (y) { y = ConvTranspose<strides=[8]>(x, w) }")
     require_match_at(pooled, {})
     assert operations(pooled) < 2 * 8 * 49
@@ -104,7 +112,11 @@ def test_a_fourier_transform_of_any_length(declared):
 def test_regions_of_interest_and_determinants():
     g = Graph()
     x, boxes = g.input("x", [2, 3, "n", 12]), np.float32([[0, 1, 2, 9, 7], [1, -3, 0, 30, 4.5], [1, 5, 5, 5, 5]])
-    outputs = [g.MaxRoiPool(x, boxes, pooled_shape=[2, 3], spatial_scale=0.8), g.GlobalLpPool(x, p=3), g.Det(g.input("m", [2, "n", "n"]))]
+    outputs = [
+        g.MaxRoiPool(x, boxes, pooled_shape=[2, 3], spatial_scale=0.8),
+        g.GlobalLpPool(x, p=3),
+        g.Det(g.input("m", [2, "n", "n"])),
+    ]
     for mode in ("avg", "max"):
         outputs.append(g.RoiAlign(x, boxes[:2, 1:], [0, 1], output_height=2, output_width=3, mode=mode))
     require_match_at(g.model(*outputs), {"n": 1}, {"n": 10})

@@ -20,7 +20,9 @@ from treadle.errors import ArgumentError
 
 
 def test_a_transformer_at_any_length(tmp_path):
-    model = require_match_at(proto := transformer(1), *({"batch": b, "tokens": n} for b, n in [(1, 1), (3, 17), (1, 64)]))
+    model = require_match_at(
+        proto := transformer(1), *({"batch": b, "tokens": n} for b, n in [(1, 1), (3, 17), (1, 64)])
+    )
     assert model.get_inputs()[0].shape == ("batch", "tokens")
     for batch, tokens in [(0, 5), (2, 0)]:
         assert model.run(None, {"ids": np.zeros((batch, tokens), "int64")})[0].shape == (batch, tokens, 30)

@@ -157,6 +157,8 @@ def require_match_at(proto, *calls):
         for seed, call in enumerate(calls):
             given = {name: own for name, own in call.items() if isinstance(own, np.ndarray | np.generic)}
             ports = [port for port in model.get_inputs() if port.name not in given]
-            drawn = feeds_for(mock.Mock(get_inputs=lambda: ports), seed, **{k: v for k, v in call.items() if k not in given})
+            drawn = feeds_for(
+                mock.Mock(get_inputs=lambda: ports), seed, **{k: v for k, v in call.items() if k not in given}
+            )
             require_match(model, proto, {**drawn, **{name: np.asarray(own) for name, own in given.items()}})
     return model

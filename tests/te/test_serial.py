@@ -21,7 +21,11 @@ def compiled(define, *arrays):
 def test_sorts_are_stable_and_put_nan_last(dtype):
     def data(*shape):
         x = RANDOM.integers(-9, 9, shape).astype(dtype)
-        return np.where(x > 5, RANDOM.choice([np.nan, -np.nan, np.inf, -0.0], shape), x).astype(dtype) if "float" in dtype else x
+        return (
+            np.where(x > 5, RANDOM.choice([np.nan, -np.nan, np.inf, -0.0], shape), x).astype(dtype)
+            if "float" in dtype
+            else x
+        )
 
     kernel = compiled(lambda x: ops.argsort(x, 0), data(7, 3))
     for x in (data(length, 3) for length in (0, 1, 48, 49, 5000)):

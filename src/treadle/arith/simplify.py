@@ -302,6 +302,7 @@ class _Reader(Walker):
         value = yield from self._operand(x.value)
         if x.dtype == "int32" and x.value.dtype == "int64":
             known = all(var.dtype == "int32" or self.context.is_confined(var) for var in value.variables)
+            known = known or max(map(abs, self.context.bounds(value))) < 2**31
             known = known and not (value.is_data and self.context.may_wrap(value, "int32"))
             if not known or not all(atom.is_wide or atom.kind is Kind.LEAF for atom in value.terms):
                 return op.cast(x.dtype, value.to_expr("int64"))

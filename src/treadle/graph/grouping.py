@@ -4,8 +4,8 @@ It goes from the outputs back. A stage joins the group that holds all its reader
 continues one sum of products, and only padding, views and constants may come before that sum, since it reads each
 element many times. So a group is a product with its epilogue and any reductions over its rows, as in softmax.
 
-Then a group joins its only reader if the result between them is much larger than all else that they touch, as
-the scores of attention are. How a group's stages share their loops is the planner's choice.
+Then a group joins its only reader if it has no reduction and feeds no product, or if the result between them is much
+larger than all else that they touch, as the scores of attention are. How a group's stages share their loops is the planner's choice.
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ def _bulges(graph: Graph, group: Group, reader: Group) -> bool:
     inside = {*group, *reader}
     around = {reader[0].output(0), *(tensor for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
     size, *others = (graph.typical(bytes_of(tensor)) for tensor in (group[0].output(0), *around))
-    return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES
+    is_enlarged = any(graph.typical(bytes_of(op.output(0))) * BULGE < size for op in filter(is_product, group))
+    return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES and not is_enlarged
 
 
 def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collection[te.Operation]) -> list[Group]:
@@ -91,7 +92,11 @@ def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collectio
         if is_product(op) or (joins and is_operand):
             leads_to_product.add(op)
     for group in groups:
-        if (reader := only_reader(group[0])) is not None and _bulges(graph, group, reader):
+        if (reader := only_reader(group[0])) is None:
+            continue
+        is_map = all(isinstance(op, te.ComputeOp) and not op.reduce_axis for op in group)
+        is_loose = is_map and leads_to_product.isdisjoint(readers[group[0]]) and len(group + reader) <= MAX_STAGES
+        if is_loose or _bulges(graph, group, reader):
             reader += group
             home.update(dict.fromkeys(group, reader))
             group.clear()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.arith.linear import Atom, Kind, Linear, constant, leaf
 from treadle.graph.graph import Graph
+from treadle.graph.merging import merge_axes
 from treadle.graph.stages import Stage, with_reads, with_sizes
 from treadle.ir.traverse import substitute
 from treadle.te import sizes
@@ -79,11 +80,10 @@ def _renamed(op: Stage, name: str) -> Stage:
     return op.replace(name=name, tag="", attrs={}, axis=axes[: len(op.axis)], body=op.map_body(changed))
 
 
-def defined(
-    graph: Graph, group: Sequence[Any], results: Sequence[te.Tensor]
-) -> tuple[Definition, list[te.Tensor], dict[ir.Var, ir.Expr]]:
+def defined(graph: Graph, group: Sequence[Any]) -> tuple[Definition, list[te.Tensor], dict[ir.Var, ir.Expr]]:
     """The kernel, the tensors that its inputs stand for, and what its variables do."""
-    members, local = set(group), _Sizes(graph)
+    group, originals = merge_axes(group)
+    members, local, results = set(group), _Sizes(graph), group[-1].outputs()
     sources = list(dict.fromkeys(tensor for op in group for tensor in op.input_tensors if tensor.op not in members))
     sources.sort(key=lambda tensor: tensor.op not in graph.constants)
     extents = [extent for tensor in (*sources, *(op.output(0) for op in group)) for extent in tensor.shape]
@@ -97,4 +97,5 @@ def defined(
     bare = {extent for tensor in (*inputs, *outputs) for extent in tensor.shape if isinstance(extent, ir.Var)}
     hints = {var: max(1, graph.typical(value)) for var, value in local.values.items()}
     arguments: list[te.Tensor | ir.Var] = [*inputs, *(var for var in local.values if var not in bare), *outputs]
-    return Definition(arguments, sum(t.op in graph.constants for t in sources), hints), sources, local.values
+    constants = sum(tensor.op in graph.constants for tensor in sources)
+    return Definition(arguments, constants, hints), [originals.get(own, own) for own in sources], local.values

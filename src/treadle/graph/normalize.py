@@ -112,6 +112,8 @@ class _Normalizer:
             if not all(is_pure(index) for index, extent in zip(load.indices, shape) if sizes.is_fixed(extent, 1)):
                 return from_axes(source.name, "", shape, lambda i: stored(*_wide(i, shape)))(*load.indices)
             return stored(*_wide(load.indices, shape))
+        if any(sizes.is_fixed(extent, 0) for extent in shape):  # only an empty loop can hold this read
+            return ir.const(0, load.dtype)
         at, op = _wide(load.indices, shape), source.op
         if isinstance(op, te.ComputeOp) and self._is_uniform(body := op.body[source.value_index]):
             return body

@@ -126,7 +126,7 @@ class _Cutter:
         return found
 
     def _use(self, graph: Graph, group: Group, numbers: dict[te.Tensor, int]) -> Use:
-        definition, sources, values = defined(graph, group, results := group[-1].outputs())
+        (definition, sources, values), results = defined(graph, group), group[-1].outputs()
         if (kernel := self.known.setdefault(fingerprint(definition), len(self.known))) == len(self.program.kernels):
             self.program.kernels.append(definition)
         constants = [graph.constants[tensor.op] for tensor in sources[: definition.constants]]

@@ -74,7 +74,10 @@ class Node:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
-        return type(self)(*[changes[f] if f in changes else getattr(self, f) for f in self._arguments])
+        values = [changes.pop(f) if f in changes else getattr(self, f) for f in self._arguments]
+        if changes:
+            raise TypeError(f"{type(self).__name__} has no field {next(iter(changes))}")
+        return type(self)(*values)
 
     def __repr__(self) -> str:
         from treadle.ir.printer import to_text

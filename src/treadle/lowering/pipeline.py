@@ -18,6 +18,7 @@ from treadle.lowering.arithmetic import spell_out_arithmetic
 from treadle.lowering.calls import called_names, link_calls
 from treadle.lowering.checks import check_accesses
 from treadle.lowering.compact import compact_buffers
+from treadle.lowering.divisions import hoist_divisions
 from treadle.lowering.externs import require_one_prototype, type_library_calls
 from treadle.lowering.flatten import flatten_buffers
 from treadle.lowering.gpu.barriers import place_barriers
@@ -115,6 +116,7 @@ TO_PHASE_2: tuple[Step, ...] = (
     Step(lift_barriers, GPU),
     Step(narrow_indices, GPU),
     Step(spell_out_arithmetic, TARGETS),  # after the simplifier, which would undo it
+    Step(hoist_divisions, CPU),
     Step(launch_threads, CLASSIC | GPU),  # late, because only a loop tells the simplifier its range
 )
 LOWERING = (*TO_PHASE_0, *TO_PHASE_1, *TO_PHASE_2)

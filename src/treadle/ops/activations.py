@@ -56,7 +56,8 @@ def gelu(x: ir.Expr) -> ir.Expr:
 
 @_each
 def gelu_tanh(x: ir.Expr) -> ir.Expr:
-    return x * 0.5 * (te.tanh((x * x * 0.044715 + 1) * x * _like(x, math.sqrt(2 / math.pi))) + 1)
+    """(1 + tanh u) / 2 is the sigmoid of 2u, in which nothing cancels."""
+    return x * te.sigmoid((x * x * 0.044715 + 1) * x * _like(x, math.sqrt(8 / math.pi)))
 
 
 def _elu(x: ir.Expr, alpha: float = 1.0) -> ir.Expr:

@@ -43,6 +43,14 @@ def _wrapped(x: ir.Expr, kind: str) -> ir.Expr:
     return (((x.astype("int32") & mask) ^ sign) - sign).astype(holder(kind))
 
 
+def _whole(x: ir.Expr, kind: str) -> ir.Expr:
+    """An integer wraps, and a float that is out of range gives 0."""
+    limits, wrapped = ml_dtypes.iinfo(getattr(ml_dtypes, kind)), _wrapped(x.astype("int64"), kind)
+    if not info(x.dtype).is_float:
+        return wrapped
+    return ir.Select(te.all(x >= limits.min, x <= limits.max), wrapped, ir.const(0, wrapped.dtype))
+
+
 def _power_below(size: ir.Expr) -> ir.Expr:
     integer, mask = ("int32", 0xFF << 23) if size.dtype == "float32" else ("int64", 0x7FF << 52)
     return _bits(_bits(size, integer) & ir.const(mask, integer), size.dtype)
@@ -71,9 +79,9 @@ def _nearest_power(x: ir.Expr, saturate: bool, rounding: str) -> ir.Expr:
 
 
 def rounded_to(x: Tensor, kind: str, saturate: bool = True, rounding: str = "up") -> Tensor:
-    """As a cast would give them. Integers wrap. `rounding` is for the powers of two: "up", "down" or "nearest"."""
+    """As a cast in `ml_dtypes` gives them. `rounding` is for the powers of two: "up", "down" or "nearest"."""
     if kind in INTEGERS:
-        return elementwise("T_narrow", lambda value: _wrapped(value.astype("int64"), kind), x)
+        return elementwise("T_narrow", lambda value: _whole(value, kind), x)
 
     def element(value: ir.Expr) -> ir.Expr:
         near = _nearest_power(value, saturate, rounding) if kind == POWERS else _nearest(value, kind, saturate)

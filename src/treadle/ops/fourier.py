@@ -93,7 +93,7 @@ def _is_smooth(length: int) -> bool:
 
 
 def _by_chirps(x: Tensor, length: Size, repeat: Repeat) -> Tensor:
-    """Bluestein's method: a convolution, by transforms whose length is a power of two."""
+    """Bluestein's method: a convolution, by transforms whose length is a power of two. It needs float64's digits."""
     levels, room = _wide(0), _wide(1)
     for power in range(1, 41):
         is_short = _wide(2 * length - 1) > 1 << (power - 1)
@@ -132,7 +132,7 @@ def fft(x: Tensor, length: Size, is_inverse: bool, repeat: Repeat) -> Tensor:
     found = (
         _by_factors(fitted, length)
         if isinstance(length, int) and _is_smooth(length)
-        else _by_chirps(fitted, length, repeat)
+        else _by_chirps(fitted.astype("float64"), length, repeat).astype(x.dtype)
     )
     return (
         te.compute(found.shape, lambda r, k, p: signed(found(r, k, p), p) / op.cast(x.dtype, length))

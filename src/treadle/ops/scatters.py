@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
+from treadle.ir.dtype import info
 from treadle.ops.axes import axis_number
 from treadle.ops.elementwise import as_type, full, widened
 from treadle.ops.indexing import from_start, require_within, take
@@ -83,6 +84,14 @@ def index_add(x: Tensor, indices: Tensor, updates: Tensor | float, axis: int = 0
         return Update([*i[:at], from_start(indices(*i[at:end]), x.shape[at]), *i[end:]], value)
 
     return scatter(x, shape, update, "add")
+
+
+def scattered_mean(scattered: Callable[[Tensor, Tensor, str], Tensor], x: Tensor, updates: Tensor) -> Tensor:
+    """Of each element and the updates that a scatter leads to it. That of integers is rounded down."""
+    dtype = "float64" if info(x.dtype).is_float else "int64"
+    total = scattered(as_type(x, dtype), as_type(updates, dtype), "add")
+    count = scattered(full(x.shape, 1, dtype), full(updates.shape, 1, dtype), "add")
+    return as_type(total / count if dtype == "float64" else total // count, x.dtype)
 
 
 def true_places(mask: Tensor, measure: Measure) -> Tensor:

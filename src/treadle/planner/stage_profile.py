@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from treadle import ir, te
@@ -119,6 +119,18 @@ class StageProfile:
     def points(self, axes: Sequence[int]) -> int:
         return math.prod(self.axes[at].extent for at in axes)
 
+    def shrunk(self, factor: int) -> StageProfile | None:
+        """The same stage at open sizes that give it so many times fewer results, if it has any."""
+        if not (opened := [at for at in self.spatial if self.axes[at].is_symbolic and self.axes[at].extent > 1]):
+            return None
+        each = factor ** (1 / len(opened))
+        axes = (replace(x, extent=math.ceil(x.extent / each)) if at in opened else x for at, x in enumerate(self.axes))
+
+        def smaller(x: Operand) -> Operand:
+            return replace(x, total_bytes=math.ceil(x.total_bytes / each ** sum(x.strides[at] > 0 for at in opened)))
+
+        return replace(self, axes=tuple(axes), operands=tuple(map(smaller, self.operands)), output=smaller(self.output))
+
 
 def work_of(*roots: ir.Expr) -> float:
     """Roughly the vector instructions in some expressions, apart from loads and their indices."""
@@ -171,6 +183,12 @@ def _continues(context: Simplifier, extents: _Extents, load: Any, outer: ir.Iter
     return is_plain and is_whole and all(ir.is_const(extent, 1) for extent in between)
 
 
+def _rejoins(axes: Sequence[ir.IterVar], extents: _Extents) -> bool:
+    """Whether the simplifier can put their fusion together again, or else the loops would divide by a size."""
+    is_open = [not isinstance(extents.of(axis), ir.IntImm) for axis in axes]
+    return is_open == sorted(is_open, reverse=True)
+
+
 def _axes(
     context: Simplifier, op: te.ComputeOp, body: Sequence[ir.Expr], store: Any, extents: _Extents, hints: Hints
 ) -> list[Axis]:
@@ -200,6 +218,7 @@ def _axes(
                 or ir.is_const(extent, 1)
                 or (
                     as_values.isdisjoint((wide[-1].var, axis.var))
+                    and _rejoins([*wide, axis], extents)
                     and all(_continues(context, extents, load, wide[-1], axis) for load in loads)
                 )
             )

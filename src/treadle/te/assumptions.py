@@ -165,7 +165,9 @@ class Assumptions:
             passed.append(condition)
             if own.at_typical(condition) or passes():
                 continue
-            for var, shift in itertools.product(variables(condition) & set(given), (-1, 1, -2, 2, -3, 3, -4, -5, -6, -7)):
+            for var, shift in itertools.product(
+                variables(condition) & set(given), (-1, 1, -2, 2, -3, 3, -4, -5, -6, -7)
+            ):
                 own.typical.update(before | {var: 1 << max(before[var].bit_length() + shift - (shift < 0), 0)})
                 if passes():
                     break

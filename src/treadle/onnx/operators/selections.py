@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from treadle import ir, ops
@@ -9,20 +10,25 @@ from treadle.errors import ArgumentError
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops import sorting
 from treadle.ops.axes import axis_number
-from treadle.ops.scatters import Update
+from treadle.ops.scatters import Update, scattered_mean
 from treadle.te import Tensor, sizes
 
-_FOLDS = {"none": "replace", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
+_FOLDS = {"none": "replace", "add": "add", "mean": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
-def _fold(reduction: str) -> str:
-    return _FOLDS[one_of(reduction, list(_FOLDS), "the reduction")]
+def _scattered(scatter: Callable[..., Tensor], x: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    fold = _FOLDS[one_of(reduction, list(_FOLDS), "the reduction")]
+    return scattered_mean(scatter, x, updates) if reduction == "mean" else scatter(x, updates, fold)
 
 
 def scatter_elements(
     node: Node, x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return ops.scatter_along_axis(x, indices, updates, axis, _fold(reduction))
+    return _scattered(lambda a, b, fold: ops.scatter_along_axis(a, indices, b, axis, fold), x, updates, reduction)
+
+
+def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Tensor:
+    return _scattered(lambda a, b, fold: ops.scatter_nd(a, indices, b, fold), x, updates, reduction)
 
 
 def tensor_scatter(
@@ -61,9 +67,7 @@ OPERATORS: dict[str, Operator] = {
     "NonZero": lambda node, x: ops.nonzero(x, node.graph.count),
     "Scatter": scatter_elements,
     "ScatterElements": scatter_elements,
-    "ScatterND": lambda node, x, indices, updates, reduction="none": ops.scatter_nd(
-        x, indices, updates, _fold(reduction)
-    ),
+    "ScatterND": scatter_nd,
     "TensorScatter": tensor_scatter,
     "TopK": top_k,
     "Unique": unique,

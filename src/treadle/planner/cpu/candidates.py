@@ -19,6 +19,8 @@ from treadle.target.machine import Machine
 MAX_AXES_TRIED = 4
 #: Only the most promising register tiles have their cache tiles listed.
 REGISTER_TILES_KEPT = 14
+#: With open sizes, a tiling is also judged on a call that is so many times smaller, whose time has this exponent.
+SMALL_CALL, SMALL_WEIGHT = 7, 0.5
 DEPTH_UNROLL = 4
 LIGHT_WORK = 12
 _DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, 2048)
@@ -236,9 +238,12 @@ def candidates(profile: StageProfile, machine: Machine, threads: int) -> Iterato
 @functools.lru_cache(maxsize=512)
 def ranked_tilings(profile: StageProfile, machine: Machine, threads: int, count: int = 1) -> list[Tiling]:
     """The `count` tilings that the model expects to be fastest, best first."""
-    found = [
-        tiling_at(roles, batch, estimate, at)
-        for roles, batch, estimate in candidates(profile, machine, threads)
-        for at in np.argsort(estimate.elapsed, kind="stable")[:count]
-    ]
-    return sorted(found, key=lambda tiling: tiling.estimate.elapsed)[:count]
+    found, small = list[tuple[float, Tiling]](), profile.shrunk(SMALL_CALL)
+    for roles, batch, estimate in candidates(profile, machine, threads):
+        scores = estimate.elapsed
+        if small is not None:
+            scores = scores * Model(small, roles, batch, machine, threads).estimate().elapsed ** SMALL_WEIGHT
+        found += (
+            (scores[at], tiling_at(roles, batch, estimate, at)) for at in np.argsort(scores, kind="stable")[:count]
+        )
+    return [tiling for _, tiling in sorted(found, key=lambda entry: entry[0])[:count]]

@@ -47,6 +47,8 @@ class Costs:
     crowded_load: float = 3.0
     #: A short reduction is written out for each kind of tile. Each step of that is worth this share of its time.
     written_step: float = 0.003
+    #: So is each instruction in the tiles for what a symbolic extent leaves over.
+    leftover_code: float = 0.0004
 
     # Around the steps.
     #: Cycles to begin and end a register tile, to store a vector, and for a round of folding a vector's lanes.

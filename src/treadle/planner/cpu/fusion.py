@@ -181,14 +181,15 @@ class Fusion:
         return self._shared(cycles, tasks)
 
     def _tilings(self, host: te.Stage) -> Iterator[dict[int, int]]:
-        """One axis in tiles, and any of those before it a step at a time."""
-        shape = self.nodes[host].shape
+        """One axis in tiles, and any of those before it a step at a time. So is an open one that is typically 1."""
+        shape, extents = self.nodes[host].shape, host.op.output_shape(0)
+        idle = [at for at, n in enumerate(shape[:-1]) if n == 1 and not isinstance(extents[at], ir.IntImm)]
         axes = [at for at, extent in enumerate(shape) if extent > 1][:MAX_TILED_AXES]
         lanes = self.spec.machine.vector.lanes(self.nodes[host].item_bytes)
         for count, axis in enumerate(axes):
             sizes = [size for size in _tile_sizes(shape[axis]) if axis < len(shape) - 1 or size % (2 * lanes) == 0]
             for outer in (own for n in range(count + 1) for own in itertools.combinations(axes[:count], n)):
-                yield from ({**dict.fromkeys(outer, 1), axis: size} for size in sizes)
+                yield from (dict(sorted({**dict.fromkeys((*idle, *outer), 1), axis: size}.items())) for size in sizes)
 
     def groups(self, host: te.Stage) -> list[Group]:
         """The ways to group the host that are worth trying, best first. One of them may be no group."""

@@ -289,4 +289,15 @@ class Model:
             across = d.columns + vectors % d.columns
             written = (d.rows + self.height % d.rows) * across * self.profile.points(self.profile.reduce)
             elapsed = elapsed * (1 + costs.written_step * written)
-        return Estimate(arithmetic, stores, packing, memory, elapsed)
+        return Estimate(arithmetic, stores, packing, memory, elapsed * (1 + costs.leftover_code * self._leftovers()))
+
+    def _leftovers(self) -> Any:
+        """The instructions of the tiles that only a symbolic extent needs: one for each count that may be left over."""
+        profile, d = self.profile, self.d
+        down, across, lanes = (axis is not None and profile.axes[axis].is_symbolic for axis in self.roles[:3])
+        rows, columns = (
+            d.rows * (d.rows + 1) / 2 if down else d.rows,
+            d.columns * (2 if lanes else (d.columns + 1) / 2 if across else 1),
+        )
+        accesses = sum(x.count * (self.roles.lanes if lanes and x.lane > 1 else 1) for x in (*self.reads, self.write))
+        return (rows * columns - d.rows * d.columns) * d.partials * (profile.work + profile.epilogue_work + accesses)

@@ -6,11 +6,13 @@ import math
 from collections.abc import Collection
 
 from treadle import ir, te
+from treadle.arith.simplify import Simplifier
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
 from treadle.planner.cpu.costs import costs_for
 from treadle.planner.cpu.traffic import byte_cycles
 from treadle.planner.spec import Spec
+from treadle.planner.stage_profile import typical
 from treadle.planner.state import State
 from treadle.target.dots import instruction_for
 from treadle.target.math_mode import Math
@@ -27,11 +29,15 @@ MIN_WINOGRAD_TERMS = 128
 REACH = 1.6
 
 
+def _typical(axis: ir.IterVar, spec: Spec) -> int:
+    return typical(Simplifier(), axis.range.extent, spec.hints)
+
+
 def _winograd_cycles(form: Sliding, tile: int, is_constant: bool, spec: Spec) -> float:
     """What the sum takes on one core with this tile size, or directly with 0."""
     costs, unit, item = costs_for(spec.machine), spec.machine.vector, info(form.data.dtype).bytes
     axes = (*form.pixels, form.steps[0], form.channels, form.filters, *form.batch)
-    height, width, size, channels, filters, *batch = (int(axis.range.extent) for axis in axes)  # type: ignore[call-overload]
+    height, width, size, channels, filters, *batch = (_typical(axis, spec) for axis in axes)
     lanes, images = unit.lanes(item), math.prod(batch)
     inputs, outputs, span = -(-channels // lanes), -(-filters // lanes), tile + size - 1
     cold = byte_cycles(spec.cycled_bytes, spec) * is_constant
@@ -57,9 +63,9 @@ def _winograd_cycles(form: Sliding, tile: int, is_constant: bool, spec: Spec) ->
 
 def _winograd_tile(op: te.ComputeOp, constant: Collection[te.Operation], spec: Spec, rank: int) -> int:
     form = None if spec.math == Math.STRICT else sliding_form(op)
-    if form is None or not all(
-        isinstance(a.range.extent, ir.IntImm) and a.range.extent for a in (*op.axis, *op.reduce_axis)
-    ):
+    if form is None or any(ir.is_const(a.range.extent, 0) for a in (*op.axis, *op.reduce_axis)):
+        return 0
+    if not all(isinstance(a.range.extent, ir.IntImm) for a in (form.filters, *op.reduce_axis)):
         return 0
     if spec.math < Math.FAST and math.prod(int(a.range.extent) for a in op.reduce_axis) < MIN_WINOGRAD_TERMS:  # type: ignore[call-overload]
         return 0

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle import ir, te
+from treadle.arith.linear import Linear
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import is_pure, pre_order
 from treadle.planner.cpu.candidates import Tiling, ranked_tilings
@@ -86,6 +87,11 @@ def _form_group(state: State, host: te.Stage, group: Group) -> None:
         state.compute_at(position(member), s, task)
 
 
+def _extent(size: Linear) -> ir.Expr:
+    """With no cast around a wide size, which would hide it from the hints."""
+    return size.to_expr("int64" if any(var.dtype == "int64" for var in size.variables) else "int32")
+
+
 def _fuse_stages(flow: Dataflow, rank: int) -> dict[te.Operation, Share]:
     """Form the groups, and give the share of each of their stages."""
     state = flow.state
@@ -101,14 +107,14 @@ def _fuse_stages(flow: Dataflow, rank: int) -> dict[te.Operation, Share]:
     shares = {}
     for host, group in groups.items():
         members = [member for member in group.members if member in plans]
-        boxes = {m.origin_op: [extent.size.to_expr() for extent in plans[m].box] for m in members}
+        boxes = {m.origin_op: [_extent(extent.size) for extent in plans[m].box] for m in members}
         own = [ir.const(group.tiles[at]) if at in group.tiles else n for at, n in enumerate(host.op.output_shape(0))]
         threads = flow.spec.threads if group.is_parallel else 1
         for stage in (host, *members):
             extents = boxes.get(stage.origin_op, own)
             shares[stage.origin_op] = Share(extents, boxes, -(-group.tasks // threads), stage is host)
         for member in members:  # a state forgets the ranges of an attached stage
-            s, ranges = schedule.stages.index(member), (ir.Range(loop.extent.to_expr()) for loop in plans[member].loops)
+            s, ranges = schedule.stages.index(member), (ir.Range(_extent(loop.extent)) for loop in plans[member].loops)
             iters = tuple(dataclasses.replace(it, range=dom) for it, dom in zip(state.stages[s].iters, ranges))
             state.stages[s] = dataclasses.replace(state.stages[s], iters=iters)
     return shares

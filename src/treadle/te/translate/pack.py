@@ -75,14 +75,14 @@ def _unfused(nest: Nest, loop: Loop, used: Sequence[ir.IterVar]) -> tuple[list[L
     )
 
 
-def _is_always_in_range(nest: Nest, load: ir.Expr) -> bool:
-    """Whether the read is of inputs, and safe even if one of the stage's other loops is empty."""
+def _is_always_in_range(nest: Nest, load: ir.Expr, once: bool) -> bool:
+    """Whether the read is of inputs or of what is stored `once`, and safe even if one of the stage's other loops is empty."""
     context, reads = nest.context, find(nest.plan.graph.inlined(load), ir.ProducerLoad)
     with context.scope():
         for axis in nest.plan.roots_in(load):
             context.enter_loop(axis.var, axis.range.min, axis.range.extent)
         return all(
-            isinstance(read.producer.op, PlaceholderOp)
+            (once or isinstance(read.producer.op, PlaceholderOp))
             and all(is_in_range(context, *pair) for pair in zip(read.indices, read.producer.shape))
             for read in reads
         )
@@ -175,7 +175,7 @@ def add_panel(nest: Nest, panel: Panel) -> None:
     runs = op.conjunction(
         nest.context.not_negative(plan.extents[axis] - 1) for axis in plan.roots if axis not in set(used)
     )
-    body = body if ir.is_const(runs, 1) or _is_always_in_range(nest, load) else ir.guarded(runs, body)
+    body = body if ir.is_const(runs, 1) or _is_always_in_range(nest, load, panel.pack.once) else ir.guarded(runs, body)
     if panel.pack.once:
         nest.early.append((body, buffer))
     else:
