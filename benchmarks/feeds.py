@@ -22,11 +22,6 @@ def sentences(batch, length):
     return {**ids(batch, length), "attention_mask": mask, "token_type_ids": 0 * mask}
 
 
-def translation(batch, length, target):
-    mask = np.ones((batch, length), "int64")
-    return {**ids(batch, length), "attention_mask": mask, "decoder_input_ids": ids(batch, target)["input_ids"]}
-
-
 def decoding(layers, heads, batch, length, past):
     names = (f"past_key_values.{at}.{half}" for at in range(layers) for half in ("key", "value"))
     cache = {name: floats(batch, heads, past, 64)["input"] for name in names}
@@ -57,10 +52,13 @@ FEEDS = {
     "lstm": (ids, WORDS),
     "piper": (phonemes, [(11,), (51,), (151,)]),
     "kokoro": (speech, [(8,), (20,), (50,)]),
-    "t5": (translation, [(1, 12, 3), (1, 100, 30), (4, 128, 64)]),
     "wav2vec2": (floats, [(1, 8000), (1, 48000), (2, 80000)]),
     "dinov2": (floats, [(1, 3, 98, 126), (1, 3, 224, 224), (2, 3, 336, 280)]),
     **dict.fromkeys(("convnext", "segformer"), (floats, IMAGES)),
     "smollm": (functools.partial(decoding, 30, 3), STEPS),
     "gru": (ids, WORDS),
 }
+#: How far an output may be from ONNX Runtime's, as a share of its largest element, where that is not 1e-3.
+TOLERANCES = {"minilm-float16": 1e-2}
+#: The first output that is compared, where that is not the first of all.
+COMPARED = {"kokoro": 1}

@@ -1,14 +1,13 @@
-"""Times whole models beside ONNX Runtime: `python benchmarks/models.py [MODEL ...]`.
+"""Times whole models beside ONNX Runtime and OpenVINO: `python benchmarks/models.py [MODEL ...]`.
 
-The files come from `networks.py`. Each contender loads in a process of its own, with a cache that starts empty.
-They take turns while the others are stopped, and the best time counts. Memory is the process's resident set
-while it runs the model.
+The files come from `networks.py`, and their inputs from `feeds.py`. Each contender loads once, in a process of its own.
+They take turns while the others are stopped, and the best time counts. Every answer is checked against ONNX Runtime's.
 """
 
 import argparse
+import contextlib
 import json
 import os
-import re
 import signal
 import statistics
 import subprocess
@@ -18,75 +17,73 @@ import time
 from pathlib import Path
 
 import numpy as np
+from feeds import COMPARED, FEEDS, TOLERANCES
 from variants import add_variants, environment_for
 
-IMAGE, TOKENS = {"input": (1, 3, 224, 224)}, ("input_ids", "attention_mask", "token_type_ids")
-SHAPES = {"resnet18": IMAGE, "mobilenetv2": IMAGE, "minilm": dict.fromkeys(TOKENS, (1, 128))}
-SECONDS_A_ROUND, TOLERANCE = 0.25, 1e-3
-
-EXPORT_MAIN = """#include <stdio.h>
-#include "model.h"
-static float image[3 * 224 * 224], scores[1000];
-int main(void) {
-  const void *weights = model_load_weights("model.weights");
-  if (!weights || fread(image, sizeof image, 1, stdin) != 1 || model(weights, image, scores)) return 1;
-  return fwrite(scores, sizeof scores, 1, stdout) != 1;
-}
-"""
+PEERS, SECONDS_A_ROUND = ("onnxruntime", "openvino"), 0.2
 
 
-def feeds_of(name):
-    random = np.random.default_rng(0)
-    if name != "minilm":
-        return {"input": random.standard_normal(IMAGE["input"], "float32")}
-    ids = random.integers(1000, 30000, (1, 128))
-    return dict(zip(TOKENS, (ids, (np.arange(128)[None] < 120).astype("int64"), 0 * ids)))
-
-
-def serve(contender, name, path, tuning_seconds):
-    """Answers with the time to load and the output, and then each line with a round's best time and the memory."""
-    began = time.perf_counter()
+def loaded(contender, path, shapes=None):
+    """A function from feeds to a list of outputs."""
+    threads = len(os.sched_getaffinity(0))
     if contender == "onnxruntime":
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
         model = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    elif contender == "openvino":
+        sys.modules["openvino_telemetry"] = None  # without it, OpenVINO reports nothing
+        import openvino
+
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
     else:
         import treadle
 
-        model = treadle.onnx.load(path, SHAPES[name], **({"fast_math": True} if contender == "fast-math" else {}))
-    feeds = feeds_of(name)
-    model.run(None, feeds)
-    took = time.perf_counter() - began
-    if contender == "tuned":
-        model.tune(float(tuning_seconds), verbose=False)
-    print(json.dumps([took, model.run(None, feeds)[0].ravel().tolist()]), flush=True)
-    for _ in sys.stdin:
-        times, deadline = [], time.perf_counter() + SECONDS_A_ROUND
+        model = treadle.onnx.load(path, shapes, **({"fast_math": True} if contender == "fast-math" else {}))
+    return lambda feeds: model.run(None, feeds)
+
+
+def serve(contender, name, path, folder):
+    """Answers with the time to load. Then, for each line with the number of a case, with a round's best time."""
+    (make, cases), began, runs = FEEDS[name], time.perf_counter(), {}
+    run = None if contender in ("pinned", "beside") else loaded(contender, path)
+    print(time.perf_counter() - began, flush=True)
+    for at in map(int, sys.stdin):
+        feeds, times = make(*cases[at]), []
+        if at not in runs:
+            runs[at] = run or loaded(contender, path, {key: array.shape for key, array in feeds.items()})
+            np.savez(Path(folder, contender), *runs[at](feeds)[COMPARED.get(name, 0) :])
+        deadline = time.perf_counter() + SECONDS_A_ROUND
         while (start := time.perf_counter()) < deadline:
-            model.run(None, feeds)
+            runs[at](feeds)
             times.append(time.perf_counter() - start)
-        resident = int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-        print(json.dumps([min(times), statistics.median(times), resident / 1024]), flush=True)
+        print(min(times), flush=True)
 
 
 class Contender:
+    """One that cannot load or run the model takes forever."""
+
     def __init__(self, *args, checkout=None):
         command, settings = [sys.executable, __file__, "--serve", *map(str, args)], environment_for(checkout)
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings)
-        self.load, self.output = self.answer()
+        errors = subprocess.DEVNULL if args[0] == "openvino" else None
+        self.process = subprocess.Popen(
+            command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=settings
+        )
+        self.load = self.answer()
 
     def answer(self):
-        answer = json.loads(self.process.stdout.readline())
+        answer = json.loads(self.process.stdout.readline() or "Infinity")
         self.process.send_signal(signal.SIGSTOP)
         return answer
 
-    def round(self):
+    def round(self, case):
         self.process.send_signal(signal.SIGCONT)
-        print(file=self.process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(b"%d\n" % case)
         return self.answer()
 
     def close(self):
@@ -94,48 +91,35 @@ class Contender:
         self.process.communicate()
 
 
-def exported_class(path):
-    """The class that the model's C gives, built with gcc alone."""
-    import treadle
-
-    with tempfile.TemporaryDirectory() as folder:
-        treadle.onnx.load(path, IMAGE).export_c(folder)
-        Path(folder, "main.c").write_text(EXPORT_MAIN)
-        subprocess.run("gcc -O2 -march=native -fopenmp main.c model.c -lm".split(), cwd=folder, check=True)
-        image = feeds_of("resnet18")["input"].tobytes()
-        scores = subprocess.run("./a.out", input=image, capture_output=True, cwd=folder, check=True).stdout
-    return np.frombuffer(scores, "float32").argmax()
+def error_of(folder, contender):
+    """The largest, as a share of the largest element of its output."""
+    pairs = zip(*(np.load(Path(folder, f"{own}.npz")).values() for own in (contender, "onnxruntime")), strict=True)
+    return max(np.abs(a - b).max() / np.abs(b).max() if a.shape == b.shape else np.inf for a, b in pairs)
 
 
-def race(name, path, options):
-    """Prints each contender's figures, and gives the ratio of each of Treadle's to ONNX Runtime."""
-    contenders, ratios = {}, {}
+def race(name, path, options, folder):
+    """Prints each case's figures, and gives its ratios."""
+    others = [own for own in ("pinned", "fast-math", "beside") if getattr(options, own.replace("-", "_"))]
+    contenders, results = {}, []
+    (cold := Contender("treadle", name, path, folder)).close()
     try:
-        for own in ("onnxruntime", "cold", "cached", *["tuned"] * bool(options.tune)):
-            contenders[own] = Contender(own, name, path, options.tune)
-        if options.fast_math:
-            contenders["fast-math"] = Contender("fast-math", name, path, 0)
-        if options.beside:
-            contenders["beside"] = Contender("beside", name, path, 0, checkout=options.beside)
-        rounds = np.array([[own.round() for own in contenders.values()] for _ in range(options.rounds)])
+        for own in ("treadle", *PEERS, *others):
+            contenders[own] = Contender(own, name, path, folder, checkout=options.beside if own == "beside" else None)
+        print(f"{name}: loaded in {cold.load:.1f} s, and from the cache in {contenders['treadle'].load:.2f} s")
+        for at, case in enumerate(FEEDS[name][1]):
+            rounds = [[own.round(at) for own in contenders.values()] for _ in range(options.rounds)]
+            best = dict(zip(contenders, np.min(rounds, 0)))
+            errors = [error_of(folder, own) if best[own] < np.inf else np.inf for own in ("treadle", *others)]
+            if not np.max(errors) <= TOLERANCES.get(name, 1e-3):
+                sys.exit(f"{name} at {case} is off by {np.max(errors):.2g} of the largest output")
+            ratios = {own: taken / best["treadle"] for own, taken in best.items() if own != "treadle"}
+            listed = "  ".join(f"{own} {ratio:.2f}×" for own, ratio in ratios.items() if ratio < np.inf)
+            print(f"  {case!s:18}{best['treadle'] * 1e3:8.2f} ms  over {listed}  error {errors[0]:.0e}", flush=True)
+            results.append({"the faster peer": min(map(ratios.pop, PEERS)), **ratios})
     finally:
         for contender in contenders.values():
             contender.close()
-    expected, best = np.array(contenders["onnxruntime"].output), rounds[:, :, 0].min(axis=0)
-    for at, (own, contender) in enumerate(contenders.items()):
-        error = np.abs(contender.output - expected).max() / np.abs(expected).max()
-        if not error <= TOLERANCE:
-            sys.exit(f"{name}: the {own} model is off by {error:.2g} of the largest output")
-        ratios[own], typical = best[0] / best[at], np.median(rounds[:, 0, 1] / rounds[:, at, 1])
-        print(
-            f"  {name:12} {own:12}{best[at] * 1e3:7.2f} ms  {ratios[own]:.2f}× (by medians {typical:.2f}×)  "
-            f"loaded in {contender.load:4.1f} s  {rounds[-1, at, 2]:4.0f} MiB "
-            f"({rounds[-1, at, 2] / rounds[-1, 0, 2]:.2f}×)  error {error:.0e}",
-            flush=True,
-        )
-    if name == "resnet18" and options.export:
-        print(f"  {name:12} exported C gives class {exported_class(path)}, and ONNX Runtime {expected.argmax()}")
-    return ratios
+    return results
 
 
 def report(rounds):
@@ -143,23 +127,26 @@ def report(rounds):
     subprocess.run([sys.executable, __file__], check=True)
 
 
+def model_file(name, folder=Path("build/models")):
+    if not (path := folder / f"{name}.onnx").exists():
+        subprocess.run([sys.executable, Path(__file__).with_name("networks.py"), folder, name], check=True)
+    return path
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(SHAPES)}; all by default")
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(FEEDS)}; all by default")
     parser.add_argument("--folder", type=Path, default=Path("build/models"), help="where the files are kept")
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--tune", type=float, default=120, metavar="SECONDS", help="for each model; 0 for none")
-    parser.add_argument("--no-export", dest="export", action="store_false", help="leave out ResNet-18's C")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--pinned", action="store_true", help="also race Treadle with each case's shapes fixed")
     add_variants(parser)
-    options = parser.parse_args()
-    if not all((options.folder / f"{name}.onnx").exists() for name in SHAPES):
-        subprocess.run([sys.executable, Path(__file__).with_name("networks.py"), options.folder], check=True)
-    results = []
-    for name in options.models or SHAPES:
-        with tempfile.TemporaryDirectory() as os.environ["TREADLE_CACHE_DIR"]:
-            results.append(race(name, options.folder / f"{name}.onnx", options))
-    for own in list(results[0])[2:]:
-        print(f"  {own}: geometric mean {statistics.geometric_mean(ratios[own] for ratios in results):.2f}×")
+    options, results = parser.parse_args(), []
+    for name in options.models or FEEDS:
+        with tempfile.TemporaryDirectory() as os.environ["TREADLE_CACHE_DIR"], tempfile.TemporaryDirectory() as folder:
+            results += race(name, model_file(name, options.folder), options, folder)
+    for own in results[0]:
+        ratios = [result[own] for result in results]
+        print(f"Over {own}: geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
 
 
 if __name__ == "__main__":

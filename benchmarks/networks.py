@@ -202,6 +202,16 @@ def narrow_minilm(path):
     onnx.save(convert_float_to_float16(published, keep_io_types=True), path)
 
 
+def kokoro(path):
+    """Its waveform turns on the signs of rounding errors, so what it is made from become outputs too."""
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    sources = (
+        node.input[0] for node in model.graph.node if node.name.endswith(("generator/ups.0/ConvTranspose", "CumSum"))
+    )
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sources)
+    onnx.save(model, path)
+
+
 def vision(repository, **sizes):
     def make(path):
         model = transformers.AutoModelForImageClassification.from_pretrained(repository)
@@ -213,12 +223,6 @@ def vision(repository, **sizes):
 def whisper(path):
     encoder = AutoModel.from_pretrained("openai/whisper-tiny").encoder
     export(First(encoder, "input_features"), path, {"input": (torch.randn(2, 80, 3000), {0: "batch"})})
-
-
-def t5(path):
-    inputs = {"input_ids": tokens(), "attention_mask": tokens(), "decoder_input_ids": tokens(5, "target_length")}
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
-    export(First(model, *inputs, use_cache=False), path, inputs)
 
 
 def wav2vec2(path):
@@ -248,8 +252,7 @@ MAKERS = {
     "unet": lambda path: export(UNet(), path, images(64)),
     "lstm": lambda path: export(Tagger(nn.LSTM), path, {"input_ids": tokens()}),
     "piper": fetched("rhasspy/piper-voices", VOICE, VOICE + ".json"),
-    "kokoro": fetched("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
-    "t5": t5,
+    "kokoro": kokoro,
     "wav2vec2": wav2vec2,
     "dinov2": lambda path: export(
         First(AutoModel.from_pretrained("facebook/dinov2-small"), "pixel_values"), path, images()

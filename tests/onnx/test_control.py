@@ -22,7 +22,8 @@ def test_branches_of_different_shapes_run_only_when_chosen():
 def test_a_branch_on_a_size_whose_ranks_differ():
     text = """(float[n, m] x) => (y) <int64[1] one = {1}> {
         s = Shape<start=1>(x)  c = Equal(s, one)
-        y = If(c) <then_branch = a () => (t) { t = Squeeze(x, one) }, else_branch = b () => (e) { e = Identity(x) }> }"""
+        y = If(c) <then_branch = a () => (t) { t = Squeeze(x, one) }, else_branch = b () => (e) { e = Identity(x) }>
+        }"""
     model = treadle.onnx.load(parsed(text))
     assert [model.run(None, {"x": np.ones(shape, "float32")})[0].shape for shape in [(2, 3), (2, 1)]] == [(2, 3), (2,)]
 
@@ -48,7 +49,8 @@ def test_loops_nest_and_read_their_counters_and_weights():
 
 def test_stacked_outputs_must_keep_their_shape():
     text = """(int64 m) => (y) <bool yes = {1}, int64 zero = {0}, int64 one = {1}> {
-        y = Loop(m, yes) <body = step (int64 i, bool c) => (bool d, r) { d = Identity(c)  r = Range(zero, i, one) }> }"""
+        y = Loop(m, yes) <body = step (int64 i, bool c) => (bool d, r) { d = Identity(c)  r = Range(zero, i, one) }>
+        }"""
     model = treadle.onnx.load(parsed(text))
     with pytest.raises(ArgumentError, match="one shape at every step"):
         model.run(None, {"m": 3})

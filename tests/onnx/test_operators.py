@@ -82,7 +82,8 @@ def operations(proto, shapes=None):
 
 def test_operators_cost_what_their_usual_algorithms_do():
     pooled = parsed(
-        "(float[1, 8, 7, 7] x) => (y) { y = AveragePool<kernel_shape=[1280, 1280], strides=[1280, 1280], ceil_mode=1>(x) }"
+        "(float[1, 8, 7, 7] x) => (y) "
+        "{ y = AveragePool<kernel_shape=[1280, 1280], strides=[1280, 1280], ceil_mode=1>(x) }"
     )
     spread = parsed("(float[1, 4, 50] x, float[4, 4, 16] w) => (y) { y = ConvTranspose<strides=[8]>(x, w) }")
     require_match_at(pooled, {})

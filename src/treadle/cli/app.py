@@ -37,22 +37,32 @@ Sizes = Annotated[
     list[str] | None, typer.Option(help="The extent of each subscript, parameter or symbolic size: m=1024,k=512.")
 ]
 Shapes = Annotated[list[str] | None, typer.Option(help="The shape of a model's input: input=1x3x224x224.")]
+Hints = Annotated[list[str] | None, typer.Option(help="The typical size of a model's open dimension: length=64.")]
 Dtype = Annotated[str, typer.Option(help="The element type of an einsum's operands.")]
 TargetName = Annotated[str, typer.Option(help='What to compile for, such as "llvm -mcpu=haswell" or "cuda".')]
 
 
 def _model(
-    spec: str, size: Sizes, shape: Shapes, dtype: str, target: str, arrays: Arrays | None = None, **unusable: bool
+    spec: str,
+    size: Sizes,
+    shape: Shapes,
+    hint: Hints,
+    dtype: str,
+    target: str,
+    arrays: Arrays | None = None,
+    **unusable: bool,
 ) -> Model:
     """`unusable` says which of the command's other options for single computations were given."""
     if given := [name for name, is_given in {"dtype": dtype != "float32", **unusable}.items() if is_given]:
         raise ArgumentError(f"--{given[0]} is for single computations, and not for a model")
-    return models.load(spec, size or (), shape or (), target, arrays)
+    return models.load(spec, size or (), shape or (), hint or (), target, arrays)
 
 
-def _workload(spec: str, size: Sizes, shape: Shapes, dtype: str) -> Workload:
-    if shape:
-        raise ArgumentError("--shape is for a model; give the extents of a single computation with --size")
+def _workload(spec: str, size: Sizes, shape: Shapes, hint: Hints, dtype: str) -> Workload:
+    if shape or hint:
+        raise ArgumentError(
+            f"--{'shape' if shape else 'hint'} is for a model; give the extents of a single computation with --size"
+        )
     return load(spec, size or (), dtype)
 
 
@@ -61,6 +71,7 @@ def run(
     spec: Spec,
     size: Sizes = None,
     shape: Shapes = None,
+    hint: Hints = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     explain: Annotated[bool, typer.Option("--explain", help="Also show the loop nest and why it was chosen.")] = False,
@@ -69,12 +80,12 @@ def run(
     """Compile a computation or a model, check its result and time it. Or run a file that `save` wrote."""
     arrays = None if inputs is None else read_arrays(inputs)
     if models.is_model(spec):
-        return models.report(_model(spec, size, shape, dtype, target, arrays), Path(spec), explain, arrays)
+        return models.report(_model(spec, size, shape, hint, dtype, target, arrays), Path(spec), explain, arrays)
     if saved.is_saved(spec):
-        if shape or dtype != "float32" or target != "llvm":
-            raise ArgumentError(f"{spec} is compiled already, so --shape, --dtype and --target do not apply")
+        if shape or hint or dtype != "float32" or target != "llvm":
+            raise ArgumentError(f"{spec} is compiled already, so --shape, --hint, --dtype and --target do not apply")
         return saved.run(spec, size or (), arrays, explain)
-    workload, start = _workload(spec, size, shape, dtype), time.perf_counter()
+    workload, start = _workload(spec, size, shape, hint, dtype), time.perf_counter()
     kernel = treadle.compile(workload.tensors, target, hints=workload.hints)
     console.print(f"Compiled in {duration(time.perf_counter() - start)}: {kernel!r}")
     if explain:
@@ -90,6 +101,7 @@ def tune(
     spec: Spec,
     size: Sizes = None,
     shape: Shapes = None,
+    hint: Hints = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     seconds: Annotated[
@@ -107,9 +119,9 @@ def tune(
     runs_here = cluster is None or not (Target(target).gpu or missing_features(Target(target).machine))
     if models.is_model(spec):
         unusable = {"trials": trials is not None, "log": log is not None, "plot": plot is not None}
-        model = _model(spec, size, shape, dtype, target, None, **unusable).tune(**options)
+        model = _model(spec, size, shape, hint, dtype, target, None, **unusable).tune(**options)
         return models.report(model, Path(spec)) if runs_here else None
-    workload = _workload(spec, size, shape, dtype)
+    workload = _workload(spec, size, shape, hint, dtype)
     kernel = treadle.tune(workload.tensors, target, hints=workload.hints, trials=trials, log=log, plot=plot, **options)
     if runs_here:
         report(kernel, workload, Target(target).gpu)
@@ -120,6 +132,7 @@ def export(
     spec: Spec,
     size: Sizes = None,
     shape: Shapes = None,
+    hint: Hints = None,
     dtype: Dtype = "float32",
     target: TargetName = "llvm",
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path("."),
@@ -134,11 +147,13 @@ def export(
     """Write a computation as a C source file and a header, and for a model its weights too."""
     machine = re.sub(r"^\s*c(?=\s|$)", "llvm", target)
     if models.is_model(spec):
-        model = _model(spec, size, shape, dtype, machine, convention=convention != "plain", runtime=runtime != "inline")
+        model = _model(
+            spec, size, shape, hint, dtype, machine, convention=convention != "plain", runtime=runtime != "inline"
+        )
         made = model.export_c(output, "model" if name is None else name, prefix=prefix, scalar=scalar)
         files = [*made.files, f"{made.name}.weights"]
     else:
-        workload = _workload(spec, size, shape, dtype)
+        workload = _workload(spec, size, shape, hint, dtype)
         style = {"convention": convention, "runtime": runtime, "prefix": prefix}
         kernel = treadle.compile(workload.tensors, machine, hints=workload.hints)
         files = list(kernel.export_c(output, "kernel" if name is None else name, scalar=scalar, **style).files)

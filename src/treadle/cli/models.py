@@ -38,10 +38,18 @@ def _shapes(sizes: Sequence[str], shapes: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def load(spec: str, sizes: Sequence[str], shapes: Sequence[str], target: str, arrays: Arrays | None = None) -> Model:
+def load(
+    spec: str,
+    sizes: Sequence[str],
+    shapes: Sequence[str],
+    hints: Sequence[str],
+    target: str,
+    arrays: Arrays | None = None,
+) -> Model:
     """`arrays` give the shapes of the inputs that they are for."""
     start, known = time.perf_counter(), {name: array.shape for name, array in (arrays or {}).items()}
-    model = treadle.onnx.load(spec, {**known, **_shapes(sizes, shapes)}, target=target, verbose=True)
+    typical = parse_sizes(hints)
+    model = treadle.onnx.load(spec, {**known, **_shapes(sizes, shapes)}, hints=typical, target=target, verbose=True)
     console.print(f"Loaded in {duration(time.perf_counter() - start)}: {model!r}")
     return model
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from treadle.te.tensor import producers_first
 Loader = Callable[[], np.ndarray]
 #: The size to plan for where nothing says more.
 TYPICAL_SIZE = 128
+ALMOST_NOTHING, LONGEST_GUESS = 4, 1 << 18
 
 
 class Measure(NamedTuple):
@@ -127,6 +128,16 @@ class Graph:
 
     def typical(self, size: Size) -> int:
         return self.assumptions.variables.at_typical(size)
+
+    def lengthen(self, guessed: Collection[ir.Var]) -> None:
+        """Raise the typical value of each size that strides cut down to almost nothing, as they do a sound's samples."""
+        extents = {self.assumptions.form(n).key: n for op in self.stages() for n in op.output_shape(0)}.values()
+        for var in guessed:
+            forms = (self.assumptions.form(n) for n in extents)
+            cut = [x.to_expr("int64") for x in forms if x.variables == {var} and any(a.lower > 1 for a in x.terms)]
+            if min(map(self.typical, cut), default=TYPICAL_SIZE) < ALMOST_NOTHING:
+                while min(map(self.typical, cut)) < TYPICAL_SIZE // 2 and self.sizes[var] < LONGEST_GUESS:
+                    self.sizes[var] *= 2
 
     def constant(self, array: np.ndarray) -> te.Tensor:
         return self.deferred(array.shape, array.dtype.name, lambda: array)

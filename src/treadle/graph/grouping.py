@@ -5,7 +5,8 @@ continues one sum of products, and only padding, views and constants may come be
 element many times. So a group is a product with its epilogue and any reductions over its rows, as in softmax.
 
 Then a group joins its only reader if it has no reduction and feeds no product, or if the result between them is much
-larger than all else that they touch, as the scores of attention are. How a group's stages share their loops is the planner's choice.
+larger than all else that they touch, as the scores of attention are. How a group's stages share their loops
+is the planner's choice.
 """
 
 from __future__ import annotations

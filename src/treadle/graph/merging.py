@@ -58,9 +58,10 @@ def _merged(group: Sequence[te.ComputeOp], places: Places) -> dict[te.Tensor, te
     """What stands for each tensor that the group reads or writes."""
     new: dict[te.Tensor, te.Tensor] = {}
     for source in (own for op in group for own in op.input_tensors if own in places and own.op not in group):
-        at, shape = places[source], source.shape
+        first, shape = places[source], source.shape
         new.setdefault(
-            source, te.placeholder([*shape[:at], sizes.count(shape[at : at + 2]), *shape[at + 2 :]], source.dtype)
+            source,
+            te.placeholder([*shape[:first], sizes.count(shape[first : first + 2]), *shape[first + 2 :]], source.dtype),
         )
     for op in group:
         axes, joint = list(op.axis), ir.Var("m", "int64")

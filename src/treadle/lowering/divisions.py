@@ -32,7 +32,7 @@ class _Hoister(Walker):
 
         def step(x: Any) -> Any:
             if type(x) is ir.IntImm or (isinstance(x, ir.Var) and x in self.depths):
-                form: Hashable = (x.dtype, x.value) if type(x) is ir.IntImm else id(x), 0
+                form: tuple[Any, ...] = (x.dtype, x.value) if type(x) is ir.IntImm else id(x), 0
             elif (isinstance(x, _ARITHMETIC) or any(ir.is_call(x, name) for name in _BITS)) and x.dtype in (
                 "int32",
                 "int64",

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 
-from treadle import te
+from treadle import ir, te
 from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
 from treadle.graph import values
 from treadle.graph.graph import Graph, NeedsValues
@@ -263,6 +263,8 @@ class _Importer:
                 outputs = list(map(_declared_output, proto.output))
                 return Description(ports, outputs, None, list(needed.inputs), optional, self.file.about)
             outputs = [self._output(scope, value) for value in proto.output]
+        if not hints and variant.seen is None:
+            graph.lengthen({n: n for own in graph.inputs.values() for n in own.shape[1:] if isinstance(n, ir.Var)})
         return Description(ports, outputs, graph, [], optional, self.file.about)
 
 

@@ -141,6 +141,19 @@ def fft(x: Tensor, length: Size, is_inverse: bool, repeat: Repeat) -> Tensor:
     )
 
 
+def above_the_cut(spectrum: Tensor, length: Size) -> Tensor:
+    """Of real rows. A bin that must be real and is negative lies far less than a rounding above the axis.
+
+    Its angle is then π, as in NumPy and PyTorch, also by an exported `atan2`, which gives -π on the axis itself.
+    """
+
+    def element(*i: Any) -> Pair:
+        real, imaginary = _read(spectrum, *i)
+        return real, ir.Select(te.any(i[-1] < 1, (2 * i[-1]).equal(length)), te.max(-real, 0) * 2.0**-40, imaginary)
+
+    return _complex(spectrum.shape[:-1], element)
+
+
 def mirrored(x: Tensor, length: Size) -> Tensor:
     """The whole spectrum of real rows of `length`, from its first half."""
 

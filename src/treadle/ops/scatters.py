@@ -11,7 +11,7 @@ from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ops.axes import axis_number
-from treadle.ops.elementwise import as_type, full, widened
+from treadle.ops.elementwise import as_type, floor_divide, full, widened
 from treadle.ops.indexing import from_start, require_within, take
 from treadle.ops.padding import Window
 from treadle.ops.reductions import cumulative_sum
@@ -91,7 +91,7 @@ def scattered_mean(scattered: Callable[[Tensor, Tensor, str], Tensor], x: Tensor
     dtype = "float64" if info(x.dtype).is_float else "int64"
     total = scattered(as_type(x, dtype), as_type(updates, dtype), "add")
     count = scattered(full(x.shape, 1, dtype), full(updates.shape, 1, dtype), "add")
-    return as_type(total / count if dtype == "float64" else total // count, x.dtype)
+    return as_type(total / count if dtype == "float64" else floor_divide(total, count), x.dtype)
 
 
 def true_places(mask: Tensor, measure: Measure) -> Tensor:

@@ -119,17 +119,15 @@ class StageProfile:
     def points(self, axes: Sequence[int]) -> int:
         return math.prod(self.axes[at].extent for at in axes)
 
-    def shrunk(self, factor: int) -> StageProfile | None:
-        """The same stage at open sizes that give it so many times fewer results, if it has any."""
-        if not (opened := [at for at in self.spatial if self.axes[at].is_symbolic and self.axes[at].extent > 1]):
-            return None
+    def resized(self, opened: Sequence[int], factor: float) -> StageProfile:
+        """The same stage with so many times the results, shared evenly among some axes."""
         each = factor ** (1 / len(opened))
-        axes = (replace(x, extent=math.ceil(x.extent / each)) if at in opened else x for at, x in enumerate(self.axes))
+        axes = (replace(x, extent=math.ceil(x.extent * each)) if at in opened else x for at, x in enumerate(self.axes))
 
-        def smaller(x: Operand) -> Operand:
-            return replace(x, total_bytes=math.ceil(x.total_bytes / each ** sum(x.strides[at] > 0 for at in opened)))
+        def own(x: Operand) -> Operand:
+            return replace(x, total_bytes=math.ceil(x.total_bytes * each ** sum(x.strides[at] > 0 for at in opened)))
 
-        return replace(self, axes=tuple(axes), operands=tuple(map(smaller, self.operands)), output=smaller(self.output))
+        return replace(self, axes=tuple(axes), operands=tuple(map(own, self.operands)), output=own(self.output))
 
 
 def work_of(*roots: ir.Expr) -> float:

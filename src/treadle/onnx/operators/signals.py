@@ -49,7 +49,8 @@ def stft(node: Node, x: Tensor, step: Tensor, window: Any = None, length: Any = 
     shape = [x.shape[0], sizes.simple((signal.shape[1] - size) // hop + 1), size, signal.shape[2]]
     frames = te.compute(shape, lambda b, f, k, p: signal(b, f * hop + k, p), "T_frames")
     frames = frames if window is None else frames * ops.expand_dims(ops.widened(window), 1)
-    return stored_as(_spectrum(node, frames, size, False, bool(onesided)), x.dtype)
+    found = _spectrum(node, frames, size, False, bool(onesided))
+    return stored_as(fourier.above_the_cut(found, size) if sizes.is_fixed(shape[3], 1) else found, x.dtype)
 
 
 def mel_matrix(node: Node, bands: Tensor, length: Tensor, *hertz: Tensor, output_datatype: int = 1) -> Tensor:

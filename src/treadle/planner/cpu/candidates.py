@@ -19,8 +19,9 @@ from treadle.target.machine import Machine
 MAX_AXES_TRIED = 4
 #: Only the most promising register tiles have their cache tiles listed.
 REGISTER_TILES_KEPT = 14
-#: With open sizes, a tiling is also judged on a call that is so many times smaller, whose time has this exponent.
-SMALL_CALL, SMALL_WEIGHT = 7, 0.5
+#: With open sizes, a tiling is also judged on a call that is so many times smaller, or larger where they are
+#: typically 1. That call's time has this exponent.
+OTHER_CALL, OTHER_WEIGHT = 7, 0.5
 DEPTH_UNROLL = 4
 LIGHT_WORK = 12
 _DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, 2048)
@@ -238,11 +239,17 @@ def candidates(profile: StageProfile, machine: Machine, threads: int) -> Iterato
 @functools.lru_cache(maxsize=512)
 def ranked_tilings(profile: StageProfile, machine: Machine, threads: int, count: int = 1) -> list[Tiling]:
     """The `count` tilings that the model expects to be fastest, best first."""
-    found, small = list[tuple[float, Tiling]](), profile.shrunk(SMALL_CALL)
-    for roles, batch, estimate in candidates(profile, machine, threads):
+    opened = [at for at in profile.spatial if profile.axes[at].is_symbolic]
+    listed, other, found = profile, None, list[tuple[float, Tiling]]()
+    if wide := [at for at in opened if profile.axes[at].extent > 1]:
+        other = profile.resized(wide, 1 / OTHER_CALL)
+    elif opened and profile.is_product:
+        listed = other = profile.resized(opened[-1:], OTHER_CALL)
+    for roles, batch, estimate in candidates(listed, machine, threads):
+        estimate = estimate if listed is profile else Model(profile, roles, batch, machine, threads).estimate()
         scores = estimate.elapsed
-        if small is not None:
-            scores = scores * Model(small, roles, batch, machine, threads).estimate().elapsed ** SMALL_WEIGHT
+        if other is not None:
+            scores = scores * Model(other, roles, batch, machine, threads).estimate().elapsed ** OTHER_WEIGHT
         found += (
             (scores[at], tiling_at(roles, batch, estimate, at)) for at in np.argsort(scores, kind="stable")[:count]
         )

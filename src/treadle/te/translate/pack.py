@@ -76,7 +76,7 @@ def _unfused(nest: Nest, loop: Loop, used: Sequence[ir.IterVar]) -> tuple[list[L
 
 
 def _is_always_in_range(nest: Nest, load: ir.Expr, once: bool) -> bool:
-    """Whether the read is of inputs or of what is stored `once`, and safe even if one of the stage's other loops is empty."""
+    """Whether the read is of inputs or packed `once`, and safe even if one of the stage's other loops is empty."""
     context, reads = nest.context, find(nest.plan.graph.inlined(load), ir.ProducerLoad)
     with context.scope():
         for axis in nest.plan.roots_in(load):
