@@ -56,9 +56,13 @@ FEEDS = {
     "dinov2": (floats, [(1, 3, 98, 126), (1, 3, 224, 224), (2, 3, 336, 280)]),
     **dict.fromkeys(("convnext", "segformer"), (floats, IMAGES)),
     "smollm": (functools.partial(decoding, 30, 3), STEPS),
+    **dict.fromkeys(("minilm-int8", "minilm-4bit"), (sentences, SENTENCES[::2])),
+    **dict.fromkeys(("resnet50-qdq", "mobilenetv2-qdq"), (floats, [(batch, 3, 224, 224) for batch in (1, 8)])),
     "gru": (ids, WORDS),
 }
 #: How far an output may be from ONNX Runtime's, as a share of its largest element, where that is not 1e-3.
 TOLERANCES = {"minilm-float16": 1e-2}
 #: The first output that is compared, where that is not the first of all.
 COMPARED = {"kokoro": 1}
+#: The float original of each quantised model. The error that counts is the distance from that, over ONNX Runtime's.
+ORIGINALS = {name: name.partition("-")[0] for name in ("minilm-int8", "minilm-4bit", "resnet50-qdq", "mobilenetv2-qdq")}

@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from feeds import COMPARED, FEEDS, TOLERANCES
+from feeds import COMPARED, FEEDS, ORIGINALS, TOLERANCES
 from variants import add_variants, environment_for
 
-PEERS, SECONDS_A_ROUND = ("onnxruntime", "openvino"), 0.2
+PEERS, SECONDS_A_ROUND, MAX_DISTANCE = ("onnxruntime", "openvino"), 0.2, 1.1
 
 
 def loaded(contender, path, shapes=None):
@@ -97,6 +97,13 @@ def error_of(folder, contender):
     return max(np.abs(a - b).max() / np.abs(b).max() if a.shape == b.shape else np.inf for a, b in pairs)
 
 
+def distance_of(folder, name, case):
+    """From the float original, over ONNX Runtime's distance from it."""
+    original = loaded("onnxruntime", model_file(ORIGINALS[name]))(FEEDS[name][0](*case))[0]
+    ours, theirs = (np.load(Path(folder, f"{own}.npz"))["arr_0"] - original for own in ("treadle", "onnxruntime"))
+    return np.linalg.norm(ours) / np.linalg.norm(theirs)
+
+
 def race(name, path, options, folder):
     """Prints each case's figures, and gives its ratios."""
     others = [own for own in ("pinned", "fast-math", "beside") if getattr(options, own.replace("-", "_"))]
@@ -110,11 +117,16 @@ def race(name, path, options, folder):
             rounds = [[own.round(at) for own in contenders.values()] for _ in range(options.rounds)]
             best = dict(zip(contenders, np.min(rounds, 0)))
             errors = [error_of(folder, own) if best[own] < np.inf else np.inf for own in ("treadle", *others)]
-            if not np.max(errors) <= TOLERANCES.get(name, 1e-3):
+            accuracy = f"error {errors[0]:.0e}"
+            if name in ORIGINALS:
+                accuracy = f"{(distance := distance_of(folder, name, case)):.2f}× as far from the original"
+                if not distance <= MAX_DISTANCE:
+                    sys.exit(f"{name} at {case} is {accuracy} as ONNX Runtime")
+            elif not np.max(errors) <= TOLERANCES.get(name, 1e-3):
                 sys.exit(f"{name} at {case} is off by {np.max(errors):.2g} of the largest output")
             ratios = {own: taken / best["treadle"] for own, taken in best.items() if own != "treadle"}
             listed = "  ".join(f"{own} {ratio:.2f}×" for own, ratio in ratios.items() if ratio < np.inf)
-            print(f"  {case!s:18}{best['treadle'] * 1e3:8.2f} ms  over {listed}  error {errors[0]:.0e}", flush=True)
+            print(f"  {case!s:18}{best['treadle'] * 1e3:8.2f} ms  over {listed}  {accuracy}", flush=True)
             results.append({"the faster peer": min(map(ratios.pop, PEERS)), **ratios})
     finally:
         for contender in contenders.values():

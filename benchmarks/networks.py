@@ -14,6 +14,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
+import tempfile
+import types
 from transformers import AutoModel
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -202,6 +204,31 @@ def narrow_minilm(path):
     onnx.save(convert_float_to_float16(published, keep_io_types=True), path)
 
 
+def few_bit_minilm(path):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    published = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    (quantizer := MatMulNBitsQuantizer(published, block_size=32, is_symmetric=True)).process()
+    quantizer.model.save_model_to_file(str(path))
+
+
+def calibrated(make):
+    """In QDQ form: uint8 activations, and int8 weights with a scale for each channel."""
+
+    def made(path):
+        from onnxruntime import quantization
+
+        samples = iter({"input": image.numpy()} for image in torch.randn(4, 1, 3, 224, 224))
+        reader = types.SimpleNamespace(get_next=lambda: next(samples, None))
+        with tempfile.TemporaryDirectory() as folder:
+            make(plain := Path(folder, "plain.onnx"))
+            onnx.save(onnx.load(plain), plain)
+            quantization.quant_pre_process(plain, ready := Path(folder, "ready.onnx"), skip_symbolic_shape=True)
+            quantization.quantize_static(ready, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+
+    return made
+
+
 def kokoro(path):
     """Its waveform turns on the signs of rounding errors, so what it is made from become outputs too."""
     model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
@@ -241,7 +268,7 @@ def configured(config):
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 MAKERS = {
     "resnet18": lambda path: traced(resnet18(), path, {"input": torch.zeros(1, 3, 224, 224)}),
-    "mobilenetv2": lambda path: traced(mobilenet_v2(), path, {"input": torch.zeros(1, 3, 224, 224)}),
+    "mobilenetv2": lambda path: traced(mobilenet_v2(), path, {"input": torch.zeros(1, 3, 224, 224)}, {0: "batch"}),
     "minilm": fetched("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-optimised": optimised_minilm,
     "minilm-float16": narrow_minilm,
@@ -261,6 +288,12 @@ MAKERS = {
     "segformer": lambda path: export(configured(transformers.SegformerConfig()), path, images(128)),
     "smollm": lambda path: decoder(causal("HuggingFaceTB/SmolLM2-135M-Instruct"), path, 3, 64),
     "gru": lambda path: traced(Tagger(nn.GRU), path, {"input_ids": tokens()[0][:1]}, tokens()[1]),
+}
+MAKERS |= {
+    "minilm-int8": fetched("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm-4bit": few_bit_minilm,
+    "resnet50-qdq": calibrated(MAKERS["resnet50"]),
+    "mobilenetv2-qdq": calibrated(MAKERS["mobilenetv2"]),
 }
 
 if __name__ == "__main__":

@@ -160,6 +160,24 @@ def export(
     console.print(f"Wrote {', '.join(str(output / file) for file in files)}.")
 
 
+@app.command()
+def generate(
+    folder: Annotated[Path, typer.Argument(help="It holds a language model as ONNX, and its tokenizer.json.")],
+    prompt: str,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The most tokens to write.")] = 256,
+    temperature: Annotated[float, typer.Option(min=0, help="Above 0, tokens are drawn at random.")] = 0.0,
+    top_k: Annotated[int, typer.Option(min=0, help="Draw from this many of the likeliest; 0 is all.")] = 0,
+    top_p: Annotated[float, typer.Option(min=0, max=1, help="Draw from the likeliest that add up to this.")] = 1.0,
+    seed: Annotated[int | None, typer.Option(min=0, help="Fixes the draws.")] = None,
+    system: Annotated[str | None, typer.Option(help="The chat's system message.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the prompt as it is, with no chat template.")] = False,
+) -> None:
+    """Stream a language model's answer, and show its tokens a second."""
+    from treadle.cli import generation
+
+    generation.generate(folder, prompt, system, raw, max_tokens, generation.Sampling(temperature, top_k, top_p, seed))
+
+
 app.add_typer(logs.app, name="log")
 app.add_typer(caches.app, name="cache")
 

@@ -28,7 +28,7 @@ class Measure(NamedTuple):
     """A tensor that gives sizes their values, and so runs before all that is defined after it."""
 
     tensor: te.Tensor
-    #: By flat position. A branch or a loop has none, since it sets its sizes itself.
+    #: By flat position. A branch or a loop has none, since it sets its sizes itself, and nor has an update.
     sizes: dict[int, ir.Var]
 
 
@@ -130,7 +130,7 @@ class Graph:
         return self.assumptions.variables.at_typical(size)
 
     def lengthen(self, guessed: Collection[ir.Var]) -> None:
-        """Raise the typical value of each size that strides cut down to almost nothing, as they do a sound's samples."""
+        """Raise the typical value of each size that strides cut down to almost nothing, such as a sound's."""
         extents = {self.assumptions.form(n).key: n for op in self.stages() for n in op.output_shape(0)}.values()
         for var in guessed:
             forms = (self.assumptions.form(n) for n in extents)

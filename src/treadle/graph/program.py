@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.graph.control import ControlOp
 from treadle.graph.graph import Graph, Loader
 from treadle.graph.grouping import Group, group_stages, is_product
+from treadle.graph.integers import multiply_codes
 from treadle.graph.kernels import Definition, defined
 from treadle.graph.layout import choose_layouts
 from treadle.graph.normalize import normalize
@@ -20,6 +21,7 @@ from treadle.ir.serialize import fingerprint
 from treadle.ir.traverse import find
 from treadle.target.math_mode import Math
 from treadle.te.assumptions import Guard
+from treadle.te.serial import UpdateOp
 from treadle.te.sizes import Size
 
 
@@ -148,9 +150,11 @@ class _Cutter:
         bases, sizes = _aliases(graph), self.program.sizes
         stages = [op for op in graph.stages() if op.output(0) not in bases]
         stored = {tensor.op for tensor in (*bases.values(), *ports_of(graph))}
-        groups = group_stages(graph, stages, stored | {op for op in stages if isinstance(op, ControlOp)})
-        held = [*graph.inputs.values(), *(tensor for group in groups for tensor in group[-1].outputs())]
+        groups = group_stages(graph, stages, stored | {op for op in stages if isinstance(op, ControlOp | UpdateOp)})
+        updates: list[Any] = [op for op in stages if isinstance(op, UpdateOp)]
+        held = [*graph.inputs.values(), *(t for own in groups if own[-1] not in updates for t in own[-1].outputs())]
         numbers = {tensor: at for at, tensor in enumerate(held, len(sizes))}
+        numbers |= {op.output(0): numbers[op.body[0].producer] for op in updates}
         numbers |= {view: numbers[base] for view, base in bases.items()}
         sizes += map(bytes_of, held)
         reads: dict[int, list[Read]] = {}
@@ -167,6 +171,7 @@ class _Cutter:
         graph = graph.copy()
         with graph.assumptions.in_force():
             widen(graph)
+            multiply_codes(graph, self.mode == Math.STRICT)
             normalize(graph)
             if self.mode > Math.STRICT:
                 fold_scales(graph, self.mode == Math.FAST)

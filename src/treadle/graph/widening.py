@@ -15,8 +15,8 @@ from treadle.te.widening import widened_stages
 
 
 def _with_wide_weights(graph: Graph, op: te.ComputeOp) -> te.ComputeOp:
-    """Narrow weights that meet wide data become plain float32 ones, which layouts and scales can be chosen for."""
-    factors: Any = summed_factors(op) or ()
+    """Narrow filters that meet wide data become float32, which layouts and scales can be chosen for. Matrices stay."""
+    factors: Any = summed_factors(op) or () if len(op.reduce_axis) > 1 else ()
     casts: list[Any] = [
         x for x in factors if type(x) is ir.Cast and type(x.value) is ir.ProducerLoad and is_narrow(x.value.dtype)
     ]

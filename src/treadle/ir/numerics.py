@@ -48,7 +48,8 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return (np.asarray(a, np.longdouble) * b + c).astype(np.asarray(a).dtype)
 
 
-def _dot(dot: Dot, a: Any, b: Any, start: Any = 0) -> Any:
+def _dot(dot: Dot, a: Any, b: Any, *rest: Any) -> Any:
+    start = _dot(dot, *rest) if len(rest) > 1 else sum(rest)
     left, right = (
         np.array(words, "<i4")[..., None].view(dtype).astype(dot.result) for words, dtype in zip((a, b), dot[:2])
     )

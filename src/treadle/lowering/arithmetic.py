@@ -2,8 +2,9 @@
 
 Afterwards there is no floor division; `Div`, `Mod` and shifts cannot trap or be undefined; bools take part
 only in logic; narrow floats are only stored and converted; the common maths functions are written out; and a dot
-product is left only where the CPU has it, with the sum to add to as a third operand. Products feeding sums become fused
-multiply-adds where the CPU has them, which is the one change of rounding that `build` allows itself.
+product is left only where the CPU has it, with the sum to add to as its last operand, after one or more pairs of words.
+Products feeding sums become fused multiply-adds where the CPU has them, which is the one change of rounding
+that `build` allows itself.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from treadle.ir.traverse import is_pure, rewrite_pairs
 from treadle.lowering import maths
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
-from treadle.target.dots import instruction_for
+from treadle.target.dots import MAX_NIBBLE_DOTS, NIBBLES, instruction_for
 
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH, *intrinsics.ROUNDING)}
 _COMPUTING = {*_MATH, "tir.fabs", "tir.fma", "tir.isnan"}
@@ -133,6 +134,12 @@ def _dot_by_parts(dot: Dot, a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     return total
 
 
+def _has_nibbles(word: ir.Expr) -> bool:
+    """Whether each of its bytes is surely below 16."""
+    masks = map(uniform, word.children()) if ir.is_call(word, "tir.bitwise_and") else ()
+    return any(mask is not None and not mask & 0xF0F0F0F0 for mask in masks)
+
+
 class _Spell(ScopedRewriter):
     def __init__(self, func: ir.PrimFunc, options: Options) -> None:
         super().__init__(function_context(func))
@@ -160,9 +167,20 @@ class _Spell(ScopedRewriter):
         return call("pow", like(x, 10), x) if name == "exp10" else call(name, *args)
 
     def _dot(self, name: str, a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
-        if self.on_gpu or instruction_for(self.machine, name, info(total.dtype).lanes * 32) is None:
-            return _dot_by_parts(DOTS[name], a, b, total)
-        return ir.Call(total.dtype, name, [a, b, total])
+        def has(operator: str) -> bool:
+            return not self.on_gpu and instruction_for(self.machine, operator, info(total.dtype).lanes * 32) is not None
+
+        if has(name):
+            return ir.Call(total.dtype, name, [a, b, total])
+        if name == "tir.dot_u8i8" and _has_nibbles(a):
+            if has("tir.dot_i8"):
+                return ir.Call(total.dtype, "tir.dot_i8", [a, b, total])
+            if has(NIBBLES):
+                earlier = total.children() if ir.is_call(total, name) else ()
+                return ir.Call(
+                    total.dtype, name, [a, b, *(earlier if 0 < len(earlier) < 2 * MAX_NIBBLE_DOTS else [total])]
+                )
+        return _dot_by_parts(DOTS[name], a, b, total)
 
     def visit_Expr(self, root: ir.Expr) -> ir.Expr:
         return rewrite_pairs(root, self._step)

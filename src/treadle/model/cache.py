@@ -7,6 +7,7 @@ it was made from: the model's external data, and each kernel's tuning result. An
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import time
 from collections.abc import Callable, Iterable
@@ -68,6 +69,12 @@ class CachedModel:
         #: What the model says of itself, once it has been found.
         self.facts: dict[str, Any] = {}
         self.key = cache.key_of(self.digests, options)
+
+    def under(self, options: object) -> CachedModel:
+        """The entry for the same files, with further options."""
+        own = copy.copy(self)
+        own.key = cache.key_of(self.key, options)
+        return own
 
     @property
     def path(self) -> Path:

@@ -6,17 +6,19 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.kernel.kernel import compact
 from treadle.model.cache import CachedModel, winner_digests
+from treadle.model.description import Description, Shapes, Stepping, Values, Variant
 from treadle.model.entropy import Draws
 from treadle.model.executable import Executable
 from treadle.model.profile import Profile, profile_of, sample_feeds, typical_ports
 from treadle.model.saved import write_model
+from treadle.model.state import State
 from treadle.runtime.files import AnyPath, as_path
 from treadle.runtime.ndarray import as_numpy
 from treadle.runtime.plan import Port
@@ -32,32 +34,6 @@ if TYPE_CHECKING:
 
 #: How many variants stay compiled: for values of the inputs that carry axes, and for calls that break a guess.
 MAX_VARIANTS = 8
-
-Values = Mapping[str, np.ndarray]
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-class Variant(NamedTuple):
-    """What a model's graph is defined for."""
-
-    #: The inputs whose values must be known.
-    values: Values
-    #: The inputs that have a default value and are fed another, with the shape of that.
-    replaced: Shapes
-    #: The shapes of a call that broke a guess. They are then the typical ones, and no broadcast is guessed at.
-    seen: Shapes | None
-
-
-class Description(NamedTuple):
-    inputs: list[Port]
-    outputs: list[Port]
-    #: None until the inputs in `needs` have values.
-    graph: Graph | None
-    needs: Sequence[str] = ()
-    #: The inputs that have a default value.
-    optional: Sequence[Port] = ()
-    #: What the model says of itself.
-    about: Mapping[str, Any] = {}
 
 
 def _key(values: Values) -> tuple[Any, ...]:
@@ -100,11 +76,13 @@ class Model:
         verbose: bool = False,
         cached: CachedModel | None = None,
         replaced: Shapes | None = None,
+        stepping: Stepping | None = None,
     ) -> None:
         """`source` defines the graph. It is called again to tune, and for each further variant."""
         self._source, self._target, self._mode, self._verbose, self._cached = source, target, mode, verbose, cached
         #: Defaults are compiled in as constants, so each way of replacing some is a model of its own.
         self._replaced, self._twins = replaced or {}, dict[Any, Model]()
+        self._stepping, self._steppers = stepping, dict[Stepping, Model]()
         #: The inputs whose values must be known, the code for each set of their values, and the set that was last run.
         self._special: list[str] = []
         self._variants: dict[tuple[Any, ...], Executable] = {}
@@ -135,10 +113,12 @@ class Model:
     def _builder(self, values: Values, seen: Shapes | None = None) -> Builder | list[str]:
         """The graph for these values, or the names of further inputs whose values it needs."""
         from treadle.model.building import Builder
+        from treadle.model.stepping import stepped
 
         if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
         own = self._source(Variant(values, self._replaced, seen))
+        own = own if self._stepping is None else stepped(own, self._stepping)
         self._inputs, self._outputs, graph, needs, self._optional, self.about = own
         return list(needs) if graph is None else Builder(graph, own.inputs, own.outputs, self._target, self._mode)
 
@@ -237,6 +217,24 @@ class Model:
         places, feeds = self._places(output_names), self._feeds(input_feed)
         results = self._ran(feeds)[1]
         return [results[at] for at in places] if places else results
+
+    def stateful(self, pairs: Mapping[str, str] | None = None) -> State:
+        """A new state, in which each input `past_key_values.*` is the last step's output `present.*`.
+
+        `pairs` gives further inputs their outputs. The first state is compiled, and later ones share its code.
+        """
+        if not isinstance(pairs, Mapping | None) or not all(
+            isinstance(n, str) for own in (pairs or {}).items() for n in own
+        ):
+            raise ArgumentTypeError(f'pairs is a dictionary such as {{"h_in": "h_out"}}, got {pairs!r}')
+        if isinstance(self._source, Executable):
+            raise ArgumentError("a saved model has no definition to compile a state from; load its ONNX file")
+        with self._lock:
+            if (key := Stepping(tuple((pairs or {}).items()))) not in self._steppers:
+                cached = self._cached and self._cached.under(key)
+                self._steppers[key] = Model(self._source, self._target, self._mode, self._verbose, cached, None, key)
+            self._steppers[key].threads = self.threads
+            return State(self._steppers[key])
 
     def get_inputs(self) -> list[Port]:
         """The name, dtype and shape of each."""

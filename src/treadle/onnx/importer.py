@@ -15,7 +15,7 @@ from treadle import ir, te
 from treadle.errors import ArgumentError, BoundsError, FileError, TreadleError
 from treadle.graph import values
 from treadle.graph.graph import Graph, NeedsValues
-from treadle.model.model import Description, Variant
+from treadle.model.description import Description, Variant
 from treadle.onnx.expansions import expansion
 from treadle.onnx.files import ModelFile, kind_of
 from treadle.onnx.node import Node

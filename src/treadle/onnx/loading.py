@@ -13,7 +13,9 @@ import numpy as np
 
 from treadle.errors import ArgumentTypeError, TreadleError
 from treadle.model.cache import CachedModel
-from treadle.model.model import Description, Model, Variant
+from treadle.model.description import Description, Stepping, Variant
+from treadle.model.model import Model
+from treadle.model.state import State
 from treadle.onnx.locations import data_file
 from treadle.runtime.files import as_path
 from treadle.runtime.native import get_num_threads
@@ -69,9 +71,20 @@ def load(
     `hints` gives typical sizes in the same way. `strict` and `fast_math` are those of `compile`, and `verbose` shows
     progress.
     """
+    sizes = [_sizes("shapes", shapes), _sizes("hints", hints)]
+    return _model(path, sizes, target, Math.of(strict, fast_math), verbose)
+
+
+def load_state(path: Any, stepping: Stepping, verbose: bool = False) -> State:
+    """As `load(path).stateful()`, without compiling the model that has no state."""
+    return State(_model(path, [{}, {}], None, Math.DEFAULT, verbose, stepping))
+
+
+def _model(
+    path: Any, sizes: list[dict[str, Any]], target: Any, mode: Math, verbose: bool, stepping: Stepping | None = None
+) -> Model:
     _require_onnx()
-    sizes, target, cached = [_sizes("shapes", shapes), _sizes("hints", hints)], resolve(target), None
-    mode = Math.of(strict, fast_math)
+    target, cached = resolve(target), None
     if type(path).__name__ == "ModelProto":
         path = copy.deepcopy(path)  # it is read again to tune or to specialise, and the caller's may change
     else:
@@ -79,5 +92,5 @@ def load(
         listed = json.dumps(
             [{str(name): size for name, size in own.items()} for own in sizes], sort_keys=True, default=_plain
         )
-        cached = CachedModel(path, (listed, str(target), target.machine, get_num_threads(), mode), data_file)
-    return Model(functools.partial(_described, path, sizes, cached), target, mode, verbose, cached)
+        cached = CachedModel(path, (listed, str(target), target.machine, get_num_threads(), mode, stepping), data_file)
+    return Model(functools.partial(_described, path, sizes, cached), target, mode, verbose, cached, None, stepping)

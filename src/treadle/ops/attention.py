@@ -14,6 +14,7 @@ from treadle.ops.elementwise import as_type, widened
 from treadle.ops.shapes import permute_dims, reshape
 from treadle.te import Tensor, sizes
 from treadle.te.broadcast import broadcast_read, broadcast_shape, elementwise, from_axes, stored_as
+from treadle.te.tensor import APPENDS
 
 #: Whether, in a batch entry, a query may look at a key.
 Rule = Callable[[ir.Expr, ir.Expr, ir.Expr], ir.Expr]
@@ -26,6 +27,19 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 def join_heads(x: Tensor) -> Tensor:
     return reshape(permute_dims(x, [0, 2, 1, 3]), [x.shape[0], x.shape[2], x.shape[1] * x.shape[3]])
+
+
+def appended(past: Tensor, new: Tensor, starts: Tensor, length: sizes.Size) -> Tensor:
+    """`past`, made `length` long with zeros, and with `new` from each batch entry's start on."""
+    if not sizes.same_shapes(past.shape, [*new.shape[:2], past.shape[2], new.shape[3]]) or past.dtype != new.dtype:
+        raise ArgumentError(f"the cache {past!r} does not fit the new positions {new!r}")
+
+    def element(b: Any, h: Any, j: Any, d: Any) -> ir.Expr:
+        beyond = op.if_then_else(j < past.shape[2], past(b, h, j, d), op.cast(past.dtype, 0))
+        rest = op.if_then_else(j - starts(b) < new.shape[2], new(b, h, j - starts(b), d), beyond)
+        return op.if_then_else(j < starts(b), past(b, h, j, d), rest)
+
+    return te.compute([*new.shape[:2], length, new.shape[3]], element, "T_cache", attrs={APPENDS: new.shape[2]})
 
 
 def window_rule(offset: Callable[[ir.Expr], Any], before: int, after: int) -> Rule:
@@ -62,30 +76,35 @@ def attention(
     pairs = [(group * shared, heads), (key.shape[0], batch), (key.shape[3], width), *zip(value.shape[:3], key.shape)]
     if not all(sizes.same(*pair) for pair in pairs):
         raise ArgumentError(f"the query {query!r}, key {key!r} and value {value!r} do not fit one another")
-    q, k, v, shape = widened(query), widened(key), widened(value), [batch, shared, group, rows, length]
+    q, k, v, shape = widened(query), widened(key), widened(value), [batch, shared, sizes.count([rows, group]), length]
     d, j, whole = te.reduce_axis((0, width), "d"), te.reduce_axis((0, length), "j"), [batch, heads, rows, length]
     if not sizes.same_shapes(broadcast_shape([te.placeholder(whole, name="the scores"), *biases]), whole):
         raise ArgumentError(f"a mask must broadcast to the shape of the scores, {whole}")
-    products = te.compute(shape, lambda b, h, g, i, n: te.sum(q(b, h * group + g, i, d) * k(b, h, n, d), d), "T_scores")
+    # The heads that share their keys take turns in the rows of one product.
+    q = reshape(permute_dims(reshape(q, [batch, shared, group, rows, width]), [0, 1, 3, 2, 4]), [*shape[:3], width])
+    products = te.compute(shape, lambda b, h, r, n: te.sum(q(b, h, r, d) * k(b, h, n, d), d), "T_scores")
     scaled = products * (te.rsqrt(op.cast(q.dtype, width)) if scale is None else scale)
     capped = elementwise("T_cap", lambda x: te.tanh(x / softcap) * softcap, scaled) if softcap else scaled
 
-    def biased(b: Any, h: Any, g: Any, i: Any, n: Any) -> ir.Expr:
+    def biased(b: Any, h: Any, r: Any, n: Any) -> ir.Expr:
+        i, g = r // group, r % group
         reads = [broadcast_read(bias, [b, h * group + g, i, n]) for bias in biases]
-        score = sum((x.astype(q.dtype) for x in reads if x.dtype != "bool"), capped(b, h, g, i, n))
+        score = sum((x.astype(q.dtype) for x in reads if x.dtype != "bool"), capped(b, h, r, n))
         seen = op.conjunction([*(x for x in reads if x.dtype == "bool"), *(rule(b, i, n) for rule in rules)])
         return score if ir.is_const(seen, 1) else ir.Select(seen, score, ir.const(-math.inf, q.dtype))
 
     scores = te.compute(shape, biased, "T_biased")
     powers = elementwise(
-        "T_exp", lambda x, top: te.exp(x - te.max(top, te.min_value(x.dtype))), scores, reductions.max(scores, 4, True)
+        "T_exp", lambda x, top: te.exp(x - te.max(top, te.min_value(x.dtype))), scores, reductions.max(scores, 3, True)
     )
-    shares = elementwise("T_shares", lambda x, total: x / te.max(total, 1), powers, reductions.sum(powers, 4, True))
-    mixed = te.compute(
-        [*shape[:4], v.shape[3]], lambda b, h, g, i, e: te.sum(shares(b, h, g, i, j) * v(b, h, j, e), j), "T_mixed"
-    )
-    stages = [stored_as(reshape(own, whole), query.dtype) for own in (scaled, capped, scores, shares)]
-    return Attended(stored_as(reshape(mixed, [batch, heads, rows, v.shape[3]]), query.dtype), stages)
+    shares = elementwise("T_shares", lambda x, total: x / te.max(total, 1), powers, reductions.sum(powers, 3, True))
+    mixed = te.compute([*shape[:3], v.shape[3]], lambda b, h, r, e: te.sum(shares(b, h, r, j) * v(b, h, j, e), j), "T_mixed")
+
+    def by_heads(x: Tensor) -> Tensor:
+        apart = permute_dims(reshape(x, [batch, shared, rows, group, x.shape[3]]), [0, 1, 3, 2, 4])
+        return stored_as(reshape(apart, [batch, heads, rows, x.shape[3]]), query.dtype)
+
+    return Attended(by_heads(mixed), list(map(by_heads, (scaled, capped, scores, shares))))
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Tensor:

@@ -57,6 +57,8 @@ class Operand:
     is_local: bool = False
     #: Whether it is a plain read of memory, with no inlined stage behind it.
     is_stored: bool = False
+    #: The work on it in the sum's term that all the results which share it share too. Packing does not save that.
+    unpacking: float = 0
 
 
 class Share(NamedTuple):
@@ -250,6 +252,22 @@ def distinct_reads(op: te.ComputeOp) -> list[tuple[Any, int, bool]]:
     return [(load, number, guarded) for siblings in found.values() for load, number, guarded in siblings]
 
 
+def _shared_work(terms: Sequence[ir.Expr], loads: Sequence[Any], spatial: set[ir.Var]) -> dict[int, float]:
+    """The work that varies with fewer of the axes than the terms do, by the first of the loads that varies alike."""
+    whole, parts = variables(*terms) & spatial, dict[int, list[ir.Expr]]()
+
+    def is_open(x: Any) -> bool:
+        return variables(x) & spatial == whole and type(x) is not ir.ProducerLoad
+
+    for part in (x for term in terms for x in pre_order(term, is_open) if not is_open(x)):
+        if (own := variables(part) & spatial) != whole:
+            if (
+                at := next((at for at, load in enumerate(loads) if variables(load) & spatial == own), None)
+            ) is not None:
+                parts.setdefault(at, []).append(part)
+    return {at: work for at, own in parts.items() if (work := work_of(*own))}
+
+
 def describe_stage(
     schedule: te.Schedule,
     stage: te.Stage,
@@ -312,6 +330,8 @@ def describe_stage(
         fuses = type(reduction.combiner.result[0]) is ir.Add and type(reduction.source[0]) is ir.Mul
         values, work = reduction.source, work_of(*reduction.source, *reduction.combiner.result) - fuses
         work += ir.is_call(values[0], "tir.dot_i16") / 3  # its add is an instruction of its own, on another unit
+        for at, shared in _shared_work(values, [load for _, load, _ in reads], {axis.var for axis in op.axis}).items():
+            operands[at], work = replace(operands[at], unpacking=shared), work - shared
         epilogue = work_of(inline_reads(schedule, visible, op.body[0]))
     can_factor = reduction is not None and allows_factoring(reduction.combiner) and is_regular
     holds_partials = [value.dtype for value in values] == [body.dtype for body in op.body]

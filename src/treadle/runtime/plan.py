@@ -9,6 +9,8 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+#: The problem of the check that a cache is long enough.
+NO_ROOM = "a cache has no room for this step"
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 

@@ -22,7 +22,7 @@ from treadle.runtime import jit, native
 from treadle.runtime.function import Function, exports_of, fault_error
 from treadle.runtime.module import Module
 from treadle.runtime.ndarray import result_array
-from treadle.runtime.plan import Op, Plan, Port
+from treadle.runtime.plan import NO_ROOM, Op, Plan, Port
 from treadle.runtime.signature import Signature
 from treadle.target.cpus import this_machine
 from treadle.target.machine import available_memory
@@ -36,6 +36,10 @@ KNOWN_SHAPES = 64
 
 class WrongGuess(ArgumentError):
     """The call is valid, but the model was compiled on a guess that does not hold for it."""
+
+
+class NoRoom(ArgumentError):
+    """A step needs larger caches. Nothing has been written."""
 
 
 class _Sized(NamedTuple):
@@ -179,7 +183,9 @@ class Runner:
             return self._shortage(context, index)
         if op == Op.CHECK:
             problem, is_guess, sizes = self.plan.checks[at]
-            return (WrongGuess if is_guess else ArgumentError)(problem + self._where(context, sizes))
+            return (NoRoom if problem == NO_ROOM else WrongGuess if is_guess else ArgumentError)(
+                problem + self._where(context, sizes)
+            )
         call = self.plan.calls[at]
         kind, message = (faults := self._modules[call.kernel].entry_func.faults)[number - 1]
         stage = re.match(r"in (t\d+)\b", message)

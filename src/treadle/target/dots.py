@@ -7,6 +7,10 @@ from typing import NamedTuple
 from treadle.target.cpus import architecture, has_feature
 from treadle.target.machine import Machine
 
+#: Stands for `tir.dot_u8i8` where the unsigned bytes are below 16. Its instruction adds pairs of products in 16 bits,
+#: which hold the sums of so many of them.
+NIBBLES, MAX_NIBBLE_DOTS = "nibbles", 8
+
 
 class Instruction(NamedTuple):
     operator: str
@@ -37,7 +41,16 @@ def _vpdpbusd(bits: int, feature: str, function: str) -> Instruction:
     )
 
 
+def _pmaddubsw(bits: int, feature: str, intrinsic: str) -> Instruction:
+    mm, kind = f"_mm{bits if bits > 128 else ''}", f"(__m{bits}i)"
+    code = f"{mm}_add_epi32({kind}a, {mm}_madd_epi16({mm}_maddubs_epi16({kind}b, {kind}c), {mm}_set1_epi16(1)))"
+    return Instruction(NIBBLES, bits, feature, f"llvm.x86.{intrinsic}", "int8", False, f"__{feature.upper()}__", code)
+
+
 _X86 = (
+    _pmaddubsw(128, "ssse3", "ssse3.pmadd.ub.sw.128"),
+    _pmaddubsw(256, "avx2", "avx2.pmadd.ub.sw"),
+    _pmaddubsw(512, "avx512bw", "avx512.pmaddubs.w.512"),
     _pmaddwd(128, "sse2", "sse2.pmadd.wd"),
     _pmaddwd(256, "avx2", "avx2.pmadd.wd"),
     _pmaddwd(512, "avx512bw", "avx512.pmaddw.d.512"),

@@ -87,6 +87,19 @@ class ScatterOp(SerialOp):
 
 
 @node
+class UpdateOp(ScatterOp):
+    """A scatter into a whole tensor, whose memory must be that of its result too. It writes only its updates."""
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+    fold: str
+
+
+@node
 class SortOp(SerialOp):
     """Along its last axis, the places of the least keys in rising order, and -1 once there are no more.
 

@@ -12,7 +12,7 @@ from treadle.analysis.bounds import UNCHECKED
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.traverse import substitute
-from treadle.te.serial import FOLDS, GreedyOp, PrefixOp, ScatterOp, SerialOp, SortOp
+from treadle.te.serial import FOLDS, GreedyOp, PrefixOp, ScatterOp, SerialOp, SortOp, UpdateOp
 from treadle.te.tensor import Tensor
 from treadle.tir.ir_builder import IRBuilder
 
@@ -103,8 +103,9 @@ def _prefix(b: _Loops, own: PrefixOp) -> None:
 def _scatter(b: _Loops, own: ScatterOp) -> None:
     """Leading axes that are a place's own index lead to different elements, so threads share them."""
     (start, condition, value, *place), own_axes, updates = own.body, own.axis[: own.rank], own.axis[own.rank :]
-    with b.rows(own_axes[:-1], _points(own_axes[-1:])), b.nest(own_axes[-1:]):
-        b.store(b.place(), b.at(start))
+    if not isinstance(own, UpdateOp):
+        with b.rows(own_axes[:-1], _points(own_axes[-1:])), b.nest(own_axes[-1:]):
+            b.store(b.place(), b.at(start))
     apart = 0
     while apart < len(updates) - 1 and any(index is updates[apart].var for index in place):
         apart += 1
@@ -200,6 +201,7 @@ def _greedy(b: _Loops, own: GreedyOp) -> None:
 _WRITERS: dict[type, Callable[[_Loops, Any], None]] = {
     PrefixOp: _prefix,
     ScatterOp: _scatter,
+    UpdateOp: _scatter,
     SortOp: _sort,
     GreedyOp: _greedy,
 }

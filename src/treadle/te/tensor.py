@@ -27,6 +27,8 @@ STORAGE = "treadle.storage"
 REQUIRES = "treadle.requires"
 #: It is a step of a batch norm, which a model may fold into the weights before it.
 FOLDABLE = "treadle.foldable"
+#: It is a cache up to the place that its first test names, and from there on it has this many new steps.
+APPENDS = "treadle.appends"
 #: Its reduction stands under a condition that seldom holds.
 SELDOM = "treadle.seldom"
 

@@ -21,7 +21,7 @@ from treadle.errors import TreadleError
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
 from treadle.ir.traverse import Visit
-from treadle.target.dots import instruction_for
+from treadle.target.dots import NIBBLES, instruction_for
 
 
 class CpuStatements(Statements):
@@ -81,9 +81,12 @@ class CpuStatements(Statements):
         scratch = (yield from self._scratch(offset, False)) if "workspace" in callee.needs else None
         return callee.call(values, scratch)
 
-    def _dot(self, x: ir.Call, a: Text, b: Text, start: Text) -> Text:
+    def _dot(self, x: ir.Call, a: Text, b: Text, *rest: Text) -> Text:
+        start, bits = self._dot(x, *rest) if len(rest) > 1 else rest[0], info(x.dtype).lanes * 32
         dot, helpers, own = DOTS[x.op.name], self.helpers, self.helpers.type(x.dtype)
-        instruction = instruction_for(self.unit.machine, x.op.name, info(x.dtype).lanes * 32)
+        instruction = instruction_for(self.unit.machine, x.op.name, bits) or instruction_for(
+            self.unit.machine, NIBBLES, bits
+        )
         assert instruction is not None
         parts = [f"(uint32_t){word}[i] >> n * {32 // dot.size}" for word in "bc"]
         if dot.result == "int32":

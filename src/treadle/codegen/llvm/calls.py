@@ -73,6 +73,12 @@ class Calls(Memory):
             yield
         self.b.do(f"{done}:")
 
+    def hidden(self, offset: str, parts: Sequence[ir.Expr]) -> str:
+        """An offset that is made from sizes. LLVM's strength reduction would work it out again in the inner loops."""
+        if all(isinstance(part, ir.IntImm) for part in parts):
+            return offset
+        return self.b.pure(f'call i64 asm "", "=r,0"(i64 {offset}) memory(none)', offset)
+
     def _fail(self, kind: str, message: str, index: str = "0", extent: str = "0") -> None:
         self.shared.declarations["record_fault"] = _RECORD_FAULT
         number = fault_number(self.shared.faults, kind, message)
@@ -178,7 +184,7 @@ class Calls(Memory):
             return symbol(f"treadle_buffer.{getattr(x.args[0], 'value', '')}")
         if x.op.name == "tir.workspace":
             base = "%own" if ir.is_const(x.args[1], 1) else "%workspace"
-            offset = yield x.args[0]
+            offset = self.hidden((yield x.args[0]), x.args[:1])
             return self.b.pure(f"getelementptr i8, ptr {base}, i64 {offset}", offset)
         if x.op.name == "tir.address_of" and isinstance(load := x.args[0], ir.Load):
             return (yield from self.address(load.buffer_var, info(load.dtype).scalar, first_lane(load.index)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.op import MAX_NESTED_CHOICES, Case, choice_chain
 from treadle.ir.traverse import Visit, Walker, is_pure
-from treadle.target.dots import instruction_for
+from treadle.target.dots import NIBBLES, instruction_for
 from treadle.target.machine import Machine
 
 # For each operation: its instruction on floats, on signed and on unsigned integers.
@@ -258,15 +259,22 @@ class Expressions(Walker):
 
         return self.from_lanes(dtype, once)
 
-    def _dot(self, x: ir.Call, a: str, b: str, start: str) -> str:
-        instruction, kind = instruction_for(self.machine, x.op.name, info(x.dtype).lanes * 32), type_of(x.dtype)
+    def _dot(self, x: ir.Call, *values: str) -> str:
+        (*words, start), kind, bits = values, type_of(x.dtype), info(x.dtype).lanes * 32
+        instruction = instruction_for(self.machine, x.op.name, bits) or instruction_for(self.machine, NIBBLES, bits)
         assert instruction is not None
         element = "bfloat" if instruction.elements == "bfloat16" else type_of(instruction.elements)
-        narrow = f"<{instruction.bits // info(instruction.elements).bits} x {element}>"
-        args = [(narrow, self.b.pure(f"bitcast {type_of(x.args[0].dtype)} {word} to {narrow}")) for word in (a, b)]
+        narrow, intrinsic = f"<{bits // info(instruction.elements).bits} x {element}>", instruction.intrinsic
+        args = [(narrow, self.b.pure(f"bitcast {type_of(x.args[0].dtype)} {word} to {narrow}")) for word in words]
         if instruction.accumulates:
-            return self.b.pure(self.b.declared(kind, instruction.intrinsic, (kind, start), *args))
-        return self.b.pure(f"add {kind} {start}, {self.b.pure(self.b.declared(kind, instruction.intrinsic, *args))}")
+            return self.b.pure(self.b.declared(kind, intrinsic, (kind, start), *args))
+        if instruction.operator == NIBBLES:
+            halves, widening = f"<{bits // 16} x i16>", instruction_for(self.machine, "tir.dot_i16", bits)
+            assert widening is not None
+            parts = (self.b.pure(self.b.declared(halves, intrinsic, *pair)) for pair in zip(args[::2], args[1::2]))
+            total = functools.reduce(lambda a, b: self.b.pure(f"add {halves} {a}, {b}"), parts)
+            intrinsic, args = widening.intrinsic, [(halves, total), (halves, "splat (i16 1)")]
+        return self.b.pure(f"add {kind} {start}, {self.b.pure(self.b.declared(kind, intrinsic, *args))}")
 
     def visit_Call(self, x: ir.Call) -> Visit[str]:
         name = x.op.name

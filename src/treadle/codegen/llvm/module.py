@@ -199,7 +199,7 @@ class _Function(Calls):
 
     def define_parallel_body(self, name: str, loop: ir.For) -> None:
         self.is_parallel = True
-        start = self._workspace_bytes(self.shared.workspace, "%worker")
+        start = self.hidden(self._workspace_bytes(self.shared.workspace, "%worker"), self.shared.workspace)
         self.b.do(f"%own = getelementptr i8, ptr %workspace, i64 {start}")
         self.run(self.loop(loop.loop_var, "%begin", "%end", loop.body))
         self._define("internal ", name, "i64 %begin", "i64 %end", "i64 %worker")

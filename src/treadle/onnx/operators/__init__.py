@@ -11,6 +11,7 @@ from treadle.onnx.operators import (
     indexing,
     normalization,
     products,
+    quantized,
     recurrent,
     reductions,
     resize,
@@ -22,7 +23,7 @@ from treadle.onnx.operators import (
 
 _FAMILIES = (
     *(attention, control, elementwise, fused, indexing, normalization, products, recurrent, reductions, resize),
-    *(selections, shapes, signals, windows),
+    *(quantized, selections, shapes, signals, windows),
 )
 OPERATORS: dict[str, Operator] = {name: own for family in _FAMILIES for name, own in family.OPERATORS.items()}
 

@@ -11,7 +11,7 @@ from treadle import ir, ops, te
 from treadle.errors import ArgumentError
 from treadle.onnx.node import Node, Operator
 from treadle.ops import padding
-from treadle.ops.attention import Attended, attention, join_heads, rotary, split_heads, window_rule
+from treadle.ops.attention import Attended, appended, attention, join_heads, rotary, split_heads, window_rule
 from treadle.te import Tensor, sizes
 
 
@@ -201,10 +201,68 @@ def multi_head(
     return [join_heads(result), k, v, stages[2]]
 
 
+def grouped_queries(
+    node: Node,
+    query: Tensor,
+    key: Any,
+    value: Any,
+    past_key: Any,
+    past_value: Any,
+    last_places: Tensor,
+    total_length: Tensor,
+    cos: Any = None,
+    sin: Any = None,
+    positions: Any = None,
+    bias: Any = None,
+    *others: Any,
+    num_heads: int,
+    kv_num_heads: int,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    **options: Any,
+) -> list[Tensor]:
+    """A cache may be longer than what it holds. In a first prompt, the entries of a batch are padded at their ends."""
+    unusual = [name for name, own in options.items() if own not in (0, -1, "NONE") and not name.endswith("epsilon")]
+    if unusual or any(own is not None for own in others):
+        raise ArgumentError(f"{' and '.join(unusual) or 'an input after attention_bias'} is not supported")
+    if key is None:
+        width = sizes.quotient(query.shape[2], num_heads + 2 * kv_num_heads)
+        query, key, value = ops.split(query, [num_heads * width, (num_heads + kv_num_heads) * width], 2)
+    q, k, v = map(split_heads, (query, key, value), (num_heads, kv_num_heads, kv_num_heads))
+    (batch, _, count, _), total, held = q.shape, node.size(total_length), 0 if past_key is None else past_key.shape[2]
+    sizes.require(
+        te.all(total >= count, total <= held + count),
+        "the total length must be from that of the input up to that with the cache",
+    )
+    lasts, allowed = (
+        ops.reshape(last_places, [batch]),
+        ops.arange(sizes.simple(total - count + 1), *(ir.const(n, "int64") for n in (0, 1))),
+    )
+    wanted = te.compute(
+        [batch], lambda b: ir.Select(total > count, lasts(b).astype("int64") + 1 - count, ir.const(0, "int64"))
+    )
+    starts = ops.take(allowed, wanted, 0, mode="fast")
+    if do_rotary:
+        places = (
+            te.compute([batch, count], lambda b, i: starts(b) + i, "T_positions") if positions is None else positions
+        )
+        q, k = (_turned(own, (cos, sin), places, 0, 2 * cos.shape[1], rotary_interleaved) for own in (q, k))
+    if past_key is not None:
+        k, v = (appended(*pair, starts, sizes.simple(te.max(total, held))) for pair in ((past_key, k), (past_value, v)))
+    keys, values = (ops.strided_slice(own, [slice(None), slice(None), slice(total), slice(None)]) for own in (k, v))
+    rule = window_rule(starts, local_window_size - 1 if local_window_size > 0 else -1, 0)
+    result = attention(q, keys, values, scale or None, [] if bias is None else [bias], [rule], softcap).result
+    return [join_heads(result), k, v]
+
+
 OPERATORS: dict[str, Operator] = {
     "Attention": standard,
     "RotaryEmbedding": rotary_embedding,
     "com.microsoft.Attention": self_attention,
+    "com.microsoft.GroupQueryAttention": grouped_queries,
     "com.microsoft.MultiHeadAttention": multi_head,
     "com.microsoft.RotaryEmbedding": contrib_rotary,
 }

@@ -150,12 +150,14 @@ def _cache_tiles(
     parallel = (0, 1) if threads > 1 else (0,)
     grid = np.meshgrid(*tile, row_tiles, column_tiles, depths, 1, *packs, parallel, 0, indexing="ij")
     batch = Decisions(*(axis.ravel() for axis in grid))
-    # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford it.
+    # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford much.
     is_symbolic = any(axis.is_symbolic for axis in profile.axes)
     # With lane operands, LLVM loads the scalars of all unrolled steps at once, and the tile spills.
-    if machine.vector.has_lane_operand or min(rows, columns) == 1 or len(profile.reduce) != 1 or is_symbolic:
+    if machine.vector.has_lane_operand or min(rows, columns) == 1 or len(profile.reduce) != 1:
         return batch
-    steps = DEPTH_UNROLL if profile.work <= 1 else 2  # more steps than that of several instructions each spill
+    if is_symbolic and (profile.work > 1.5 or profile.axes[profile.reduce[0]].is_symbolic):
+        return batch
+    steps = DEPTH_UNROLL if profile.work <= 1 and not is_symbolic else 2  # many steps of several instructions spill
     unit = depth_unit(profile, roles, partials) * steps
     unroll = np.where(batch.depth >= 4 * unit, steps, 1)
     return batch._replace(

@@ -86,6 +86,8 @@ class Costs:
     group_run_start: float = 12
     #: Cycles for each byte that a reduction takes in again, since it may have to pack it again.
     reread_byte: float = 0.05
+    #: Cycles for each byte that is stored whole and grows faster than the result, as the scores of attention do.
+    outgrowing_byte: float = 2.0
     #: As `straggler`, for the task of a group.
     group_straggler: float = 0.1
 

@@ -180,6 +180,11 @@ class Fusion:
             cycles += max(box * tasks - node.bytes(), 0) * again
         return self._shared(cycles, tasks)
 
+    def _degree(self, stage: te.Stage) -> int:
+        """How many of its extents are open, and typically more than 1."""
+        pairs = zip(stage.op.output_shape(0), self.nodes[stage].shape)
+        return sum(n > 1 and not isinstance(extent, ir.IntImm) for extent, n in pairs)
+
     def _tilings(self, host: te.Stage) -> Iterator[dict[int, int]]:
         """One axis in tiles, and any of those before it a step at a time. So is an open one that is typically 1."""
         shape, extents = self.nodes[host].shape, host.op.output_shape(0)
@@ -197,6 +202,8 @@ class Fusion:
         everything = sum(nodes[s].bytes() for s in {*stages, *(source for s in stages for source in nodes[s].sources)})
         far = byte_cycles(everything / spec.threads, spec, everything)
         alone = {stage: self._alone(stage, far) for stage in stages}
+        for stage in (own for own in stages if self._degree(own) > self._degree(host)):
+            alone[stage] += nodes[stage].bytes() * self.costs.outgrowing_byte
         found, boxes = [Group(sum(alone.values()))], dict[tuple[int, int], Sizes]()
         if len(stages) == 1:
             return found

@@ -239,7 +239,7 @@ class Model:
         loads: Any = 0
         for access in self.reads:
             loads = loads + access.loads(rows, columns) * access.count
-            unpacked = ~access.packed * (access.operand.work * access.count)
+            unpacked = (~access.packed * access.operand.work + access.operand.unpacking) * access.count
             work = work + unpacked * (rows if access.row else 1) * (columns if access.column else 1)
         issue = (work + loads + self.costs.loop_instructions / d.depth_unroll) / unit.issue_rate
         latency = unit.latency * bool(profile.reduce) + profile.is_heavy * profile.work * self.costs.chain

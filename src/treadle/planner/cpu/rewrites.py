@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
@@ -18,6 +19,7 @@ from treadle.target.dots import instruction_for
 from treadle.target.math_mode import Math
 from treadle.te.dots import match_dot
 from treadle.te.hoisting import hoisted_stages
+from treadle.te.reducer import summed_factors
 from treadle.te.separable import last_window
 from treadle.te.winograd import Sliding, sliding_form
 
@@ -86,6 +88,12 @@ def _dot_operator(op: te.ComputeOp, spec: Spec) -> str | None:
     return None
 
 
+def _widens_only_constants(op: te.ComputeOp, constant: Collection[te.Operation]) -> bool:
+    """Narrow weights that meet wide data are widened in registers, which leaves less to read from memory."""
+    casts: list[Any] = [x.value for x in summed_factors(op) or () if type(x) is ir.Cast]
+    return len(casts) == 1 and type(casts[0]) is ir.ProducerLoad and casts[0].producer.op in constant  # type: ignore[attr-defined]
+
+
 def rewrite_stages(state: State, constant: Collection[te.Operation], spec: Spec, rank: int) -> None:
     """`rank` 0 takes what is expected to be fastest, 1 the next best, and so on."""
     for s, stage in reversed(list(enumerate(state.stages))):
@@ -98,5 +106,5 @@ def rewrite_stages(state: State, constant: Collection[te.Operation], spec: Spec,
             state.call("separate", s)
         elif operator := _dot_operator(op, spec):
             state.call("tensorize_dot", s, operator)
-        elif len(hoisted_stages(op, spec.math == Math.FAST)) > 1:
+        elif len(hoisted_stages(op, spec.math == Math.FAST)) > 1 and not _widens_only_constants(op, constant):
             state.call("hoist", s, spec.math == Math.FAST)
