@@ -41,7 +41,9 @@ def genai_tokens(path):
 
     def tokens(prompt):
         length = len(prompt) + WRITTEN + 2
-        (options := genai.GeneratorParams(model)).set_search_options(do_sample=False, min_length=length, max_length=length)
+        (options := genai.GeneratorParams(model)).set_search_options(
+            do_sample=False, min_length=length, max_length=length
+        )
         (generator := genai.Generator(model, options)).append_tokens(prompt)
         while True:
             yield generator.generate_next_token()
@@ -90,7 +92,9 @@ def main():
     if not options.folder.exists():
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu", "-m", MODEL]
         with tempfile.TemporaryDirectory() as spare:
-            subprocess.run([*builder, "-o", options.folder, "-c", spare, "--extra_options", "hf_token=false"], check=True)
+            subprocess.run(
+                [*builder, "-o", options.folder, "-c", spare, "--extra_options", "hf_token=false"], check=True
+            )
     files = {"treadle": options.folder, "genai": options.folder, **({"llama": options.gguf} if options.gguf else {})}
     with tempfile.TemporaryDirectory() as os.environ["TREADLE_CACHE_DIR"]:
         print(f"Treadle loads cold in {measured('treadle', options.folder)[0]:.1f} s", flush=True)

@@ -6,6 +6,8 @@ A model that is named after a repository of Hugging Face has its weights. The ot
 import os
 import shutil
 import sys
+import tempfile
+import types
 from pathlib import Path
 
 import onnx
@@ -14,8 +16,6 @@ import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
-import tempfile
-import types
 from transformers import AutoModel
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -224,7 +224,9 @@ def calibrated(make):
             make(plain := Path(folder, "plain.onnx"))
             onnx.save(onnx.load(plain), plain)
             quantization.quant_pre_process(plain, ready := Path(folder, "ready.onnx"), skip_symbolic_shape=True)
-            quantization.quantize_static(ready, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8)
+            quantization.quantize_static(
+                ready, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+            )
 
     return made
 

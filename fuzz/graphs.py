@@ -22,7 +22,7 @@ from fuzz.values import FLOATS, Value
 #: ONNX Runtime checks what the oracle takes an operator to mean. It may be off by this share of the largest element.
 PEER_SLACK = 1e-3
 #: Where it departs from exact arithmetic: it works out places, and integers' sums and powers, in floats.
-PEER_IS_ROUGH = ("Resize", "Floor", "Cast", "ArgMax", "Where")
+PEER_IS_ROUGH = ("Resize", "Floor", "Cast", "ArgMax", "Where", "QuantizeLinear")
 
 
 class Tensor(NamedTuple):
@@ -70,13 +70,20 @@ class Graph:
             array = np.abs(array) + 0.1 if style == "positive" else array
         return self._given(self.constants, name, np.asarray(array).astype(dtype))
 
+    def codes(self, shape: Sequence[int], low: int, high: int) -> Tensor:
+        """Constant ones, of which many are at the ends of their range."""
+        drawn = np.random.default_rng([self.seed, len(self.constants)]).integers(2 * low - high, 2 * high - low, shape)
+        return self.fixed(drawn.clip(low, high), "int8" if low < 0 else "uint8")
+
     def add(self, kind: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
         with np.errstate(all="ignore"):
             value = OPERATORS[kind](*(x and x.value for x in inputs), **attributes)
         name = f"t{len(self.nodes)}"
         names = [name, f"{name}_places"] if kind == "TopK" else [name]
         self.nodes.append(helper.make_node(kind, [x.name if x else "" for x in inputs], names, **attributes))
-        if kind == "Cast":
+        if kind == "DequantizeLinear":
+            dtype = "float32"
+        elif kind == "Cast":
             dtype = helper.tensor_dtype_to_np_dtype(attributes["to"]).name
         else:
             dtype = inputs[kind == "Where"].dtype if value.is_float else value.dtype  # type: ignore[union-attr]
@@ -90,7 +97,7 @@ class Graph:
             [helper.make_tensor_value_info(x.name, _type(x.dtype), x.shape) for x in outputs],
             [numpy_helper.from_array(array, name) for name, array in self.constants.items()],
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
     def _opened(self, model: Any, share: float) -> dict[str, int]:
         """Open about that share of the inputs' extents, with names or none. Gives hints, which are often off."""

@@ -205,6 +205,26 @@ def _divide(a: Value, b: Value) -> Value:
     return a / b if a.is_float else (a - exactly(np.fmod(a.data, b.data), a.dtype, a, b)) // b
 
 
+def _quantize(x: Value, scale: Value, zero: Value) -> Value:
+    """The standard leaves the code of NaN open."""
+    limits = np.iinfo(zero.dtype)
+    code = monotonic(lambda a: np.clip(np.rint(a) + zero.data, limits.min, limits.max), 0, x / scale)
+    is_known = np.isfinite(code.data) & np.isfinite(code.error)
+    return Value(
+        np.where(is_known, code.data, 0).astype(zero.dtype), zero.dtype, np.where(is_known, code.error, np.inf)
+    )
+
+
+def _dequantize(x: Value, scale: Value, zero: Value, axis: int = 1, block_size: int = 0) -> Value:
+    def spread(a: np.ndarray) -> np.ndarray:
+        if block_size:
+            return a.repeat(block_size, axis).take(range(x.data.shape[axis]), axis)
+        return a.reshape(-1, *[1] * (x.data.ndim - axis - 1)) if a.ndim else a
+
+    centred = Value(x.data - spread(np.asarray(zero.data, "float64")), "float32", x.error)
+    return centred * moved(scale, spread)
+
+
 def held_as(dtype: str) -> str:
     return "float32" if dtype in FLOATS[:2] else dtype
 
@@ -223,6 +243,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "CumSum": _cumsum,
+    "DequantizeLinear": _dequantize,
     "Div": _divide,
     "Elu": lambda x: monotonic(lambda a: np.where(a < 0, np.expm1(a), a), 6, x),
     "Exp": functools.partial(monotonic, np.exp, 4),
@@ -242,6 +263,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Neg": operator.neg,
     "Pad": _pad,
     "Pow": _power,
+    "QuantizeLinear": _quantize,
     "ReduceMax": reduce_max,
     "ReduceMean": reduce_mean,
     "ReduceSum": reduce_sum,

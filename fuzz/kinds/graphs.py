@@ -21,6 +21,8 @@ MAX_ELEMENTS = 20_000
 class _Drawer:
     def __init__(self, rng: Random, session: Session) -> None:
         self.rng, self.session, self.made = rng, session, list[str]()
+        #: Whether the next weights are dequantised codes.
+        self.is_coded = False
 
     def new(self, call: str) -> str:
         name = self.session.fresh("v")
@@ -39,10 +41,36 @@ class _Drawer:
 
     def weights(self, x: str, *shape: int, style: str = "") -> str:
         dtype = self.of(x).dtype
+        if self.is_coded:
+            self.is_coded = False
+            return self.coded_weights(shape)
         if not style and self.rng.random() < 0.25:
             return self.new(f"input(NAME, {shape}, {dtype!r})")
         style = style or self.rng.choice(["any", "trained", "trained"] if dtype in FLOATS else ["any"])
         return self.new(f"weights(NAME, {shape}, {dtype!r}, {style!r})")
+
+    def coded_weights(self, shape: tuple[int, ...]) -> str:
+        """With one scale, or one for each step or block of an axis."""
+        rng, axis = self.rng, self.rng.randrange(len(shape))
+        span, block = rng.choice([(-128, 127), (0, 255), (-8, 7), (0, 15)]), rng.choice([3, 8, 16, 32])
+        blocks = (*shape[:axis], -(-shape[axis] // block), *shape[axis + 1 :])
+        grid, options = rng.choice([((), {}), ((shape[axis],), {}), (blocks, {"block_size": block})])
+        zero = f"g.codes({grid}, {span[0]}, {rng.choice([span[0] + 1, span[1]])})"
+        scale = self.new(f"weights(NAME, {grid}, 'float32', 'positive')")
+        return self.add("DequantizeLinear", f"g.codes({shape}, *{span})", scale, zero, axis=axis, **options)
+
+    def quantised(self, x: str) -> str:
+        rng = self.rng
+        if self.of(x).dtype != "float32":
+            return x
+        if rng.random() < 0.7:
+            scale = f"g.fixed({rng.choice([0.003, 0.05, 0.25, 3])}, 'float32')"
+            zero = "g.fixed({}, {!r})".format(*rng.choice([(0, "uint8"), (131, "uint8"), (0, "int8"), (-128, "int8")]))
+            x = self.add("DequantizeLinear", self.add("QuantizeLinear", x, scale, zero), scale, zero)
+        self.is_coded = True
+        x = (self.window if len(self.of(x).shape) == 4 and rng.random() < 0.7 else self.product)(x)
+        self.is_coded = False
+        return x
 
     def partner(self, x: str) -> str:
         """Something that broadcasts to it: an earlier result, one number, or new data."""
@@ -179,7 +207,7 @@ def draw(rng: Random, session: Session) -> None:
     session.do(f"from fuzz.graphs import Graph; g = Graph({rng.randrange(10**9)}, tame={rng.random() < 0.5})")
     x = drawer.new(f"input(NAME, {shape}, {rng.choice(DTYPES)!r})")
     layers = [*[drawer.elementwise] * 4, drawer.product, *[drawer.window] * 3, *[drawer.reduction, drawer.view] * 2]
-    layers.append(drawer.by_data)
+    layers += drawer.by_data, drawer.quantised, drawer.quantised
     count = rng.randint(1, 6)
     while len(drawer.made) < count and 0 < math.prod(drawer.of(x).shape) <= MAX_ELEMENTS:
         x = (rng.choice(layers) if drawer.of(x).shape else drawer.elementwise)(x)

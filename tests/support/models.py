@@ -162,3 +162,33 @@ def require_match_at(proto, *calls):
             )
             require_match(model, proto, {**drawn, **{name: np.asarray(own) for name, own in given.items()}})
     return model
+
+
+def few_bit_linear(g, x, inputs, outputs, block=32, bits=4, has_zeros=False, **options):
+    blocks = -(-inputs // block)
+    given = [
+        g.random.integers(0, 256, (outputs, blocks, block * bits // 8), "uint8"),
+        g.weights(outputs, blocks) / 2**bits,
+    ]
+    given += [g.random.integers(0, 256, (outputs, -(-blocks * bits // 8)), "uint8")] * has_zeros
+    return g.MatMulNBits(x, *given, K=inputs, N=outputs, bits=bits, block_size=block, domain="com.microsoft", **options)
+
+
+def decoder(words=40, positions=200, **options):
+    """One layer as ONNX Runtime GenAI's builder writes it: four heads of queries, and two of keys."""
+    g, cache = Graph(21), ["batch", 2, "past", 16]
+    ids, mask = (
+        g.input("input_ids", ["batch", "count"], "int64"),
+        g.input("attention_mask", ["batch", "total"], "int64"),
+    )
+    pasts = [g.input(f"past_key_values.0.{half}", cache) for half in ("key", "value")]
+    lengths = (g.Cast(n, to=6) for n in (g.Sub(g.ReduceSum(mask, [1], keepdims=0), 1), g.Gather(g.Shape(mask), 1)))
+    angles = np.outer(np.arange(positions), 0.3 ** np.arange(8)).astype("float32")
+    x = g.SimplifiedLayerNormalization(g.Gather(g.weights(words, 64), ids), g.weights(64))
+    given = few_bit_linear(g, x, 64, 128), "", "", *pasts, *lengths, np.cos(angles), np.sin(angles)
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "domain": "com.microsoft", **options}
+    mixed = g.GroupQueryAttention(*given, outputs=3, **options)[0]
+    g.nodes[-1].output[1:] = presents = ["present.0.key", "present.0.value"]
+    few_bit_linear(g, g.Add(x, mixed), 64, words)
+    g.nodes[-1].output[0] = "logits"
+    return g.model("logits", *presents)

@@ -71,7 +71,7 @@ class Folder:
             plain.get("eos_token_id"),
             self.tokenizer.token_to_id(self._special("eos_token")),
         )
-        self.ends = {token for own in ends for token in np.ravel(own).tolist()}
+        self.ends = {token for own in ends for token in (own if isinstance(own, list) else [own])}
 
     @staticmethod
     def _settings(file: Path) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from treadle.ir.traverse import find, substitute, variables
 
 #: The most terms that one step of the sum takes as dot products.
 DOT_TERMS = 32
+#: From this many rows on, it pays to store what has been unpacked for a moment.
+MANY_ROWS = 4
 _NIBBLES = 0x0F0F0F0F
 
 
@@ -91,6 +93,26 @@ def _by_floats(own: _Sum, data: ir.Expr, weights: Coded, is_nibbles: bool) -> ir
     return te.sum(own.at(data, step) * value, [own.block, *steps])
 
 
+def _by_panels(op: te.ComputeOp, data: ir.Expr, weights: Coded) -> ir.Expr:
+    """The weights are a stage of their own, which the planner works out a few columns at a time."""
+    whole, (k,), words = _Sum(op, 8), op.reduce_axis, [*op.reduce_axis, *op.axis]
+    word = table(op.name, [whole.block, *op.axis], _joined((whole.at(weights.code, n) for n in range(8)), 4))
+    code = substitute(word, {whole.block.var: k.var // 8}) >> k.var % 8 * 4 & 15
+    blocks = _Sum(op, _block_size(k, [weights]))
+
+    def each_block(x: Any) -> ir.Expr:
+        read = (
+            x
+            if isinstance(x, ir.IntImm)
+            else table(op.name, [blocks.block, *op.axis], blocks.context.simplify(blocks.at(x, 0)))
+        )
+        return substitute(read, {blocks.block.var: k.var // blocks.size})
+
+    return te.sum(
+        data * table(op.name, words, (code - each_block(weights.zero)).astype("float32") * each_block(weights.scale)), k
+    )
+
+
 def blocked_product(
     finder: Finder, op: te.ComputeOp, data: ir.Expr, coded: Coded | None, weights: Coded
 ) -> te.ComputeOp | None:
@@ -107,4 +129,7 @@ def blocked_product(
     if is_nibbles and coded and coded.code.dtype == "int8" and ir.is_const(coded.zero, 0):
         if (joint := math.gcd(_block_size(k, [weights, coded]), DOT_TERMS)) % 8 == 0:
             return op.replace(body=[_by_dots(_Sum(op, joint), coded, weights)])
+    rows = (axis.range.extent for axis in op.axis if axis.var not in variables(weights.code))
+    if is_nibbles and math.prod(map(finder.graph.typical, rows)) >= MANY_ROWS:
+        return op.replace(body=[_by_panels(op, data, weights)])
     return op.replace(body=[_by_floats(_Sum(op, size), data, weights, is_nibbles)])

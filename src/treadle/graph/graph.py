@@ -173,7 +173,8 @@ class Graph:
     def weights_of(self, op: te.Operation) -> Any:
         """The load of something fixed, if the stage sums its products with something else."""
         factors: Any = (summed_factors(op) if isinstance(op, te.ComputeOp) else None) or ()
-        return next((x for x in factors if type(x) is ir.ProducerLoad and self.is_fixed(x.producer)), None)  # type: ignore[arg-type]
+        reads = (x.value if type(x) is ir.Cast else x for x in factors)
+        return next((x for x in reads if type(x) is ir.ProducerLoad and self.is_fixed(x.producer)), None)  # type: ignore[arg-type]
 
     def redirect(self, new: Mapping[te.Operation, te.Operation]) -> None:
         """Let the ports be what has replaced them, and forget the constants that nothing reads any more."""

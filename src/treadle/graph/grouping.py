@@ -58,6 +58,7 @@ def _anchors(graph: Graph, stages: Sequence[te.Operation], readers: Mapping[Any,
 def _bulges(graph: Graph, group: Group, reader: Group) -> bool:
     inside = {*group, *reader}
     around = {reader[0].output(0), *(tensor for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
+    around.update(op.output(0) for op in inside if graph.is_fixed(op.output(0)))
     size, *others = (graph.typical(bytes_of(tensor)) for tensor in (group[0].output(0), *around))
     is_enlarged = any(graph.typical(bytes_of(op.output(0))) * BULGE < size for op in filter(is_product, group))
     return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES and not is_enlarged

@@ -109,7 +109,7 @@ def fold_scales(graph: Graph, folds_any: bool) -> None:
             if (
                 weights is not None
                 and weights.producer.op in graph.constants
-                and op.body[0].dtype in ("float32", "float64")
+                and weights.dtype == op.body[0].dtype in ("float32", "float64")
             ):
                 chain: _Chain | None = _Chain(op, np.ones([1] * len(op.axis)), np.zeros([1] * len(op.axis)))
             else:

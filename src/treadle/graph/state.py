@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from treadle.arith.simplify import Simplifier
 from treadle import ir, te
+from treadle.arith.simplify import Simplifier
 from treadle.graph.graph import Graph, Measure
 from treadle.graph.grouping import is_product
 from treadle.graph.stages import is_view, with_reads, with_sources
@@ -39,6 +39,12 @@ def _is_same_place(load: Any, op: te.ComputeOp) -> bool:
     return len(load.indices) == len(op.axis) and all(i is axis.var for i, axis in zip(load.indices, op.axis))
 
 
+def _parts(op: te.ComputeOp) -> Sequence[Any]:
+    """The test and the arms of a choice. Python turns `i < size` around, since a size is of a subclass."""
+    test, *arms = op.body[0].children()
+    return ir.LT(test.b, test.a) if type(test) is ir.GT else test, *arms
+
+
 def _appending(past: te.Tensor, present: te.Tensor) -> tuple[te.ComputeOp, int] | None:
     """The stage behind `present` and the axis, if it is `past` up to some place along an open axis."""
     op: Any = present.op
@@ -48,7 +54,7 @@ def _appending(past: te.Tensor, present: te.Tensor) -> tuple[te.ComputeOp, int] 
         op = source.producer.op
     if not isinstance(op, te.ComputeOp) or len(op.body) > 1 or not is_choice(op.body[0]):
         return None
-    test, old, rest = op.body[0].children()
+    test, old, rest = _parts(op)
     if type(test) is not ir.LT or type(old) is not ir.ProducerLoad or not old.producer.same_as(past):
         return None
     at = next((at for at, axis in enumerate(op.axis) if variables(test.a) == {axis.var}), None)
@@ -64,7 +70,7 @@ def _appending(past: te.Tensor, present: te.Tensor) -> tuple[te.ComputeOp, int] 
 
 
 def _updated(op: te.ComputeOp, at: int, cache: te.Tensor, count: sizes.Size) -> te.Tensor:
-    (test, _, rest), steps = op.body[0].children(), list(op.axis)
+    (test, _, rest), steps = _parts(op), list(op.axis)
     steps[at] = spatial_axis(ir.as_expr(count), "k")
     place = [axis.var if n != at else test.children()[1] + axis.var for n, axis in enumerate(steps)]
     own = [spatial_axis(extent, f"ax{n}") for n, extent in enumerate(cache.shape)]
@@ -129,10 +135,11 @@ def grow_in_place(graph: Graph, pairs: Mapping[str, str]) -> dict[str, Growth]:
 
 def _last_of(graph: Graph, tensor: te.Tensor, at: int) -> te.Tensor:
     """Its last step along an axis, if it has one. The work is left out as far back as the first product."""
-    op, extent = tensor.op, ir.op.cast("int64", tensor.shape[at])
+    op: Any = tensor.op
+    extent = ir.op.cast("int64", tensor.shape[at])
     if not isinstance(op, te.ComputeOp) or len(op.body) > 1:
         op = _start_of(tensor, tensor.shape)
-    axis, is_first = op.axis[at], op is not tensor.op or is_product(op)  # type: ignore[attr-defined]
+    axis, is_first = op.axis[at], op is not tensor.op or is_product(op)
     own = spatial_axis(ir.as_expr(sizes.simple(te.min(extent, 1))), "last")
 
     def read(load: Any) -> ir.Expr:
@@ -143,7 +150,7 @@ def _last_of(graph: Graph, tensor: te.Tensor, at: int) -> te.Tensor:
             return load
         return _last_of(graph, load.producer, n)(*load.indices[:n], own.var, *load.indices[n + 1 :])
 
-    moved, place = with_reads(op, read), {axis.var: (extent - own.range.extent + own.var).astype(axis.var.dtype)}  # type: ignore[type-var]
+    moved, place = with_reads(op, read), {axis.var: (extent - own.range.extent + own.var).astype(axis.var.dtype)}
     made = moved.replace(
         axis=[*moved.axis[:at], own, *moved.axis[at + 1 :]], body=moved.map_body(lambda x: substitute(x, place))
     )

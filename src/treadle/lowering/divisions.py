@@ -1,4 +1,4 @@
-"""Works out each division by a size once, as far out as its variables allow.
+"""In a function of sizes, works out each division and choice of indices once, as far out as it can.
 
     for f: for k: A[f / n + k] = B[f / n]    ->    for f: let q = f / n: for k: A[q + k] = B[q]
 
@@ -48,10 +48,10 @@ class _Hoister(Walker):
             else:
                 return x
             number = self.forms.setdefault(form, len(self.forms))
-            if type(x) in (ir.Div, ir.Mod) and type(x.b) is not ir.IntImm:
+            if type(x) in (ir.Div, ir.Mod, ir.Select) and x.dtype != "bool":
                 depth = max(map(self.depths.__getitem__, variables(x)), default=0)
                 x = self.waiting[depth].setdefault(
-                    number, (ir.Var("quotient" if type(x) is ir.Div else "rest", x.dtype), x)
+                    number, (ir.Var("rest" if type(x) is ir.Mod else "part", x.dtype), x)
                 )[0]
                 self.depths[x] = depth
             numbers[id(x)] = number, x

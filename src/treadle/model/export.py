@@ -185,6 +185,16 @@ class _Writer:
             "if (status) return status;",
         ]
 
+    def _updated(self) -> list[bool]:
+        """Whether a kernel writes to each input, as it does to a cache."""
+        plan, written = self.executable.plan, set[int]()
+        for call in plan.calls:
+            arrays = [
+                p for p in self.executable.parts[call.kernel].module.signatures[0].arguments if p.shape is not None
+            ]
+            written.update(at for at, p in zip(reversed(call.arrays), reversed(arrays)) if p.is_written)
+        return [d in written for op, d, a, *_ in plan.code if op == Op.ARGUMENT and a < len(plan.inputs)]
+
     def notes(self) -> str:
         plan = self.executable.plan
         lines = [_FIXED_NOTE] if self.is_foreseeable else []
@@ -224,7 +234,8 @@ class _Writer:
     def public(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """The functions by their heads: those that never allocate, and the one that does."""
         plan, name = self.executable.plan, self.name
-        parameters = ["const void *weights", *(f"const {_c_type(p)} *{n}" for p, n in zip(plan.inputs, self.ports))]
+        given = zip(plan.inputs, self.ports, self._updated())
+        parameters = ["const void *weights", *(f"{'const ' * (not own)}{_c_type(p)} *{n}" for p, n, own in given)]
         arrays, shapes = self.ports[: len(plan.inputs)], list[str]()
         for port, own, shape, slot in zip(plan.outputs, self.ports[len(plan.inputs) :], self.shapes, plan.held):
             parameters += (

@@ -41,7 +41,7 @@ class State:
         self._grown = {own.input: own.growth for own in self._kept if own.growth}
         #: The output that comes back as each input.
         self._sources = {own.input: own.output for own in self._kept if not own.growth}
-        self._sources.update(growth[1:] for growth in self._grown.values())
+        self._sources.update((before, after) for _, before, after in self._grown.values())
         self._inputs = [port for port in model.get_inputs() if port.name not in {*self._grown, *self._sources}]
         self._outputs = [port for port in model.get_outputs() if port.name not in self._sources.values()]
         self._arrays: dict[str, np.ndarray] = {}

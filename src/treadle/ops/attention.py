@@ -98,7 +98,9 @@ def attention(
         "T_exp", lambda x, top: te.exp(x - te.max(top, te.min_value(x.dtype))), scores, reductions.max(scores, 3, True)
     )
     shares = elementwise("T_shares", lambda x, total: x / te.max(total, 1), powers, reductions.sum(powers, 3, True))
-    mixed = te.compute([*shape[:3], v.shape[3]], lambda b, h, r, e: te.sum(shares(b, h, r, j) * v(b, h, j, e), j), "T_mixed")
+    mixed = te.compute(
+        [*shape[:3], v.shape[3]], lambda b, h, r, e: te.sum(shares(b, h, r, j) * v(b, h, j, e), j), "T_mixed"
+    )
 
     def by_heads(x: Tensor) -> Tensor:
         apart = permute_dims(reshape(x, [batch, shared, rows, group, x.shape[3]]), [0, 1, 3, 2, 4])

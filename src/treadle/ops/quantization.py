@@ -111,7 +111,9 @@ def dynamic_quantize(x: Tensor) -> list[Tensor]:
     both = te.comm_reducer(lambda a, b: (te.min(a[0], b[0]), te.max(a[1], b[1])), lambda *_: (0, 0))
     value = x(*steps[: x.ndim])
     least, most = te.compute((), lambda: both((value, value), axis=steps), "T_ends")
-    scale = te.compute((), lambda: ir.Select(most() > least(), (most() - least()) / 255, ir.const(1, x.dtype)), "T_scale")
+    scale = te.compute(
+        (), lambda: ir.Select(most() > least(), (most() - least()) / 255, ir.const(1, x.dtype)), "T_scale"
+    )
     zero = te.compute((), lambda: _code(-least() / scale(), ir.ZERO, "uint8"), "T_zero")
     return [quantize(x, scale, zero, "uint8"), scale, zero]
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.arith.simplify import Simplifier
+from treadle.ir.dtype import info
 from treadle.ir.traverse import is_pure, variables
 from treadle.planner.replay import ROOT
 from treadle.planner.spec import Spec
@@ -55,8 +56,18 @@ class Dataflow(abc.ABC):
         self.gathered: dict[te.Operation, set[int]] = {}
         self.points: dict[te.Operation, int] = {}
         self.shares: dict[te.Operation, Share] = {}
+        #: A model's weights stay as small as they are, so what unpacks them runs at each call.
+        self.unpacking = {own.origin for own in self.state.stages if spec.cycled_bytes and self._unpacks(own.op)}
         self.widen()
         self.find_constants()
+
+    def _unpacks(self, op: te.Operation) -> bool:
+        sources = (own for own in op.input_tensors if own.op in self.constant)
+        return (
+            isinstance(op, te.ComputeOp)
+            and info(op.body[0].dtype).is_float
+            and any(own.dtype == "int32" for own in sources)
+        )
 
     def widen(self) -> None:
         for origin in [stage.origin for stage in self.state.stages]:
@@ -67,7 +78,7 @@ class Dataflow(abc.ABC):
         if not self.constant:
             return
         for stage in self.state.stages:
-            if isinstance(op := stage.op, te.ComputeOp) and stage.origin not in self.visible:
+            if isinstance(op := stage.op, te.ComputeOp) and stage.origin not in self.visible | self.unpacking:
                 is_fixed = all(isinstance(axis.range.extent, ir.IntImm) for axis in (*op.axis, *op.reduce_axis))
                 if is_fixed and all(tensor.op in self.constant for tensor in op.input_tensors):
                     self.constant.add(stage.origin)

@@ -290,7 +290,8 @@ def describe_stage(
     is_seldom = SELDOM in op.attrs
     is_regular = is_seldom or not any(axis.is_rigid for axis in axes)
 
-    def operand(value: ir.Expr, can_pack: bool, is_stored: bool = False) -> Operand:
+    def operand(read: Any, value: ir.Expr, can_pack: bool) -> Operand:
+        """`value` is what inlining has made of the read."""
         loads = [load for load, _ in guarded_loads(value)]
         sizes = [
             math.prod(typical(context, e, hints) for e in extents.shape(load)) * info(load.dtype).bytes
@@ -306,10 +307,10 @@ def describe_stage(
             strides.append(max(moves, default=int(var in used)))
         # A member's panel is laid out task by task, which would repeat it if only some of the tasks' axes moved it.
         is_repeated = share is not None and not share.is_host and bool(cut & used) and not cut <= used
-        is_constant = all(load.producer.op in constant for load in loads) and stage.origin_op not in constant
+        is_constant = all(load.producer.op in constant for load in (read, *loads)) and stage.origin_op not in constant
         is_constant &= not is_repeated and not any(axis.is_symbolic and stride for axis, stride in zip(axes, strides))
         is_local = bool(loads) and all(load.producer.op in extents.boxes for load in loads)
-        is_stored = is_stored and len(loads) == 1
+        is_stored = value is read and len(loads) == 1
         return Operand(
             tuple(strides),
             info(value.dtype).bytes,
@@ -322,8 +323,8 @@ def describe_stage(
         )
 
     reads = [(inline_reads(schedule, visible, load), load, guarded) for load, _, guarded in distinct_reads(op)]
-    operands = [operand(value, not guarded, value is load) for value, load, guarded in reads]
-    output = operand(store, False)
+    operands = [operand(load, value, not guarded) for value, load, guarded in reads]
+    output = replace(operand(store, store, False), is_stored=False)
     if reduction is None:
         values, work, epilogue = op.body, work_of(*op.body), 0.0
     else:

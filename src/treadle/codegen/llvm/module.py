@@ -78,7 +78,9 @@ class _Function(Calls):
         yield x.body
 
     def visit_LetStmt(self, x: ir.LetStmt) -> Visit[None]:
-        self.values[x.var] = yield from self.once(x.value)
+        value = yield from self.once(x.value)
+        is_hoisted = x.var.dtype == "int64" and isinstance(x.value, ir.Div | ir.Mod | ir.Select)
+        self.values[x.var] = self.hidden(value, [x.value]) if is_hoisted else value
         yield x.body
 
     def visit_AssertStmt(self, x: ir.AssertStmt) -> Visit[None]:

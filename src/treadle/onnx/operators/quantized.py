@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ops, te
@@ -45,6 +45,10 @@ def dequantize_linear(
     return stored_as(values, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
+def _filled(inputs: Sequence[Any], count: int) -> list[Any]:
+    return [*inputs, *[None] * (count - len(inputs))]
+
+
 def _by_rows(own: Tensor) -> Tensor:
     return ops.expand_dims(own, 1) if own.ndim == 1 and not sizes.is_fixed(own.shape[0], 1) else own
 
@@ -74,7 +78,7 @@ def _channels_first(apply: Callable[[Tensor], Tensor], x: Tensor, channels_last:
 
 
 def linear_conv(node: Node, x: Tensor, *others: Any, channels_last: int = 0, **geometry: Any) -> Tensor:
-    x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*others, None)[:8]
+    x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = _filled(others, 8)
 
     def apply(own: Tensor) -> Tensor:
         total = integer_conv(node, own, w, x_zero, w_zero, bias=bias, **geometry)
@@ -84,7 +88,7 @@ def linear_conv(node: Node, x: Tensor, *others: Any, channels_last: int = 0, **g
 
 
 def linear_gemm(node: Node, a: Tensor, *others: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
-    a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*others, None, None, None)[:8]
+    a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = _filled(others, 8)
     left, right = (ops.permute_dims(own) if flip else own for own, flip in ((a, transA), (b, transB)))
     total, factor = integer_matmul(node, left, right, a_zero, b_zero), a_scale * b_scale * alpha
     total = total if bias is None else total + bias
@@ -92,7 +96,7 @@ def linear_gemm(node: Node, a: Tensor, *others: Any, alpha: float = 1.0, transA:
 
 
 def matmul_to_float(node: Node, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *others: Any) -> Tensor:
-    a_zero, b_zero, bias = (*others, None, None, None)[:3]
+    a_zero, b_zero, bias = _filled(others, 3)
     result = q.scaled(integer_matmul(node, a, b, a_zero, b_zero), a_scale * b_scale)
     return result if bias is None else result + bias
 

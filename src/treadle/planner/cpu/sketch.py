@@ -62,6 +62,8 @@ class _Flow(Dataflow):
         uses, costs = self.uses.get(origin, ()), costs_for(self.spec.machine)
         if origin in self.constant and work > 0 and any(use.host not in self.constant for use in uses):
             return False
+        if origin in self.unpacking and len(uses) == 1:  # it is then packed, a panel at a time
+            return True
         if _only_pads(op) and repeats <= costs.padding_repeats:
             return True
         feeds_reduction = any(self.state[use.host].op.reduce_axis for use in uses)
