@@ -181,7 +181,8 @@ class Graph:
         self.outputs = [replaced(tensor, new) for tensor in self.outputs]
         self.measures = [own._replace(tensor=replaced(own.tensor, new)) for own in self.measures]
         self.inputs = {name: replaced(tensor, new) for name, tensor in self.inputs.items()}
-        self.constants = {op: self.constants[op] for op in self.readers() if op in self.constants}
+        needed = producers_first(tensor.op for tensor in self.roots)
+        self.constants = {op: self.constants[op] for op in needed if op in self.constants}
         self.labels, self._fixed = {}, {}
 
 

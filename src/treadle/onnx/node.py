@@ -79,6 +79,8 @@ class Node:
         return values.sizes_in(self.graph, self.small(x))
 
     def size(self, x: Any) -> Size:
+        if isinstance(x, te.Tensor) and not sizes.same_shapes(x.shape, [1] * x.ndim):
+            raise ArgumentError(f"it takes one number where it is given the shape {sizes.shape_of(x)}")
         (only,) = self.sizes(x)
         return only
 

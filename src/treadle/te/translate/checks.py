@@ -130,7 +130,7 @@ def check_reads(graph: Graph, at_run_time: bool, stretches: Stretches) -> tuple[
     for stage, op in graph.ops.items():
         if not isinstance(op, ComputeOp):
             continue
-        early += requirements_of(op)
+        early += requirements_of(stage.origin_op)
         loops = axis_loops(graph, stage, op)
         doubts = _doubts(graph, op, loops, stretches)
         is_in_doubt |= bool(doubts) and not at_run_time
