@@ -56,6 +56,7 @@ _PACKAGES = (
     "target",
     "te",
     "tir",
+    "torch",
 )
 
 

@@ -34,7 +34,10 @@ def reseal(path, version=saved.FORMAT_VERSION, **needs):
     description, blobs = files.unsealed(path, path.read_bytes(), len(saved.KERNEL_MAGIC), saved.FORMAT_VERSION)
     description["version"] = version
     description["parts"][0]["needs"].update(needs)
-    files.write_file(path, files.sealed(saved.KERNEL_MAGIC, version, description, [bytes(len(blobs[0])), *blobs[1:]], description["unit"]))
+    files.write_file(
+        path,
+        files.sealed(saved.KERNEL_MAGIC, version, description, [bytes(len(blobs[0])), *blobs[1:]], description["unit"]),
+    )
 
 
 def test_a_kernel_keeps_its_prepared_constants_its_explanation_and_its_c(path):

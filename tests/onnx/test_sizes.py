@@ -1,7 +1,9 @@
 """One load serves every shape: open dimensions, guards, and sizes that depend on data."""
 
 import concurrent.futures
+import gc
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from support.models import (
 
 import treadle
 from treadle.errors import ArgumentError
+from treadle.runtime import runner
 
 
 def test_a_transformer_at_any_length(tmp_path):
@@ -40,6 +43,14 @@ def test_a_transformer_at_any_length(tmp_path):
         together = list(pool.map(lambda feed: model.run(None, feed)[0], feeds))
     assert all((own == model.run(None, feed)[0]).all() for own, feed in zip(together, feeds))
     assert model.profile(seconds=0).seconds > 0
+
+
+def test_a_model_keeps_its_runner_loaded_when_another_thread_has_linked_it_too():
+    model = treadle.onnx.load(parsed("(float[n] x) => (float[n] y) { y = Neg(x) }"))
+    with mock.patch.object(runner, "_library", runner._library.__wrapped__):
+        model.run(None, {"x": np.ones(2, "float32")})
+    gc.collect()
+    assert model.run(None, {"x": np.ones(3, "float32")})[0].tolist() == [-1] * 3
 
 
 @pytest.mark.slow

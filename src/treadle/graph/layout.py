@@ -16,13 +16,27 @@ from treadle import ir, te
 from treadle.graph.graph import Graph, replaced
 from treadle.graph.stages import ports_of, with_reads, with_sources
 from treadle.ir.traverse import variables
+from treadle.te.reducer import summed_factors
 
 #: Fewer lanes than this are not worth a change of layout.
 MIN_LANES = 4
 
 
+def _filter_of(op: te.ComputeOp) -> Any:
+    """In a convolution of two variables: the factor that does not slide, or a matrix that meets an image."""
+    factors: Any = summed_factors(op) or ()
+    if not factors or any(type(x) is not ir.ProducerLoad for x in factors):
+        return None
+    own, steps = ({axis.var for axis in axes} for axes in (op.axis, op.reduce_axis))
+    slides = [any(variables(i) & own and variables(i) & steps for i in x.indices) for x in factors]
+    for at, x in enumerate(factors):
+        if not slides[at] and (slides[1 - at] or len(x.indices) == 2 < len(factors[1 - at].indices)):
+            return x
+    return None
+
+
 def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
-    if (weights := graph.weights_of(op)) is not None:
+    if (weights := graph.weights_of(op)) is not None or (weights := _filter_of(op)) is not None:
         lanes = [axis for axis in op.axis if axis.var in variables(weights)]
         if any(graph.typical(axis.range.extent) >= MIN_LANES for axis in lanes):
             return lanes

@@ -20,6 +20,7 @@ from treadle.model.profile import Profile, profile_of, sample_feeds, typical_por
 from treadle.model.saved import write_model
 from treadle.model.state import State
 from treadle.runtime.files import AnyPath, as_path
+from treadle.runtime.native import Team
 from treadle.runtime.ndarray import as_numpy
 from treadle.runtime.plan import Port
 from treadle.runtime.runner import WrongGuess
@@ -91,7 +92,7 @@ class Model:
         self._fallbacks: list[tuple[tuple[Any, ...], Executable]] = []
         self._lock, self._draws = threading.Lock(), Draws()
         #: The threads to run on, or 0 for the process's count.
-        self.threads = 0
+        self.threads: int | Team = 0
         self._optional: Sequence[Port] = ()
         self.about: Mapping[str, Any] = {}
         if ready := source if isinstance(source, Executable) else cached and cached.load():
@@ -218,6 +219,13 @@ class Model:
         results = self._ran(feeds)[1]
         return [results[at] for at in places] if places else results
 
+    def run_in_order(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """All the outputs, for a front end whose arrays are compact and have the dtypes of the inputs."""
+        return self._ran({port.name: array for port, array in zip(self._inputs, arrays, strict=True)})[1]
+
+    def kernel_labels(self) -> list[str]:
+        return [call.label for call in self._executable(self._last).plan.calls]
+
     def stateful(self, pairs: Mapping[str, str] | None = None) -> State:
         """A new state, in which each input `past_key_values.*` is the last step's output `present.*`.
 
@@ -306,7 +314,7 @@ class Model:
         return f"<Model ({', '.join(map(str, self._inputs))}) -> ({', '.join(port.name for port in self._outputs)})>"
 
 
-def _described(graph: Graph, variant: Variant) -> Description:
+def described(graph: Graph, variant: Variant) -> Description:
     def port(name: str, tensor: Any) -> Port:
         return Port(name, tensor.dtype, tuple(getattr(n, "value", getattr(n, "name", None)) for n in tensor.shape))
 
@@ -315,4 +323,4 @@ def _described(graph: Graph, variant: Variant) -> Description:
 
 
 def model_of(graph: Graph, target: Any = None, mode: Math = Math.DEFAULT) -> Model:
-    return Model(functools.partial(_described, graph), target, mode)
+    return Model(functools.partial(described, graph), target, mode)

@@ -14,9 +14,9 @@ from treadle.errors import ArgumentError
 from treadle.graph import control, values
 from treadle.graph.graph import Graph, NeedsValues
 from treadle.ops import codes
-from treadle.ops.axes import axis_number
 from treadle.ops.fourier import Repeat
 from treadle.te import sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.sizes import Size
 from treadle.te.tensor import producers_first
 

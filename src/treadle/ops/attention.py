@@ -10,8 +10,9 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ops import reductions
-from treadle.ops.elementwise import as_type, widened
-from treadle.ops.shapes import permute_dims, reshape
+from treadle.ops.elementwise import as_type, exp, widened
+from treadle.ops.products import matmul, product
+from treadle.ops.shapes import expand_dims, permute_dims, reshape
 from treadle.te import Tensor, sizes
 from treadle.te.broadcast import broadcast_read, broadcast_shape, elementwise, from_axes, stored_as
 from treadle.te.tensor import APPENDS
@@ -56,6 +57,8 @@ class Attended(NamedTuple):
     result: Tensor
     #: The scores: scaled, then capped, then biased and masked, then as shares.
     stages: Sequence[Tensor]
+    #: For each query, the logarithm of the sum of the exponentials of its scores, or 0 if it sees nothing.
+    log_total: Tensor
 
 
 def attention(
@@ -94,10 +97,10 @@ def attention(
         return score if ir.is_const(seen, 1) else ir.Select(seen, score, ir.const(-math.inf, q.dtype))
 
     scores = te.compute(shape, biased, "T_biased")
-    powers = elementwise(
-        "T_exp", lambda x, top: te.exp(x - te.max(top, te.min_value(x.dtype))), scores, reductions.max(scores, 3, True)
-    )
-    shares = elementwise("T_shares", lambda x, total: x / te.max(total, 1), powers, reductions.sum(powers, 3, True))
+    top = elementwise("T_top", lambda x: te.max(x, te.min_value(x.dtype)), reductions.max(scores, 3, True))
+    total = reductions.sum(powers := elementwise("T_exp", lambda x, y: te.exp(x - y), scores, top), 3, True)
+    shares = elementwise("T_shares", lambda x, y: x / te.max(y, 1), powers, total)
+    log_total = elementwise("T_log", lambda x, y: ir.Select(y.equal(0), y, x + te.log(y)), top, total)
     mixed = te.compute(
         [*shape[:3], v.shape[3]], lambda b, h, r, e: te.sum(shares(b, h, r, j) * v(b, h, j, e), j), "T_mixed"
     )
@@ -106,7 +109,20 @@ def attention(
         apart = permute_dims(reshape(x, [batch, shared, rows, group, x.shape[3]]), [0, 1, 3, 2, 4])
         return stored_as(reshape(apart, [batch, heads, rows, x.shape[3]]), query.dtype)
 
-    return Attended(by_heads(mixed), list(map(by_heads, (scaled, capped, scores, shares))))
+    return Attended(by_heads(mixed), list(map(by_heads, (scaled, capped, scores, shares))), by_heads(log_total))
+
+
+def attention_gradients(
+    head: Tensor, q: Tensor, k: Tensor, v: Tensor, result: Tensor, log_total: Tensor, scale: float | None, *masks: Any
+) -> list[Tensor]:
+    """Those of the query, the key and the value. The shares are worked out again from the scores and `log_total`."""
+    group = sizes.quotient(q.shape[1], k.shape[1])
+    keys, values = (te.compute([*q.shape[:2], *x.shape[2:]], lambda b, h, *i: x(b, h // group, *i)) for x in (k, v))  # noqa: B023
+    shares = exp(attention(q, keys, values, scale, *masks).stages[2] - expand_dims(log_total, 3))
+    pull = product("pull", head, values, (False, True)) - reductions.sum(head * result, 3, True)
+    scores = shares * pull * (te.rsqrt(op.cast(q.dtype, q.shape[3])) if scale is None else scale)
+    others = (product("matmul", a, b, (True, False)) for a, b in ((scores, q), (shares, head)))
+    return [matmul(scores, keys), *(reductions.sum(reshape(x, [*k.shape[:2], group, *x.shape[2:]]), 2) for x in others)]
 
 
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bool) -> Tensor:

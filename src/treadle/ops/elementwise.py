@@ -12,6 +12,7 @@ from treadle import ir, te
 from treadle.errors import ArgumentError, ArgumentTypeError
 from treadle.ir import intrinsics, op
 from treadle.ir.dtype import info, integer_limits
+from treadle.te.arrays.arithmetic import floor_quotient, floor_remainder, pow
 from treadle.te.broadcast import IDENTITY_TEST, arithmetic, elementwise, from_axes, stored_as, true_divide
 from treadle.te.declare import tensor_shape
 from treadle.te.promotion import result_type, working_type
@@ -71,29 +72,6 @@ def _binary(name: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any
     return apply
 
 
-def _is_past(rest: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """Whether a quotient that was rounded toward zero, and left this remainder, is above the true one."""
-    zero = op.cast(b.dtype, 0)
-    return op.all_of(op.not_equal(rest, zero), op.not_equal(rest < zero, b < zero))
-
-
-def _floor_divide(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """The rounded quotient of floats may be a whole number that the true one falls short of. The remainder is exact."""
-    if not info(a.dtype).is_float:
-        return a // b
-    dtype, (a, b) = a.dtype, (x.astype(working_type(x.dtype)) for x in (a, b))
-    rest = intrinsics.fmod(a, b)
-    whole = intrinsics.nearbyint((a - rest) / b)
-    return ir.Select(b.equal(0), a / b, ir.Select(_is_past(rest, b), whole - 1, whole)).astype(dtype)
-
-
-def _floor_mod(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    if not info(a.dtype).is_float:
-        return a % b
-    rest = intrinsics.fmod(a, b)
-    return op.if_then_else(_is_past(rest, b), rest + b, rest)
-
-
 def _fmod(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return intrinsics.fmod(a, b) if info(a.dtype).is_float else op.truncmod(a, b)
 
@@ -101,7 +79,7 @@ def _fmod(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 add, subtract, multiply = _binary("add", op.add), _binary("subtract", op.subtract), _binary("multiply", op.multiply)
 #: Integers give float64, as in NumPy; or they stay integers, and round toward zero.
 divide, trunc_divide = true_divide, _binary("divide", op.div)
-floor_divide, remainder = _binary("floor_divide", _floor_divide), _binary("floor_mod", _floor_mod)
+floor_divide, remainder = _binary("floor_divide", floor_quotient), _binary("floor_mod", floor_remainder)
 fmod, maximum, minimum = _binary("mod", _fmod), _binary("maximum", op.maximum), _binary("minimum", op.minimum)
 less, less_equal = _binary("less", op.less), _binary("less_equal", op.less_equal)
 greater, greater_equal = _binary("greater", op.greater), _binary("greater_equal", op.greater_equal)
@@ -113,39 +91,6 @@ bitwise_left_shift, bitwise_right_shift = (
     _binary("left_shift", operator.lshift),
     _binary("right_shift", operator.rshift),
 )
-
-
-def _integer_power(x: ir.Expr, exponent: ir.Expr, bits: int) -> ir.Expr:
-    """By squaring, which is exact where float64 is not. The exponent's magnitude has at most so many bits."""
-    result = one = ir.const(1, x.dtype)
-    square, size = x, te.abs(exponent.astype("int64") if exponent.dtype != "uint64" else exponent)
-    for bit in range(bits):
-        result, square = result * (((size >> bit) & 1).astype(x.dtype) * (square - one) + one), square * square
-    return ir.Select(te.any(exponent >= 0, te.abs(x).equal(1)), result, ir.const(0, x.dtype))
-
-
-def _power(x: ir.Expr, exponent: ir.Expr) -> ir.Expr:
-    is_real, known = (info(x.dtype).is_float, info(exponent.dtype).is_float), getattr(exponent, "value", None)
-    if isinstance(known, numbers.Real) and known in (1, 2, 3, 4):
-        return functools.reduce(op.multiply, [x] * int(float(known)))
-    if not any(is_real):
-        return _integer_power(x, exponent, known.bit_length() if isinstance(known, int) else info(exponent.dtype).bits)
-    real = working_type(op.common_type(x.dtype, exponent.dtype)) if is_real[0] else "float64"
-    base, power = op.promoted(real, x), op.promoted(real, exponent)
-    if not is_real[1]:  # a large exponent turns even as a float
-        sign = ir.Select((exponent & 1).equal(1), base, ir.const(1, real))
-        return intrinsics.copysign(te.power(te.abs(base), power), sign)
-    if not is_real[0]:
-        is_whole = te.all(te.floor(power).equal(power), te.abs(power) < 64)
-        return ir.Select(is_whole, _integer_power(x, power.astype("int32"), 6), te.power(base, power).astype(x.dtype))
-    return te.power(base, power)
-
-
-def pow(x: Any, exponent: Any) -> Any:
-    """The result has the type of `x`."""
-    result = elementwise("T_power", lambda a, b: _power(ir.as_expr(a), ir.as_expr(b)), x, exponent)
-    dtype = x.dtype if isinstance(x, te.Tensor) else ir.as_expr(x).dtype
-    return stored_as(result, dtype) if isinstance(result, te.Tensor) else result.astype(dtype)
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:

@@ -9,10 +9,10 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
-from treadle.ops.axes import axis_number
-from treadle.ops.elementwise import full
 from treadle.ops.shapes import expand_dims, reshape
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
+from treadle.te.arrays.views import strided_slice
 from treadle.te.broadcast import elementwise, from_axes
 from treadle.te.sizes import Size
 
@@ -76,45 +76,6 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
         return x(*i[:batch_dims], *picked, *i[len(outer) :])
 
     return from_axes("T_gather_nd", "injective", [*outer, *x.shape[batch_dims + depth :]], element)
-
-
-def _clamped(place: Size, extent: Size, low: int, high: Size) -> Size:
-    """An end of a slice. No extent reaches 2³¹ unless it is a constant, so larger ends are as good as none."""
-    place = sizes.simple(place)
-    if isinstance(place, int) and abs(place) >= 2**31 - 1 and not sizes.is_fixed(extent):
-        return low if place < 0 else high
-    if sizes.holds(place < 0):
-        return sizes.simple(te.min(te.max(op.cast("int64", place) + extent, low), high))
-    counted = place if sizes.holds(place >= 0) else te.max(ir.Select(place < 0, place + extent, place), low)
-    return sizes.simple(te.min(op.cast("int64", counted), high))
-
-
-def _steps(part: slice, extent: Size) -> tuple[Size, Size, Size]:
-    """The start, the length and the step."""
-    step = 1 if part.step is None else sizes.simple(part.step)
-    sizes.require(op.not_equal(step, 0), "the step of a slice cannot be 0")
-    if not isinstance(step, int):
-        (first, up, _), (last, down, _) = (_steps(slice(part.start, part.stop, sign), extent) for sign in (1, -1))
-        begin, count = (op.if_then_else(step > 0, op.cast("int64", a), b) for a, b in ((first, last), (up, down)))
-        return sizes.simple(begin), sizes.simple(op.ceildiv(count, te.min(te.max(step, -step), 2**40))), step
-    ends = (0, extent) if step > 0 else (-1, extent - 1)
-    start = ends[step < 0] if part.start is None else _clamped(part.start, extent, *ends)
-    stop = ends[step > 0] if part.stop is None else _clamped(part.stop, extent, *ends)
-    span = te.max(op.cast("int64", stop - start if step > 0 else start - stop), 0)
-    return start, sizes.simple(op.ceildiv(span, min(abs(step), 2**40))), step
-
-
-def strided_slice(x: Tensor, parts: Sequence[slice]) -> Tensor:
-    """As `x[parts]`, with one slice for each axis."""
-    steps = [_steps(part, extent) for part, extent in zip(parts, sizes.shape_of(x), strict=True)]
-    shape = [length for _, length, _ in steps]
-    if any(sizes.is_fixed(length, 0) for length in shape):
-        return full(shape, 0, x.dtype)
-
-    def element(i: Sequence[Any]) -> ir.Expr:
-        return x(*(start if sizes.is_fixed(n, 1) else at * step + start for at, (start, n, step) in zip(i, steps)))
-
-    return from_axes("T_strided_slice", "injective", shape, element)
 
 
 def flip(x: Tensor, axis: int) -> Tensor:

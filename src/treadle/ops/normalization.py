@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.ops import reductions
-from treadle.ops.axes import Axes, axis_number, axis_numbers
 from treadle.ops.elementwise import abs, as_type, log1p, pow, rsqrt, sqrt, widened
 from treadle.ops.padding import pad
 from treadle.ops.shapes import expand_dims, reshape
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import Axes, axis_number, axis_numbers
 from treadle.te.broadcast import broadcast_read, broadcast_shape, elementwise, from_axes, stored_as
 from treadle.te.tensor import FOLDABLE
 

@@ -10,7 +10,10 @@ from treadle import ir, te
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ir.intrinsics import extreme
+from treadle.ops.elementwise import full, widened
 from treadle.ops.padding import Window
+from treadle.ops.scatters import Update, scatter
+from treadle.ops.shapes import reshape
 from treadle.te import sizes
 from treadle.te.broadcast import from_axes, stored_as
 from treadle.te.promotion import working_type
@@ -119,3 +122,9 @@ def max_places(data: te.Tensor, best: te.Tensor, window: Window, is_column_major
 
     first = from_axes("T_place", "", best.shape, element)
     return from_axes("T_place", "", best.shape, whole)
+
+
+def unpooled(values: te.Tensor, places: te.Tensor, shape: Sequence[Size]) -> te.Tensor:
+    """NC data of this shape, with each value added at its flat place within its channel."""
+    zeros, wide = full([*shape[:2], sizes.count(shape[2:])], 0, values.dtype), widened(values)
+    return reshape(scatter(zeros, values.shape, lambda i: Update([*i[:2], places(*i)], wide(*i)), "add"), shape)

@@ -13,9 +13,9 @@ from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ops import codes
-from treadle.ops.axes import axis_number
 from treadle.ops.elementwise import widened
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import broadcast_read, broadcast_shape, from_axes, stored_as
 
 #: Added to a small float32, this rounds it to a whole number, which is then the low bits of the sum.

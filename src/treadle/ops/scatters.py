@@ -10,13 +10,13 @@ from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
-from treadle.ops.axes import axis_number
 from treadle.ops.elementwise import as_type, floor_divide, full, widened
 from treadle.ops.indexing import from_start, require_within, take
 from treadle.ops.padding import Window
 from treadle.ops.reductions import cumulative_sum
 from treadle.ops.shapes import reshape
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import from_axes, stored_as
 from treadle.te.declare import spatial_axis
 from treadle.te.promotion import working_type

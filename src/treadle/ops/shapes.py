@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
-from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ir import op
-from treadle.ops.axes import Axes, axis_number, axis_numbers
 from treadle.te import sizes
+from treadle.te.arrays.axes import axis_number
+from treadle.te.arrays.views import expand_dims, permute_dims, reshape, squeeze
 from treadle.te.broadcast import broadcast_read, broadcast_shape, from_axes
 from treadle.te.promotion import result_type
 from treadle.te.sizes import Size
@@ -20,33 +20,6 @@ __all__ = [
     "broadcast_to", "concat", "depth_to_space", "expand_dims", "permute_dims", "reshape", "space_to_depth", "split",
     "squeeze", "tile",
 ]  # fmt: skip
-
-
-def _runs(old: Sequence[Size], new: Sequence[Size]) -> Iterator[tuple[range, range]]:
-    """Axes before and after a reshape, in the shortest runs that are known to have as many elements."""
-    ends = [[sizes.count(shape[:at]) for at in range(len(shape))] for shape in (old, new)]
-    first = second = 0
-    for a, b in itertools.product(range(1, len(old)), range(1, len(new))):
-        if a > first and b > second and sizes.is_fixed(ends[0][a] - ends[1][b], 0):
-            yield range(first, a), range(second, b)
-            first, second = a, b
-    yield range(first, len(old)), range(second, len(new))
-
-
-def _new_shape(x: te.Tensor, shape: Any) -> list[Size]:
-    given = list(shape) if isinstance(shape, Sequence) else [shape]
-    # A product may not fit 32 bits.
-    given = [sizes.simple(Simplifier().linear(n).to_expr("int64") if type(n) is ir.Mul else n) for n in given]
-    open_at, total = [at for at, n in enumerate(given) if sizes.is_fixed(n, -1)], sizes.count(x.shape)
-    if len(open_at) == 1:  # beside an extent of 0, any other will do
-        known = sizes.count(n for at, n in enumerate(given) if at not in open_at)
-        given[open_at[0]] = 1 if sizes.is_fixed(known, 0) else sizes.quotient(total, known)
-    is_malformed = any(isinstance(n, int) and n < 0 for n in given)
-    if is_malformed or (
-        not sizes.same(sizes.count(given), total) and sizes.holds(op.not_equal(sizes.count(given), total))
-    ):
-        raise ArgumentError(f"cannot reshape {x!r} to {shape!r}")
-    return given
 
 
 def inferred_shape(x: te.Tensor, given: Sequence[Size], copies_zeros: bool) -> list[Size]:
@@ -66,57 +39,6 @@ def inferred_shape(x: te.Tensor, given: Sequence[Size], copies_zeros: bool) -> l
             for at, n in enumerate(shape)
         ]
     return shape
-
-
-def reshape(x: te.Tensor, shape: Any) -> te.Tensor:
-    """One extent may be -1, which takes what the others leave."""
-    old, new = sizes.shape_of(x), _new_shape(x, shape)
-
-    def element(indices: Sequence[ir.Var]) -> ir.Expr:
-        if sizes.is_fixed(sizes.count(old), 0):
-            return op.cast(x.dtype, 0)
-        context, places = Simplifier(), []
-        for before, after in _runs(old, new):
-            flat: ir.Expr = ir.const(0, "int64")
-            for at in after:
-                context.enter_loop(indices[at], ir.ZERO, ir.as_expr(new[at]))
-                flat = flat * new[at] + indices[at]
-            for at in before:
-                digit = flat // sizes.count(old[at + 1 : before.stop])
-                places.append(context.simplify(digit % old[at] if at > before.start else digit))
-        return x(*places)
-
-    return from_axes("T_reshape", "injective", new, element)
-
-
-def permute_dims(a: te.Tensor, axes: Sequence[int] | None = None) -> te.Tensor:
-    order = list(reversed(range(a.ndim))) if axes is None else [axis_number(a, axis) for axis in axes]
-    if sorted(order) != list(range(a.ndim)):
-        raise ArgumentError(f"transpose must list each of the {a.ndim} axes of {a.name} once, got {axes!r}")
-    shape = [a.shape[axis] for axis in order]
-    return from_axes("T_transpose", "injective", shape, lambda i: a(*(i[order.index(n)] for n in range(a.ndim))))
-
-
-def expand_dims(a: te.Tensor, axis: int, num_newaxis: int = 1) -> te.Tensor:
-    if not -a.ndim - 1 <= axis <= a.ndim or num_newaxis < 0:
-        raise ArgumentError(f"cannot add {num_newaxis} axes at {axis} to {a.name}, which has {a.ndim}")
-    at = axis % (a.ndim + 1)
-    shape = [*a.shape[:at], *[1] * num_newaxis, *a.shape[at:]]
-    return from_axes("T_expand_dims", "broadcast", shape, lambda i: a(*i[:at], *i[at + num_newaxis :]))
-
-
-def squeeze(a: te.Tensor, axis: Axes = None) -> te.Tensor:
-    gone = (
-        {at for at, n in enumerate(a.shape) if sizes.decide(n.equal(1))} if axis is None else set(axis_numbers(a, axis))
-    )
-    units = {at for at in gone if sizes.same(a.shape[at], 1)}
-    if gone - units:
-        raise ArgumentError(f"cannot squeeze axis {min(gone - units)} of {a!r}: its extent is not 1")
-    kept = [at for at in range(a.ndim) if at not in gone]
-    shape = [a.shape[at] for at in kept]
-    return from_axes(
-        "T_squeeze", "injective", shape, lambda i: a(*(dict(zip(kept, i)).get(n, 0) for n in range(a.ndim)))
-    )
 
 
 def broadcast_to(data: te.Tensor, shape: Sequence[Any]) -> te.Tensor:

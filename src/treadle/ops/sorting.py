@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,18 +11,22 @@ from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ops import reductions
-from treadle.ops.axes import axis_number
 from treadle.ops.elementwise import as_type, full, widened
 from treadle.ops.indexing import take
 from treadle.ops.scatters import Measure, Update, index_add, nonzero, scatter, true_places
 from treadle.ops.shapes import permute_dims, reshape
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import elementwise, from_axes
 from treadle.te.declare import spatial_axis
+from treadle.te.promotion import joint_type, working_type
 from treadle.te.serial import GreedyOp, SortOp
 from treadle.te.sizes import Size
 
-__all__ = ["argsort", "sort", "topk"]
+__all__ = ["argsort", "searchsorted", "sort", "topk"]
+
+#: A search of a symbolic length takes this many steps.
+MAX_SEARCH_BITS = 31
 
 
 def _key(x: ir.Expr, descending: bool) -> ir.Expr:
@@ -66,6 +71,28 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
 
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     return topk(x, x.shape[axis_number(x, axis)], axis, descending).indices
+
+
+def searchsorted(x1: Tensor, x2: Tensor, side: str = "left") -> Tensor:
+    """Where each of `x2` would go in the rising `x1`. If that has several rows, each goes with a row of `x2`."""
+    if side not in ("left", "right") or not x1.ndim or not sizes.same_shapes(x1.shape[:-1], x2.shape[: x1.ndim - 1]):
+        raise ArgumentError(f'cannot search {x1!r} for {x2!r} on the side {side!r}; it is "left" or "right"')
+    dtype, length = working_type(joint_type(x1.dtype, x2.dtype)), op.cast("int64", sizes.simple(x1.shape[-1]))
+    keys, wanted = (elementwise("T_key", lambda value: _key(value.astype(dtype), False), own) for own in (x1, x2))
+
+    def halved(places: Tensor, step: int) -> Tensor:
+        def element(i: Sequence[Any]) -> ir.Expr:
+            key = keys(*i[: x1.ndim - 1], (further := places(*i) + step) - 1)
+            is_before = op.if_then_else(
+                further <= length, key < wanted(*i) if side == "left" else key <= wanted(*i), False
+            )
+            return ir.Select(is_before, further, places(*i))
+
+        return from_axes("T_search", "", x2.shape, element)
+
+    bits = length.value.bit_length() if isinstance(length, ir.IntImm) else MAX_SEARCH_BITS
+    sizes.require(length < 1 << bits, f"a search takes fewer than {1 << bits} elements")
+    return functools.reduce(halved, (1 << n for n in reversed(range(bits))), full(x2.shape, 0, "int64"))
 
 
 class Unique(NamedTuple):

@@ -10,7 +10,7 @@ import string
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from treadle.target.machine import Machine, usable_cpus
 MAX_THREADS = 1024
 _POOL_HEADER_BYTES, _SEAT_BYTES = 768, 128
 _METH_FASTCALL = 0x80
+
+
+class Team(NamedTuple):
+    """The threads of an OpenMP library: how many, and the addresses of `GOMP_parallel` and `omp_get_thread_num`."""
+
+    threads: int
+    fork: int = 0
+    rank: int = 0
 
 
 class _MethodDef(ctypes.Structure):
@@ -53,16 +61,17 @@ class _Runtime:
         self.library = host_library(source, ["treadle_call", "treadle_pool", "treadle_callback"])
         ctypes.c_void_p.from_address(self.library["treadle_callback"]).value = callback.ADDRESS
         self.method = _MethodDef(b"kernel", self.library["treadle_call"], _METH_FASTCALL, None)
-        self.pools: dict[int, int] = {}
+        self.pools: dict[int | Team, int] = {}
         # Workers run this code, in these pools, until the process ends: neither may ever be freed.
         self.memory: list[mmap.mmap] = []
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def pool(self, threads: int) -> int:
+    def pool(self, threads: int | Team) -> int:
         if threads not in self.pools:
-            self.memory.append(mmap.mmap(-1, _POOL_HEADER_BYTES + _SEAT_BYTES * threads, flags=mmap.MAP_PRIVATE))
-            count = ctypes.c_int64.from_buffer(self.memory[-1])
-            count.value, self.pools[threads] = threads, ctypes.addressof(count)
+            count, fork, rank = threads if isinstance(threads, Team) else Team(threads)
+            self.memory.append(mmap.mmap(-1, _POOL_HEADER_BYTES + _SEAT_BYTES * count, flags=mmap.MAP_PRIVATE))
+            head = (ctypes.c_int64 * 4).from_buffer(self.memory[-1])
+            head[:], self.pools[threads] = [count, 0, fork, rank], ctypes.addressof(head)
         return self.pools[threads]
 
     def use_pool(self, threads: int) -> None:
@@ -115,7 +124,7 @@ def set_num_threads(count: int) -> None:
             _runtime.use_pool(_threads)
 
 
-def pool_of(threads: int) -> int:
+def pool_of(threads: int | Team) -> int:
     """The address of the pool with so many threads, for a function that has been linked."""
     assert _runtime is not None
     with _lock:

@@ -6,11 +6,13 @@
 ; nothing that it has not claimed. A job cannot end while a claimed chunk is unreported, so a thread reads
 ; the job's description only after a claim. A second caller, or a nested one, runs its job alone.
 ;
-; native.py allocates the pool, zeroed, and fills in `threads`. Fields that different threads write lie
+; A pool with a team has no workers of its own. It borrows those of an OpenMP library for each job.
+;
+; native.py allocates the pool, zeroed, and fills in `threads` and the team. Fields that different threads write lie
 ; 128 bytes apart.
 
 %pool = type {
-  i64, i32, i32, [112 x i8],                ; 0 threads, 1 busy, 2 started
+  i64, i32, i32, {ptr, ptr, [96 x i8]},     ; 0 threads, 1 busy, 2 started, 3 a team's `fork` and `rank`
   ptr, ptr, i64, i64, i64, [11 x i64],      ; 4 task, 5 closure, 6 steps, 7 chunks, 8 epoch, 9 floating-point mode
   i64, i32, [116 x i8],                     ; 10 chunks done, 11 status
   i32, [124 x i8],                          ; 13 sleepers
@@ -169,6 +171,18 @@ wake:
   br label %watch
 }
 
+define internal void @member(ptr %p) {
+  %rank.at = getelementptr %pool, ptr %p, i64 0, i32 3, i32 1
+  %rank = load ptr, ptr %rank.at
+  %narrow = call i32 %rank()
+  %number = zext i32 %narrow to i64
+  %threads = load i64, ptr %p
+  %mode = call i64 @mode()
+  call void @help(ptr %p, i64 %number, i64 %threads)
+  call void @follow(i64 %mode)
+  ret void
+}
+
 ; A thread that cannot be made is done without: the others take its runs.
 define internal void @start(ptr %p, i64 %threads) {
 entry:
@@ -216,7 +230,11 @@ alone:
 prepare:
   %started.at = getelementptr %pool, ptr %p, i64 0, i32 2
   %started = load i32, ptr %started.at
-  %fresh = icmp eq i32 %started, 0
+  %fork.at = getelementptr %pool, ptr %p, i64 0, i32 3, i32 0
+  %fork = load ptr, ptr %fork.at
+  %owns = icmp eq ptr %fork, null
+  %never = icmp eq i32 %started, 0
+  %fresh = and i1 %never, %owns
   br i1 %fresh, label %first, label %describe
 first:
   store i32 1, ptr %started.at
@@ -254,7 +272,13 @@ deal:
   %run.at = getelementptr %pool, ptr %p, i64 0, i32 17, i64 %seat, i32 0
   store atomic i64 %run, ptr %run.at release, align 8
   %more = icmp ult i64 %following, %threads
-  br i1 %more, label %deal, label %announce
+  br i1 %more, label %deal, label %dealt
+dealt:
+  br i1 %owns, label %announce, label %borrow
+borrow:
+  %count = trunc i64 %threads to i32
+  call void %fork(ptr @member, ptr %p, i32 %count, i32 0)
+  br label %out
 announce:
   %epoch.at = getelementptr %pool, ptr %p, i64 0, i32 8
   %sleepers.at = getelementptr %pool, ptr %p, i64 0, i32 13

@@ -61,11 +61,11 @@ def _library() -> jit.Library:
     return native.host_library(f'target triple = "{this_machine().triple}"\n{text}', exports)
 
 
-def _entry(ports: Sequence[tuple[str, int]]) -> Any:
+def _entry(ports: Sequence[tuple[str, int]]) -> Function:
     """Takes the registers and then compact arrays of these dtypes and ranks, whose extents it leaves to the plan."""
     free = ir.Var("n", "int64")
     parameters = tuple(Parameter("", free, dtype, (free,) * rank) for dtype, rank in [("int64", 1), *ports])
-    return Function(Signature("runner", Interface(parameters, (), ())), _library(), ()).attempt
+    return Function(Signature("runner", Interface(parameters, (), ())), _library(), ())
 
 
 def _amount(size: int) -> str:
@@ -77,8 +77,8 @@ class _Context:
 
     def __init__(self, registers: np.ndarray, slots: Sequence[int]) -> None:
         self.registers, self.slots = registers.copy(), np.array([_SCRATCH, *slots])
-        self._address = self.registers.ctypes.data
-        self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(_library()["treadle.runner.release"])
+        self._address, self._library = self.registers.ctypes.data, _library()
+        self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self._library["treadle.runner.release"])
 
     def release(self) -> None:
         for slot in self.slots.tolist():
@@ -127,7 +127,9 @@ class Runner:
         outputs = zip(plan.outputs, plan.extents[len(plan.inputs) :], plan.held)
         self._given = [(port, list(extents)) for port, extents, slot in outputs if slot is None]
         kinds = [(port.dtype, len(port.shape)) for port in (*plan.inputs, *(port for port, _ in self._given))]
-        self._attempt, self._sizer = _entry(kinds), _entry([])
+        # These keep their code loaded: of threads that link it at once, all but one get a copy that is not cached.
+        self._functions = _entry(kinds), _entry([])
+        self._attempt, self._sizer = (own.attempt for own in self._functions)
 
     def open_sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[int, int]:
         """The value that these inputs give each open extent's register."""
@@ -204,7 +206,7 @@ class Runner:
         self,
         inputs: Sequence[np.ndarray],
         entropy: Mapping[str, int],
-        threads: int = 0,
+        threads: int | native.Team = 0,
         times: np.ndarray | None = None,
     ) -> list[np.ndarray]:
         """The outputs, for compact inputs of the right dtypes. `times` gains the nanoseconds of each call."""

@@ -43,6 +43,7 @@ from treadle.ir.op import floordiv as indexdiv
 from treadle.ir.op import floormod as indexmod
 from treadle.te.declare import compute, placeholder, reduce_axis, size_var, tag_scope, thread_axis, var
 from treadle.te.extern import ExternOp, call_function, extern
+from treadle.te.gradients.stages import gradient
 from treadle.te.intrin import TensorComputeOp, TensorIntrin, decl_tensor_intrin
 from treadle.te.prim_func import create_prim_func
 from treadle.te.reducer import comm_reducer, max, min, sum
@@ -57,7 +58,7 @@ __all__ = [
     "ScanOp", "SerialOp", "TensorComputeOp", "TensorIntrin", "decl_tensor_intrin", "scan",
     "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atanh", "call_function", "ceil", "comm_reducer",
     "compute", "cos", "cosh", "create_prim_func", "create_schedule", "div", "erf", "exp", "extern",
-    "floor", "floordiv", "floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",
+    "floor", "floordiv", "floormod", "fmod", "gradient", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf",
     "isnan", "log", "log10", "log2", "max", "max_value", "min", "min_value", "nearbyint", "placeholder",
     "popcount", "power", "reduce_axis", "round", "rsqrt", "sigmoid", "sin", "sinh", "size_var", "sqrt",
     "sum", "tag_scope", "tan", "tanh", "thread_axis", "trunc", "truncdiv", "truncmod", "var",

@@ -144,6 +144,24 @@ def _broadcasting(name: str, combine: Callable[[Any, Any], Any], reflected: bool
     return method
 
 
+def _arrays() -> Any:
+    from treadle.te.arrays import methods  # which declares new tensors
+
+    return methods
+
+
+def _delegated(name: str, reflected: bool = False) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
+        return getattr(_arrays(), name)(*((*args, self) if reflected else (self, *args)), **options)
+
+    return method
+
+
+def _is_basic(indices: Sequence[Any]) -> bool:
+    """Whether they ask for a view. Inside a definition, plain slices are for a tensor intrinsic."""
+    return any(own is None or own is ... or (isinstance(own, slice) and not is_defining()) for own in indices)
+
+
 _equal, _not_equal = _broadcasting("equal", equal), _broadcasting("not_equal", not_equal)
 _NUMBERS = (int, float, np.number, np.bool_, ir.IntImm, ir.FloatImm)
 
@@ -163,6 +181,19 @@ class Tensor(ir.Producer):
     __rtruediv__ = _broadcasting("divide", operator.truediv, True)
     __lt__, __le__ = _broadcasting("less", operator.lt), _broadcasting("less_equal", operator.le)
     __gt__, __ge__ = _broadcasting("greater", operator.gt), _broadcasting("greater_equal", operator.ge)
+
+    __and__, __rand__ = _broadcasting("and", operator.and_), _broadcasting("and", operator.and_, True)
+    __or__, __ror__ = _broadcasting("or", operator.or_), _broadcasting("or", operator.or_, True)
+    __xor__, __rxor__ = _broadcasting("xor", operator.xor), _broadcasting("xor", operator.xor, True)
+    __lshift__, __rlshift__ = _broadcasting("shift", operator.lshift), _broadcasting("shift", operator.lshift, True)
+    __rshift__, __rrshift__ = _broadcasting("shift", operator.rshift), _broadcasting("shift", operator.rshift, True)
+    __floordiv__, __rfloordiv__ = _delegated("floor_divide"), _delegated("floor_divide", True)
+    __mod__, __rmod__ = _delegated("remainder"), _delegated("remainder", True)
+    __pow__, __rpow__ = _delegated("power"), _delegated("power", True)
+    __matmul__, __rmatmul__ = _delegated("matmul"), _delegated("matmul", True)
+    __abs__, __invert__, __pos__ = _delegated("absolute"), _delegated("invert"), _delegated("positive")
+    reshape, transpose, T = _delegated("reshape"), _delegated("transpose"), property(_delegated("transpose"))
+    sum, mean, max, min = map(_delegated, ("sum", "mean", "max", "min"))
 
     @property
     def name(self) -> str:
@@ -195,7 +226,8 @@ class Tensor(ir.Producer):
     def __call__(self, *indices: Any) -> ir.ProducerLoad:
         return ir.ProducerLoad(self, indices)
 
-    def __getitem__(self, indices: Any) -> TensorSlice:
+    def __getitem__(self, indices: Any) -> Any:
+        """An element, or with slices, None or `...` a view."""
         return TensorSlice(self, ())[indices]
 
     def __iter__(self) -> Any:
@@ -243,10 +275,12 @@ class TensorSlice(Operand):
     def dtype(self) -> str:
         return self.tensor.dtype
 
-    def __getitem__(self, indices: Any) -> TensorSlice:
-        return TensorSlice(
-            self.tensor, (*self.indices, *(indices if isinstance(indices, tuple | list) else (indices,)))
-        )
+    def __getitem__(self, indices: Any) -> Any:
+        more = indices if isinstance(indices, tuple | list) else (indices,)
+        if len(self.indices) + len(more) > self.tensor.ndim and any(isinstance(own, slice) for own in self.indices):
+            return _arrays().indexed(self.tensor, self.indices)[indices]
+        whole = (*self.indices, *more)
+        return _arrays().indexed(self.tensor, whole) if _is_basic(more) else TensorSlice(self.tensor, whole)
 
     def __iter__(self) -> Any:
         raise ArgumentTypeError(f"an element of {self.tensor.name} cannot be iterated")

@@ -58,7 +58,7 @@ def standard(
         sizes.require(mask.shape[-1] <= k.shape[2], "the mask is longer than the keys")
         after = [*[0] * (mask.ndim - 1), k.shape[2] - mask.shape[-1]]
         mask = padding.pad(mask, [0] * mask.ndim, after, False if mask.dtype == "bool" else -math.inf)
-    result, stages = attention(q, k, v, scale, [] if mask is None else [mask], rules, softcap)
+    result, stages, _ = attention(q, k, v, scale, [] if mask is None else [mask], rules, softcap)
     return [join_heads(result) if query.ndim == 3 else result, k, v, stages[qk_matmul_output_mode]]
 
 
@@ -197,7 +197,7 @@ def multi_head(
         biases = ops.split(bias, [width := parts[0].shape[2], 2 * width])
         parts = [own + more if own.ndim == 3 else own for own, more in zip(parts, biases, strict=True)]
     q, k, v = (_headed(own, num_heads) for own in parts)
-    result, stages = _fused(q, k := _after(past_key, k), v := _after(past_value, v), mask, added, **options)
+    result, stages, _ = _fused(q, k := _after(past_key, k), v := _after(past_value, v), mask, added, **options)
     return [join_heads(result), k, v, stages[2]]
 
 

@@ -15,8 +15,8 @@ from treadle.graph import control, values
 from treadle.graph.graph import Graph
 from treadle.ir import op
 from treadle.onnx.node import Node, Operator
-from treadle.ops.axes import axis_number
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import from_axes
 
 #: Defines a graph's outputs from its inputs, as part of the graph that it is given.

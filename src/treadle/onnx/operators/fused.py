@@ -11,8 +11,8 @@ from treadle.onnx.operators import elementwise
 from treadle.onnx.operators.products import gemm
 from treadle.onnx.operators.windows import conv
 from treadle.ops import activations, normalization
-from treadle.ops.axes import axis_number
 from treadle.te import Tensor
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import stored_as
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from treadle import ops
 from treadle.onnx.node import Node, Operator, one_of, plain
 from treadle.ops import normalization
-from treadle.ops.axes import axis_number
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import stored_as
 
 

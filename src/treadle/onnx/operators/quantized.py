@@ -13,9 +13,9 @@ from treadle.onnx.node import Node, Operator, one_of, plain
 from treadle.onnx.operators import windows
 from treadle.ops import activations, codes, normalization, padding
 from treadle.ops import quantization as q
-from treadle.ops.axes import axis_number
 from treadle.ops.quantization import Spread, centred, dequantize
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import stored_as
 
 

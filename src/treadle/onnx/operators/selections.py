@@ -9,9 +9,9 @@ from treadle import ir, ops
 from treadle.errors import ArgumentError
 from treadle.onnx.node import Node, Operator, one_of
 from treadle.ops import sorting
-from treadle.ops.axes import axis_number
 from treadle.ops.scatters import Update, scattered_mean
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 
 _FOLDS = {"none": "replace", "add": "add", "mean": "add", "mul": "multiply", "max": "max", "min": "min"}
 

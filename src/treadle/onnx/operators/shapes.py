@@ -13,9 +13,9 @@ from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.onnx.files import dtype_of
 from treadle.onnx.node import Node, Operator, one_of
-from treadle.ops.axes import axis_number
 from treadle.ops.shapes import inferred_shape
 from treadle.te import Tensor, sizes
+from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import broadcast_shape
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from treadle import ops, te
 from treadle.errors import ArgumentError
-from treadle.ops.axes import axis_numbers
 from treadle.te import sizes
+from treadle.te.arrays.axes import axis_numbers
 
 
 def dense(data: te.Tensor, weight: te.Tensor, bias: te.Tensor | None = None, out_dtype: str | None = None) -> te.Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.errors import ArgumentError
-from treadle.te import Tensor
+from treadle.te.tensor import Tensor
 
 Axes = int | Sequence[int] | None
 
