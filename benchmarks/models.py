@@ -67,8 +67,8 @@ def serve(contender, name, path, folder):
 class Contender:
     """One that cannot load or run the model takes forever."""
 
-    def __init__(self, *args, checkout=None):
-        command, settings = [sys.executable, __file__, "--serve", *map(str, args)], environment_for(checkout)
+    def __init__(self, *args, checkout=None, script=__file__):
+        command, settings = [sys.executable, script, "--serve", *map(str, args)], environment_for(checkout)
         errors = subprocess.DEVNULL if args[0] == "openvino" else None
         self.process = subprocess.Popen(
             command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=settings
@@ -132,11 +132,6 @@ def race(name, path, options, folder):
         for contender in contenders.values():
             contender.close()
     return results
-
-
-def report(rounds):
-    """In a new process, since each model gets an empty cache."""
-    subprocess.run([sys.executable, __file__], check=True)
 
 
 def model_file(name, folder=Path("build/models")):

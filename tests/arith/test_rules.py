@@ -281,8 +281,11 @@ def test_intervals_hold_every_value():
 def test_modular_sets_hold_every_value():
     everywhere = grid({x: range(-24, 25), y: range(-4, 5)})
     with every_line_runs(modular):
-        for rng in map(random.Random, range(250)):
+        for rng in map(random.Random, range(500)):
             analyzer, index = arith.Analyzer(), drawn(rng, rng.randint(1, 3), (x, y * 4 + 2, x * 6))
+            by, wrapped = rng.choice([1, 2, 5, 28, -4, y]), index.astype("int8")
+            others = index & by, wrapped.astype("int32"), (wrapped * 3).astype("float32").astype("int32")
+            index = rng.choice([index] * 5 + [*others, *((index >> by, index << by) if by is y or by > 0 else ())])
             index = ir.Select(y < 0, index, y * 8) if rng.random() < 0.2 else index
             remainders = [rng.choice((ir.FloorMod, ir.Mod))(x, rng.choice([2, 3, 4, 6, -4])) for _ in range(2)]
             fact = te.all(*(remainder.equal(rng.randint(-1, 2)) for remainder in remainders[: rng.randint(1, 2)]))

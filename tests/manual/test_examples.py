@@ -51,6 +51,12 @@ def test_classic_programs_match_numpy(program, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
+def test_a_network_with_an_operator_of_its_own_learns(capsys):
+    runpy.run_path(str(ROOT / "examples/train_own_operator.py"))
+    assert "classed right" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])
 def test_the_classic_gemm_is_threaded_and_its_inner_loop_is_vector_fmas(cpu):
     printed = run_python(f"""

@@ -50,3 +50,14 @@ def test_searchsorted(side):
     a, b = te.placeholder(rising.shape), te.placeholder(wanted.shape)
     found = computed(ops.searchsorted(a, b, side), [a, b], [rising, wanted])
     np.testing.assert_array_equal(found, np.searchsorted(rising, wanted, side))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "descending"), [("float32", False), ("float64", True), ("int8", True), ("uint32", False)]
+)
+def test_a_sort_of_any_length(dtype, descending):
+    x = te.placeholder((te.var("n"),), dtype)
+    kernel = treadle.compile([x, ops.sort(x, descending=descending)])
+    for length in (0, 9, 700, 100_001):
+        values = RANDOM.integers(0, 256, length * np.dtype(dtype).itemsize, "uint8").view(dtype)
+        np.testing.assert_array_equal(kernel(values), np.sort(values)[:: -1 if descending else 1])

@@ -71,6 +71,14 @@ def _plainer(conditions: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range]) ->
     return [condition for condition in spelled if not ir.is_const(condition, 1)]
 
 
+def _simplified(indices: Sequence[ir.Expr], loops: Mapping[ir.Var, ir.Range]) -> list[ir.Expr]:
+    """The inner part of a fused and split loop may stay within one row."""
+    context = Simplifier()
+    for var, dom in loops.items():
+        context.enter_loop(var, *dom.children())
+    return list(map(context.simplify, indices))
+
+
 def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Extent] | None:
     """A box whose every element is written while all but the first `fixed` loops run."""
     if write.region is None or write.has_gaps:
@@ -109,7 +117,7 @@ def surely_written(context: Simplifier, write: Access, fixed: int) -> list[Exten
     box = _clipped(context, indices, loops, inner) if box is None else box
     if box is None and inner:
         return _filled(context, indices, loops, _plainer(inner, {v: loops[v] for v in loops if v not in idle}))
-    return box
+    return _filled(context, _simplified(indices, loops), loops, ()) if box is None else box
 
 
 def _joined(context: Simplifier, boxes: list[list[Extent]]) -> list[list[Extent]]:

@@ -9,19 +9,18 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from treadle import ir
-from treadle.arith.facts import floor_of
-from treadle.arith.int_set import NEG_INF, POS_INF, IntervalSet
-from treadle.arith.interval import hull, relax
-from treadle.arith.linear import UNBOUNDED, Bounds, Linear
+from treadle.arith.corners import opaque_bounds, quotient_bounds
+from treadle.arith.int_set import NEG_INF, POS_INF, IntervalSet, covering
+from treadle.arith.linear import Bounds, Kind, Linear
 from treadle.arith.modular import ModularSet, modular_set, with_congruences
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, TreadleError
 from treadle.ir.dtype import INDEX_TYPES, info
-from treadle.ir.op import is_choice
+from treadle.ir.node import Object
 
 
 @dataclass
-class ConstIntBound:
+class ConstIntBound(Object):
     """Inclusive constant bounds."""
 
     min_value: int
@@ -101,26 +100,6 @@ class Analyzer:
         finally:
             self._congruences = outer
 
-    def _opaque_bounds(self, x: Any) -> Bounds:
-        """The bounds of some operations that linear forms hold as leaves."""
-        if is_choice(x):
-            lows, highs = zip(*map(self._bounds, x.children()[1:]))
-            return min(lows), max(highs)
-        is_shift = ir.is_call(x, "tir.shift_right")
-        if not (is_shift or isinstance(x, ir.Div | ir.Mod)) or x.dtype not in INDEX_TYPES:
-            return UNBOUNDED
-        (low, high), (least, most) = map(self._bounds, x.children())
-        if is_shift:
-            is_plain = 0 <= least == most < info(x.dtype).bits
-            return (floor_of(low, 1 << least), floor_of(high, 1 << least)) if is_plain else UNBOUNDED
-        if isinstance(x, ir.Mod):
-            size = max(abs(least), abs(most), 1) - 1
-            return max(min(low, 0), -size), min(max(high, 0), size)
-        if least <= 0 or isinstance(most, float):
-            return UNBOUNDED
-        ends = [floor_of(a, b) if a >= 0 else -floor_of(-a, b) for a in (low, high) for b in (least, most)]
-        return min(ends), max(ends)
-
     def _bounds(self, x: ir.Expr) -> Bounds:
         """The bounds of the value that `x` has when it is an operand, and so has wrapped if it does."""
         return self._form_bounds(self._context.sealed(self._context.linear(x), x.dtype))
@@ -131,7 +110,11 @@ class Analyzer:
             while todo:
                 atom = todo.pop()
                 todo += [inner for arg in atom.args for inner in arg.terms]
-                for sign, edge in zip((1, -1), self._opaque_bounds(atom.expr)):
+                if atom.kind is Kind.DIV:
+                    edges = quotient_bounds(self._form_bounds(atom.args[0]), self._form_bounds(atom.args[1]))
+                else:
+                    edges = opaque_bounds(atom.expr, self._bounds)
+                for sign, edge in zip((1, -1), edges):
                     if not isinstance(edge, float):
                         self._context.assume((Linear({atom: 1}) - edge) * sign)
             return self._context.bounds(form)
@@ -141,7 +124,7 @@ class Analyzer:
         return ConstIntBound(max(min(lows), ConstIntBound.NEG_INF), min(max(highs), ConstIntBound.POS_INF))
 
     def modular_set(self, expr: Any) -> ModularSet:
-        return modular_set(self._context, self._context.linear(_integer(expr)), self._congruences)
+        return modular_set(self._context, self._context.linear(_integer(expr)), self._congruences, self._bounds)
 
     def int_set(self, expr: Any, dom_map: Mapping[ir.Var, IntervalSet]) -> IntervalSet:
         """A set that holds the values of `expr` as the variables of `dom_map` run over their sets."""
@@ -149,6 +132,4 @@ class Analyzer:
         if any(dom.is_nothing() for dom in dom_map.values()):
             return IntervalSet(POS_INF, NEG_INF)
         ranges = {var: dom.interval(context) for var, dom in dom_map.items()}
-        cases = [x.children()[1], x.children()[2]] if is_choice(x) else _outer_lanes(x)
-        found = hull(context, (relax(context, context.linear(case), ranges) for case in cases))
-        return IntervalSet.of(found, info(x.dtype).scalar)
+        return IntervalSet.of(covering(context, x, ranges), info(x.dtype).scalar)

@@ -6,5 +6,6 @@ It also works as `python -m treadle.as_tvm script.py` and as `pytest -p treadle.
 from treadle.as_tvm.finder import install
 
 __all__: list[str] = []
+pytest_plugins = ["treadle.testing.plugin"]
 
 install()

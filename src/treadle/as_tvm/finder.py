@@ -29,7 +29,21 @@ OLD_PATHS = {
     "auto_scheduler._ffi_api": "as_tvm.search_utils",
     "auto_scheduler.cost_model.xgb_model": "as_tvm.xgb_model",
     "tir.function": "ir.function",
+    "runtime.container": "ir.container",
+    "topi.nn.utils": "topi.nn",
+    "testing.utils": "testing",
+    **dict.fromkeys(("arith.bound", "arith.iter_affine_map", "arith.pattern"), "arith"),
+    **dict.fromkeys(("ir.base", "ir.type"), "ir"),
+    **dict.fromkeys(("te.autodiff", "te.operation", "te.tag"), "te"),
+    **dict.fromkeys(("tir.buffer", "tir.op"), "tir"),
 }
+
+#: Submodules that classic programs reach with no import of their own.
+_LOADED = (
+    *(f"contrib.{name}" for name in ("cblas", "cc", "clang", "nvcc", "utils")),
+    "tir.schedule.testing",
+    "topi.testing",
+)
 
 #: What Treadle leaves out, and what to use instead.
 LEFT_OUT = {
@@ -91,6 +105,7 @@ def install() -> None:
     vars(treadle.te).update(__getattr__=_te_attribute)
     for path in OLD_PATHS:
         importlib.import_module(f"tvm.{path}")
-    importlib.import_module("treadle.contrib.cblas")  # which registers its function
+    for path in _LOADED:
+        importlib.import_module(f"treadle.{path}")
     for name in ("auto_scheduler", "auto_scheduler.cost_model"):
         vars(importlib.import_module(f"treadle.{name}")).update(XGBModel=XGBModel)

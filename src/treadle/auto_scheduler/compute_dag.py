@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ir, te
+from treadle.auto_scheduler.layouts import pre_transformed
 from treadle.auto_scheduler.loop_state import State, StateObject
 from treadle.auto_scheduler.python_code import CodeWriter
 from treadle.auto_scheduler.utils import get_const_tuple
 from treadle.auto_scheduler.workload_registry import workload_key_to_tensors
-from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
+from treadle.errors import ArgumentTypeError, TreadleError
+from treadle.ir.node import Object
 from treadle.ir.printer import brief
 from treadle.planner.flops import count_operations
 from treadle.planner.replay import Listener, Replay
@@ -27,7 +29,7 @@ __all__ = ["ComputeDAG", "LayoutRewriteOption"]
 
 
 class LayoutRewriteOption(enum.IntEnum):
-    """Packing is a step of the schedule here, so the first two are the same. The third is not offered."""
+    """Packing is a step of the schedule here, so the first two are the same. The third changes arguments' shapes."""
 
     NO_REWRITE = 0
     INSERT_TRANSFORM_STAGE = 1
@@ -46,7 +48,7 @@ def _definition(op: Any, with_shape: bool) -> str:
     return f"{op.name}({', '.join(axis.var.name for axis in op.axis)}) {sign} {text}"
 
 
-class ComputeDAG:
+class ComputeDAG(Object):
     """The stages behind some argument tensors. Its outputs are the computed ones that nothing reads."""
 
     def __init__(self, compute_or_sche: Sequence[te.Tensor] | str | te.Schedule) -> None:
@@ -81,8 +83,13 @@ class ComputeDAG:
     def apply_steps_from_state(self, state: Any, layout_rewrite: int = 0) -> tuple[te.Schedule, list[te.Tensor]]:
         """The schedule that a state stands for, and the arguments to build it with."""
         if layout_rewrite == LayoutRewriteOption.REWRITE_FOR_PRE_TRANSFORMED:
-            raise ArgumentError("arguments keep their shapes here; use NO_REWRITE or INSERT_TRANSFORM_STAGE")
+            return self.rewrite_layout_from_state(state).apply_steps_from_state(state)
         return self.replayed(state.transform_steps).schedule, list(self.tensors)
+
+    def rewrite_layout_from_state(self, state: Any) -> ComputeDAG:
+        """The computation whose layout-free placeholders have the shape in which the state's loops read them."""
+        steps = state.transform_steps
+        return ComputeDAG(pre_transformed(self.replayed(steps).schedule, self.tensors)) if steps else self
 
     def infer_bound_from_state(self, state: Any) -> State:
         """The same state, with the range of every loop filled in."""

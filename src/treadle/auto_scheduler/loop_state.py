@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from treadle import te
+from treadle.ir.node import Object
 from treadle.planner import state as planned
 from treadle.planner.replay import ANNOTATIONS, Iterator, Replay, Stage
 from treadle.planner.steps import Step
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Iterator", "Stage", "State", "StateObject"]
 
 
-class StateObject:
+class StateObject(Object):
     """A state that never changes. One read from a log has steps and no stages."""
 
     def __init__(self, steps: Sequence[Step], replay: Replay | None = None) -> None:

@@ -5,6 +5,7 @@ Every node class is importable from here for the compiler's own use; users find 
 
 from treadle.ir import container, diagnostics, transform
 from treadle.ir.buffer import Buffer, BufferRegion, MatchBufferRegion, decl_buffer
+from treadle.ir.container import Array, Map
 from treadle.ir.expr import (
     EQ,
     FALSE,
@@ -63,7 +64,7 @@ from treadle.ir.expr import (
     is_const,
 )
 from treadle.ir.function import GlobalVar, IRModule, PrimFunc
-from treadle.ir.node import Node, Span
+from treadle.ir.node import Node, SourceName, Span
 from treadle.ir.op_rules import register_intrin_lowering, register_op_attr
 from treadle.ir.serialize import load_json, save_json
 from treadle.ir.stmt import (
@@ -97,7 +98,8 @@ from treadle.ir.stmt import (
 from treadle.ir.structural import assert_structural_equal, structural_equal, structural_hash
 
 __all__ = [
-    "GlobalVar", "IRModule", "Node", "Op", "PointerType", "PrimExpr", "PrimType", "Range", "Span",
+    "Array", "GlobalVar", "IRModule", "Map", "Node", "Op", "PointerType", "PrimExpr", "PrimType", "Range",
+    "SourceName", "Span",
     "assert_structural_equal", "container", "diagnostics", "load_json", "register_intrin_lowering",
     "register_op_attr", "save_json", "structural_equal", "structural_hash", "transform",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -102,7 +103,10 @@ class Buffer(Node):
                 raise ArgumentError(f'an access mask is "r", "w" or "rw", got {access_mask!r}')
             access_mask = self.READ * ("r" in access_mask) | self.WRITE * ("w" in access_mask)
         marker = Call(with_lanes(self.dtype, content_lanes * info(self.dtype).lanes), "tir.type_annotation", [])
-        start, size = (x // content_lanes for x in (self.elem_offset + offset, self.size() - offset))
+        whole = self.size()
+        if self.shape and type(whole) is not IntImm:
+            whole = functools.reduce(_wide_product, (self.strides[0], self.shape[0]) if self.strides else self.shape)
+        start, size = (x // content_lanes for x in (self.elem_offset + offset, whole - offset))
         return Call(ptr_type, "tir.tvm_access_ptr", [marker, self.data, start, size, access_mask])
 
     def vstore(self, begin: Any, value: Any) -> Node:

@@ -279,7 +279,7 @@ class Range(Node):
         return made
 
     def replace(self, **changes: Any) -> Range:
-        return Range.from_min_extent(changes.get("min", self.min), changes.get("extent", self.extent))
+        return Range.from_min_extent(changes.get("min", self.min), changes.get("extent", self.extent), self.span)
 
 
 @node

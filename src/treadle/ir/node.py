@@ -20,7 +20,22 @@ class Span(NamedTuple):
     end_column: int
 
 
-class Node:
+class SourceName(str):
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+class Object:
+    """Whatever the classic API hands out."""
+
+    __slots__ = ()
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+class Node(Object):
     """Immutable by convention and compared by identity."""
 
     __slots__ = ("span",)

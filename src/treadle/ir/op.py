@@ -60,8 +60,16 @@ def common_type(left: str, right: str) -> str:
     return with_lanes(winner.scalar, max(a.lanes, b.lanes))
 
 
+def _beside(given: Any, other: Any) -> Expr:
+    """A Python number beside a vector takes its element type, if that can hold it."""
+    if type(given) in (int, float) and isinstance(other, Expr) and (kind := info(other.dtype)).lanes > 1:
+        if kind.is_float or (kind.is_integer and type(given) is int and wrap(given, kind.scalar) == given):
+            return const(given, kind.scalar)
+    return as_expr(given)
+
+
 def promote(left: Any, right: Any) -> tuple[Expr, Expr]:
-    a, b = as_expr(left), as_expr(right)
+    a, b = _beside(left, right), _beside(right, left)
     if a.dtype == b.dtype:
         return a, b
     dtype = common_type(a.dtype, b.dtype)

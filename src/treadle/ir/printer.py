@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import keyword
+import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from treadle.ir import expr as e
@@ -89,6 +91,8 @@ class _ScriptPrinter(Walker):
         self.loops: dict[e.Var, s.For] = {}
         #: The buffers that no block declares.
         self.loose: list[Buffer] = []
+        #: The pointers that are used outside the statement that binds them, as a workspace is when it is freed.
+        self.escaping: set[e.Var] = set()
 
     def emit(self, text: str, *nodes: Any) -> None:
         self.lines.append(Line(self.depth, text, nodes))
@@ -209,6 +213,9 @@ class _ScriptPrinter(Walker):
 
     def visit_LetStmt(self, x: s.LetStmt) -> Visit[None]:
         value, kind = self.text(x.value), self.type_of(x.var)
+        if x.var in self.escaping:
+            yield from self.suite(f"with {self.T}.let({self.text(x.var)}, {value}):", x.body, x)
+            return
         with self.names.defined(x.var) as (name,):
             if self.last:
                 self.emit(f"{name}: {kind} = {value}", x)
@@ -330,12 +337,16 @@ class _ScriptPrinter(Walker):
 
     def function(self, func: PrimFunc, name: str) -> list[Line]:
         T, body = self.T, func.body
+        for let in (own for own in statements(body) if type(own) is s.LetStmt and own.var.dtype == "handle"):
+            if any(part is let.var for part in pre_order(body, partial(operator.is_not, let)) if part is not let):
+                self.escaping.add(let.var)
         for buffer in func.buffer_map.values():
             self.names.define(buffer)
         params = [f"{self.names.define(param)}: {self.type_of(param)}" for param in func.params]
         options = "(add_root=False)" if needs_root(body) else ""
         self.emit(f"@{T}.prim_func{options}")
-        self.emit(f"def {name}({', '.join(params)}) -> None:", func)
+        returned = f"{T}.{func.ret_type.dtype}" if isinstance(func.ret_type, e.PrimType) else "None"
+        self.emit(f"def {name}({', '.join(params)}) -> {returned}:", func)
         self.depth += 1
         top = len(self.lines)
         for param, buffer in func.buffer_map.items():

@@ -40,10 +40,10 @@ def save_json(root: Any, *, with_names: bool = True) -> str:
         if isinstance(value, float):
             return {"float": value.hex()}
         if isinstance(value, dict):
-            return {"Map" if isinstance(value, Map) else "map": [encode(item) for item in value.items()]}
+            return {"Map" if type(value) is Map else "map": [encode(item) for item in value.items()]}
         if isinstance(value, tuple | list):
             items = [encode(item) for item in value]
-            return {"Array": items} if isinstance(value, Array) else items
+            return {"Array": items} if type(value) is Array else items
         if value is not None and not isinstance(value, int | str):
             raise ArgumentTypeError(f"save_json writes IR nodes, lists and dictionaries, got {type(value).__name__}")
         return value

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.errors import ArgumentError
-from treadle.ir.buffer import Buffer
+from treadle.ir.buffer import Buffer, scope_of
 from treadle.ir.expr import Expr, Producer, StringImm, Var, convert, is_array
 from treadle.ir.node import Node
 from treadle.ir.stmt import AttrStmt, For, Stmt
@@ -171,11 +171,13 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
             names += 1
             if id(item) in done:  # the name is bound anew, so what was built on it hashes differently
                 done = {key: entry for key, entry in done.items() if isinstance(entry[0], Var | Buffer)}
-            done[id(item)] = (item, hash((item.dtype, names if binds or map_free_vars else id(item))))
+            done[id(item)] = (item, hash((item.dtype, scope_of(item), names if binds or map_free_vars else id(item))))
             results.append(done[id(item)][1])
         elif id(item) in done:
             results.append(done[id(item)][1])
-        elif is_array(item) or (not binds and _has_node_keys(item)):
+        elif is_array(item):
+            results.append(hash(getattr(item, "shape", ())))
+        elif not binds and _has_node_keys(item):
             results.append(0)
         elif isinstance(item, Producer) or (parts := _parts(item)) is None:
             results.append(0 if isinstance(item, float) else hash(item))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from treadle.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from treadle.ir.expr import IntImm
 from treadle.ir.function import IRModule
+from treadle.ir.node import Object
 
 __all__ = ["ModulePass", "Pass", "PassContext", "PassInfo", "Sequential", "module_pass"]
 
@@ -96,7 +97,7 @@ def _names(what: str, names: Any) -> tuple[str, ...]:
     return tuple(names or ())
 
 
-class PassContext:
+class PassContext(Object):
     """Settings for the passes, `lower`, `build` and `export_c` inside a `with` block, in this thread.
 
     An instrument is an object with any of the methods `enter_pass_ctx()`, `exit_pass_ctx()`,
@@ -153,7 +154,7 @@ class PassInfo(NamedTuple):
     required: Sequence[str] = ()
 
 
-class Pass:
+class Pass(Object):
     """Maps a module to a new module, and leaves the given one as it was."""
 
     info: PassInfo

@@ -1,6 +1,7 @@
 """Each operator's maths, once, with NumPy's semantics. `topi` and the front ends are tables over these."""
 
 from treadle.ops import activations, convolution, normalization, padding, pooling, resize  # noqa: F401
+from treadle.ops.derived import *  # noqa: F403
 from treadle.ops.elementwise import *  # noqa: F403
 from treadle.ops.indexing import *  # noqa: F403
 from treadle.ops.products import *  # noqa: F403

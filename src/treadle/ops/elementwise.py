@@ -19,14 +19,14 @@ from treadle.te.promotion import result_type, working_type
 from treadle.te.sizes import Size
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "add_all", "arange", "as_type", "asin", "asinh", "astype", "atan", "atanh",
+    "abs", "acos", "acosh", "add", "add_all", "as_type", "asin", "asinh", "astype", "atan", "atanh",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil",
     "clip", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1",
     "eye", "floor", "floor_divide", "fmod", "full", "greater",
     "greater_equal", "isinf", "isnan", "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or",
     "logical_xor", "maximum", "minimum", "multiply", "negative", "not_equal", "positive", "pow", "reciprocal",
     "remainder", "round", "round_away", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh",
-    "trunc_divide", "where", "widened",
+    "trunc_divide", "where", "widened", "atan2", "copysign", "hypot", "isfinite", "log10", "log2", "ramp", "trunc",
 ]  # fmt: skip
 
 
@@ -47,6 +47,7 @@ exp, log, log1p, sqrt, rsqrt, sigmoid, erf = map(_unary, ("exp", "log", "log1p",
 sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_unary, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 abs, floor, ceil, isnan, isinf = map(_unary, ("abs", "floor", "ceil", "isnan", "isinf"))
+log2, log10, trunc, isfinite = map(_unary, ("log2", "log10", "trunc", "isfinite"))
 #: A half goes to the even neighbour, or away from zero.
 round, round_away = _unary("nearbyint"), _unary("round")
 negative, positive, sign = _unary("negative", op.negative), _unary("identity", ir.as_expr), _unary("sign", _sign)
@@ -81,6 +82,7 @@ add, subtract, multiply = _binary("add", op.add), _binary("subtract", op.subtrac
 divide, trunc_divide = true_divide, _binary("divide", op.div)
 floor_divide, remainder = _binary("floor_divide", floor_quotient), _binary("floor_mod", floor_remainder)
 fmod, maximum, minimum = _binary("mod", _fmod), _binary("maximum", op.maximum), _binary("minimum", op.minimum)
+atan2, copysign, hypot = (_binary(name, getattr(intrinsics, name)) for name in ("atan2", "copysign", "hypot"))
 less, less_equal = _binary("less", op.less), _binary("less_equal", op.less_equal)
 greater, greater_equal = _binary("greater", op.greater), _binary("greater_equal", op.greater_equal)
 equal, not_equal = _binary("equal", op.equal), _binary("not_equal", op.not_equal)
@@ -127,7 +129,10 @@ def _bound(dtype: str, value: Any) -> ir.Expr:
     return op.cast(dtype, value)
 
 
-def clip(x: te.Tensor, a_min: Any, a_max: Any) -> te.Tensor:
+def clip(x: te.Tensor, a_min: Any = None, a_max: Any = None) -> te.Tensor:
+    if any(end is None or isinstance(end, te.Tensor) for end in (a_min, a_max)):
+        x = x if a_min is None else maximum(x, a_min)
+        return x if a_max is None else minimum(x, a_max)
     if not info(x.dtype).is_float and any(isinstance(end, float) and end % 1 > 0 for end in (a_min, a_max)):
         x = astype(x, "float64")
     low, high = _bound(x.dtype, a_min), _bound(x.dtype, a_max)
@@ -144,7 +149,7 @@ def full(shape: Any, fill_value: Any, dtype: str) -> te.Tensor:
     return from_axes("T_full", "elemwise", tensor_shape(shape, "T_full"), lambda _: op.cast(dtype, fill_value))
 
 
-def arange(count: Size, start: ir.Expr, step: ir.Expr) -> te.Tensor:
+def ramp(count: Size, start: ir.Expr, step: ir.Expr) -> te.Tensor:
     """`count` values, of the type of `start`. Floats are worked out in float64."""
     dtype = "float64" if info(start.dtype).is_float else start.dtype
     values = te.compute((count,), lambda i: start.astype(dtype) + i.astype(dtype) * step.astype(dtype), "T_arange")

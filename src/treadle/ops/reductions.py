@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.ir import op
-from treadle.ops.elementwise import clip, exp, log, widened
+from treadle.ops.elementwise import as_type, clip, exp, log, widened
 from treadle.ops.indexing import flip
 from treadle.ops.shapes import squeeze
 from treadle.te import sizes
@@ -22,7 +22,7 @@ from treadle.te.tensor import REQUIRES
 
 __all__ = [
     "all", "any", "argmax", "argmin", "cumulative_prod", "cumulative_sum", "logsumexp", "max", "mean", "min", "prod",
-    "sum", "var",
+    "sum", "var", "cumsum",
 ]  # fmt: skip
 
 
@@ -45,8 +45,16 @@ def logsumexp(data: te.Tensor, axis: Axes = None, keepdims: bool = False) -> te.
 
 
 def _cumulative(fold: str, identity: int) -> Callable[..., te.Tensor]:
-    def running(data: te.Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> te.Tensor:
-        """In the type of `data`. With `exclusive`, each element itself is left out."""
+    def running(
+        data: te.Tensor,
+        axis: int | None = None,
+        dtype: str | None = None,
+        exclusive: bool = False,
+        reverse: bool = False,
+    ) -> te.Tensor:
+        """With no axis, over the flattened data. With `exclusive`, each element itself is left out."""
+        data, axis = (data, axis or 0) if axis is not None or data.ndim == 1 else (data.reshape(-1), 0)
+        data = as_type(data, dtype or sum_type(data.dtype))
         (at,), source = axis_numbers(data, axis), widened(flip(data, axis) if reverse else data)
         axes = [spatial_axis(extent, f"ax{n}") for n, extent in enumerate(data.shape)]
         term: ir.Expr = source(*(own.var - int(exclusive and n == at) for n, own in enumerate(axes)))
@@ -58,6 +66,7 @@ def _cumulative(fold: str, identity: int) -> Callable[..., te.Tensor]:
 
 
 cumulative_sum, cumulative_prod = _cumulative("add", 0), _cumulative("multiply", 1)
+cumsum = cumulative_sum
 
 
 def _position_of(extreme: Callable[..., te.Tensor]) -> Callable[..., te.Tensor]:

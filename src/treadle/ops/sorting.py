@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.errors import ArgumentError
 from treadle.ir import op
-from treadle.ir.dtype import info
 from treadle.ops import reductions
 from treadle.ops.elementwise import as_type, full, widened
 from treadle.ops.indexing import take
@@ -20,7 +19,7 @@ from treadle.te.arrays.axes import axis_number
 from treadle.te.broadcast import elementwise, from_axes
 from treadle.te.declare import spatial_axis
 from treadle.te.promotion import joint_type, working_type
-from treadle.te.serial import GreedyOp, SortOp
+from treadle.te.serial import GreedyOp, OrderOp, SortOp, sort_key
 from treadle.te.sizes import Size
 
 __all__ = ["argsort", "searchsorted", "sort", "topk"]
@@ -29,23 +28,9 @@ __all__ = ["argsort", "searchsorted", "sort", "topk"]
 MAX_SEARCH_BITS = 31
 
 
-def _key(x: ir.Expr, descending: bool) -> ir.Expr:
-    """An unsigned integer in the same order."""
-    kind = info(x.dtype)
-    unsigned, signed = f"uint{max(kind.bits, 8)}", f"int{max(kind.bits, 8)}"
-    top = ir.const(1 << (info(unsigned).bits - 1), unsigned)
-    if kind.is_float:
-        bits = ir.Call(signed, "tir.reinterpret", [x])
-        ordered = ir.Select(bits < 0, ir.const(-(1 << (kind.bits - 1)), signed) - bits, bits)  # both zeros give 0
-        key = ir.Select(te.isnan(x), te.max_value(signed), ordered).astype(unsigned) ^ top
-    else:
-        key = x.astype(unsigned) ^ top if x.dtype.startswith("int") else x.astype(unsigned)
-    return op.bitwise_not(key) if descending else key
-
-
 def _ranked(x: Tensor, count: Size, descending: bool, takes_part: Callable[..., Any] = lambda *_: True) -> Tensor:
     """The places of the first `count` along the last axis."""
-    keys = elementwise("T_key", lambda value: _key(value, descending), widened(x))
+    keys = elementwise("T_key", lambda value: sort_key(value, descending), widened(x))
     axes = [spatial_axis(ir.as_expr(n), f"ax{at}") for at, n in enumerate([*x.shape[:-1], count, x.shape[-1]])]
     point = [axis.var for axis in (*axes[:-2], axes[-1])]
     return SortOp("T_sort", "", {}, axes, [keys(*point), ir.as_expr(takes_part(*point))], x.ndim).output(0)
@@ -66,7 +51,11 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> Ranked:
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-    return topk(x, x.shape[axis_number(x, axis)], axis, descending).values
+    at = axis_number(x, axis)
+    rows = widened(permute_dims(x, [*range(at), *range(at + 1, x.ndim), at]))
+    axes = [spatial_axis(extent, f"ax{n}") for n, extent in enumerate(rows.shape)]
+    found = OrderOp("T_sort", "", {}, axes, [rows(*axes)], x.ndim, bool(descending)).output(0)
+    return as_type(permute_dims(found, [*range(at), x.ndim - 1, *range(at, x.ndim - 1)]), x.dtype)
 
 
 def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
@@ -78,7 +67,7 @@ def searchsorted(x1: Tensor, x2: Tensor, side: str = "left") -> Tensor:
     if side not in ("left", "right") or not x1.ndim or not sizes.same_shapes(x1.shape[:-1], x2.shape[: x1.ndim - 1]):
         raise ArgumentError(f'cannot search {x1!r} for {x2!r} on the side {side!r}; it is "left" or "right"')
     dtype, length = working_type(joint_type(x1.dtype, x2.dtype)), op.cast("int64", sizes.simple(x1.shape[-1]))
-    keys, wanted = (elementwise("T_key", lambda value: _key(value.astype(dtype), False), own) for own in (x1, x2))
+    keys, wanted = (elementwise("T_key", lambda value: sort_key(value.astype(dtype), False), own) for own in (x1, x2))
 
     def halved(places: Tensor, step: int) -> Tensor:
         def element(i: Sequence[Any]) -> ir.Expr:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from treadle import ir, te
 from treadle.errors import ScheduleError
+from treadle.ir.node import Object
 from treadle.planner.steps import PRIMITIVES, Primitive, Step
 
 ANNOTATIONS = (
@@ -21,7 +22,7 @@ ROOT, INLINED, ATTACHED = range(3)
 
 
 @dataclass(frozen=True, eq=False)
-class Iterator:
+class Iterator(Object):
     """One loop of a stage. `range` is None until it is known."""
 
     name: str
@@ -36,7 +37,7 @@ class Iterator:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(Object):
     """A stage as the search sees it. `origin` is the operation whose tensors its readers read."""
 
     op: Any

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from treadle.ir.container import String
+from treadle.ir.node import Object
 from treadle.runtime.devices import Device, cpu, cuda, device, enabled, metal, opencl, rocm, vulkan
 from treadle.runtime.gpu import array as _gpu_array  # noqa: F401 (it enters the GPU's kind of NDArray)
 from treadle.runtime.module import Module
@@ -13,8 +15,8 @@ if TYPE_CHECKING:
     from treadle.runtime.loading import load_module
 
 __all__ = [
-    "BenchmarkResult", "Device", "Module", "NDArray", "cpu", "cuda", "device", "enabled", "get_num_threads",
-    "load_module", "metal", "opencl", "rocm", "set_num_threads", "vulkan",
+    "BenchmarkResult", "Device", "Module", "NDArray", "Object", "String", "cpu", "cuda", "device", "enabled",
+    "get_num_threads", "load_module", "metal", "opencl", "rocm", "set_num_threads", "vulkan",
 ]  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.errors import ArgumentError
 from treadle.ir.dtype import canonical
 
 CUDA = 2
@@ -87,6 +88,24 @@ def detached(value: Any) -> Any:
     if torch.is_grad_enabled():
         raise BufferError("it needs a gradient, which a kernel does not give; use torch.no_grad() or .detach()")
     return value.detach()
+
+
+class Capsule:
+    """An exporter of a capsule that has been made already. It can be used once."""
+
+    def __init__(self, capsule: Any) -> None:
+        if (name := _name_of(capsule)) not in (b"dltensor", b"dltensor_versioned"):
+            raise ArgumentError(f"expected a DLPack capsule that has not been used yet, got one named {name!r}")
+        self.capsule, self.is_versioned, tensor = capsule, name != b"dltensor", _contents(capsule)[0]
+        self.device = tensor.device_type, tensor.device_id
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if options.get("max_version") and not self.is_versioned:
+            raise TypeError("this capsule is older than DLPack 1.0")
+        return self.capsule
 
 
 class Recast:

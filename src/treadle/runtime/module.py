@@ -15,6 +15,7 @@ from treadle import ir
 from treadle.analysis.interface import ModuleBuffer
 from treadle.errors import ArgumentError, TreadleError, UnknownNameError
 from treadle.ir.dtype import info
+from treadle.ir.node import Object
 from treadle.runtime import jit
 from treadle.runtime.devices import CPU
 from treadle.runtime.files import AnyPath, as_path, write_file
@@ -54,7 +55,7 @@ def signatures_in(data: dict[str, Any]) -> list[Signature]:
     return signatures
 
 
-class Module:
+class Module(Object):
     """What `build` returns. Call it if it has one function; otherwise pick one with `module[name]`."""
 
     entry_name = "__tvm_main__"

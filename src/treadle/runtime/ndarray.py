@@ -13,6 +13,7 @@ import numpy as np
 
 from treadle.errors import ArgumentError, ArgumentTypeError, TreadleError
 from treadle.ir.dtype import canonical, info
+from treadle.ir.node import Object
 from treadle.runtime import dlpack
 from treadle.runtime.devices import CPU, DEVICE_TYPES, Device
 
@@ -33,7 +34,7 @@ def result_array(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return (aligned_empty if dtype.itemsize * math.prod(shape) >= ALIGNED_FROM_BYTES else np.empty)(shape, dtype)
 
 
-class NDArray:
+class NDArray(Object):
     """An array that Treadle owns. Make one with `nd.array` or `nd.empty`."""
 
     #: The class for each type of device. A subclass enters itself.
@@ -81,8 +82,8 @@ class NDArray:
             raise ArgumentTypeError(f"an array is copied to an NDArray or a device, got {type(target).__name__}")
         return (empty(self.shape, self.dtype, target) if isinstance(target, Device) else target).copyfrom(self)
 
-    def same_as(self, other: object) -> bool:
-        return self is other
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
 
     def __setitem__(self, where: Any, value: Any) -> None:
         if not isinstance(where, slice) or where != slice(None):
@@ -130,7 +131,8 @@ def array(arr: Any, device: Device = CPU) -> NDArray:
 
 
 def from_dlpack(tensor: Any) -> NDArray:
-    """A view of another library's array."""
+    """A view of another library's array, or of what a DLPack capsule holds."""
+    tensor = dlpack.Capsule(tensor) if type(tensor).__name__ == "PyCapsule" else tensor
     return _kind_of(tensor).over(tensor)
 
 

@@ -58,7 +58,9 @@ def buffer(
     align: Any = -1,
     offset_factor: Any = 0,
     buffer_type: str = "default",
+    type: str | None = None,
 ) -> Unnamed:
+    buffer_type = {None: buffer_type, "auto": "auto_broadcast"}.get(type, str(type))
     if data is not None and not (isinstance(data, ir.Var) and data.dtype == "handle"):
         raise ArgumentError(f"a buffer's data must be a pointer, got {data!r}")
     if not isinstance(scope, str) or not isinstance(dtype, str):

@@ -222,6 +222,8 @@ class Expressions:
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         if self.member(node.value) == "Buffer":
             return builders.buffer(*map(self.value, parts))
+        if self.member(node.value) == "Ptr":
+            return builders.typed("handle", self.member(parts[0]) or self.value(parts[0]), *map(self.value, parts[1:]))
         owner = self.value(node.value)
         if isinstance(owner, ir.Buffer) and any(isinstance(part, ast.Slice) for part in parts):
             if len(parts) != len(owner.shape):

@@ -84,7 +84,9 @@ class _Parser(Expressions):
         for before, wrap, node in reversed(levels):
             if not current:
                 self.source.fail(node, "this needs at least one statement after it")
-            wrapped = wrap(joined(current))
+            body = joined(current)
+            body.span = body.span or current[0].span
+            wrapped = wrap(body)
             wrapped.span = wrapped.span or self.source.span(node)
             current = [*before, wrapped]
         return current
@@ -93,7 +95,9 @@ class _Parser(Expressions):
         stmts = self.statements(owner.body if nodes is None else nodes)
         if not stmts and not any(isinstance(node, ast.Pass) for node in nodes or owner.body):
             self.source.fail(owner, "this needs a statement in its body")
-        return joined(stmts or [ir.Evaluate(ir.ZERO)])
+        made = joined(stmts or [ir.Evaluate(ir.ZERO)])
+        made.span = made.span or self.source.span((nodes or owner.body)[0])
+        return made
 
     def _parse_Pass(self, node: ast.Pass) -> None:
         return None
@@ -351,6 +355,8 @@ def parse_function(source: Source, node: ast.FunctionDef, outside: Mapping[str, 
     allocated = parser.frames[0].allocated
     if allocated or (add_root and needs_root(body)):
         body = ir.scope_block("root", body, allocated)
-    func = ir.PrimFunc(parser.params, body, None, parser.buffer_map, parser.attrs, source.span(node))
+    returned = node.returns and parser.member(node.returns)
+    ret_type = ir.PrimType(returned) if returned and builders.is_type_name(returned) else None
+    func = ir.PrimFunc(parser.params, body, ret_type, parser.buffer_map, parser.attrs, source.span(node))
     func.__name__ = node.name
     return func

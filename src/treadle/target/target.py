@@ -121,6 +121,9 @@ class Target:
     def __exit__(self, *_: object) -> None:
         _entered.set(_entered.get()[:-1])
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def __repr__(self) -> str:
         options = {"keys": self.keys, **dict(sorted(self.attrs.items()))}
         words = [f"-{key}={','.join(v) if isinstance(v, list) else v}" for key, v in options.items()]

@@ -77,8 +77,19 @@ def _require_unmixed(stage: Stage, definition: ComputeOp, request: str) -> None:
         )
 
 
+def _cached_call(old: TensorComputeOp, scope: str) -> tuple[ComputeOp, ComputeOp]:
+    """The intrinsic writes whole tiles, so its cache keeps the tensor's own layout."""
+    axes = [spatial_axis(axis.range.extent, f"{axis.var.name}.c") for axis in old.axis]
+    fresh = {axis.var: own.var.astype(axis.var.dtype) for axis, own in zip(old.axis, axes)}
+    body = old.map_body(lambda own: substitute(own, fresh))
+    cache = old.replace(name=f"{old.name}.{scope}", axis=axes, body=body, call=substitute(old.call, fresh))
+    return cache, ComputeOp(old.name, old.tag, old.attrs, old.axis, [own(*old.axis) for own in cache.outputs()])
+
+
 def write_cache(stage: Stage, scope: str) -> tuple[ComputeOp, ComputeOp]:
     """The cache, laid out by the stage's present spatial loops, and the copy out of it."""
+    if isinstance(stage.op, TensorComputeOp):
+        return _cached_call(stage.op, scope)
     old = compute_op(stage, "cache_write")
     _require_unmixed(stage, old, "cache_write")
     context, extents = declared_extents(stage)
@@ -132,6 +143,7 @@ def factored(stage: Stage, axis: IterVar, factor_axis: int) -> tuple[ComputeOp, 
     ]
     extents[axis] = context.maximum(extents[axis], constant(0))
     new = {a: _axis_like(a, extents, a.var.name, IterVar.DataPar if a is axis else a.iter_type) for a in derived}
+    new |= {a: own.replace(var=a.var) for a, own in new.items() if a is not axis and own.var.dtype == a.var.dtype}
     roots, in_range = _in_terms_of(stage, context, extents, new)
     spatial = [spatial_axis(a.range.extent, a.var.name) for a in old.axis]
     roots.update((a.var, fresh.var) for a, fresh in zip(old.axis, spatial))

@@ -37,11 +37,18 @@ class TensorIntrin(Node):
 
         With `reduce_axis`, the results for all steps of those axes are combined by the intrinsic's reducer.
         """
-        slices, scalars = args[: len(self.inputs)], as_exprs(args[len(self.inputs) :])
-        if len(args) != len(self.inputs) + len(self.scalar_params) or not all(type(s) is TensorSlice for s in slices):
+        # An element of a tensor is a slice only where there are too few that have a range.
+        found = [at for at, own in enumerate(args) if type(own) is TensorSlice]
+        found.sort(key=lambda at: not any(isinstance(index, slice) for index in args[at].indices))
+        places = sorted(found[: len(self.inputs)])
+        if len(args) != len(self.inputs) + len(self.scalar_params) or len(places) < len(self.inputs):
             raise ArgumentError(
-                f"{self.name} takes {len(self.inputs)} slices of tensors and then {len(self.scalar_params)} scalars"
+                f"{self.name} takes {len(self.inputs)} slices of tensors and {len(self.scalar_params)} scalars"
             )
+        slices, scalars = (
+            [args[at] for at in places],
+            as_exprs([own for at, own in enumerate(args) if at not in places]),
+        )
         axes = tuple(as_list(reduce_axis))
         if not all(getattr(axis, "iter_type", None) == ir.IterVar.CommReduce for axis in axes):
             raise ArgumentError(f"reduce_axis takes axes from te.reduce_axis, got {reduce_axis!r}")

@@ -9,10 +9,11 @@ from treadle import ir
 from treadle.arith.linear import Linear, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir.limits import MAX_FUSED_STEPS, MAX_SYMBOLIC_SPLIT
+from treadle.ir.node import Object
 
 
 @dataclass(eq=False)
-class Split:
+class Split(Object):
     parent: ir.IterVar
     outer: ir.IterVar
     inner: ir.IterVar
@@ -21,14 +22,14 @@ class Split:
 
 
 @dataclass(eq=False)
-class Fuse:
+class Fuse(Object):
     outer: ir.IterVar
     inner: ir.IterVar
     fused: ir.IterVar
 
 
 @dataclass(eq=False)
-class Singleton:
+class Singleton(Object):
     iter: ir.IterVar
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from treadle import ir
 from treadle.analysis.conditions import Conditions
 from treadle.analysis.region import guarded_loads
-from treadle.ir import op
+from treadle.ir import intrinsics, op
+from treadle.ir.dtype import info
 from treadle.ir.node import node
 from treadle.ir.traverse import find
 from treadle.te.tensor import Operation, Tensor
@@ -25,6 +26,20 @@ FOLDS: dict[str, Callable[[ir.Expr, ir.Expr], ir.Expr]] = {
     "min": op.minimum,
     "replace": lambda old, new: new,
 }
+
+
+def sort_key(x: ir.Expr, descending: bool) -> ir.Expr:
+    """An unsigned integer in the same order, in which NaN is the greatest value."""
+    kind = info(x.dtype)
+    unsigned, signed = f"uint{max(kind.bits, 8)}", f"int{max(kind.bits, 8)}"
+    top = ir.const(1 << (info(unsigned).bits - 1), unsigned)
+    if kind.is_float:
+        bits = ir.Call(signed, "tir.reinterpret", [x])
+        ordered = ir.Select(bits < 0, ir.const(-(1 << (kind.bits - 1)), signed) - bits, bits)  # both zeros give 0
+        key = ir.Select(intrinsics.isnan(x), intrinsics.max_value(signed), ordered).astype(unsigned) ^ top
+    else:
+        key = x.astype(unsigned) ^ top if x.dtype.startswith("int") else x.astype(unsigned)
+    return op.bitwise_not(key) if descending else key
 
 
 class SerialOp(Operation):
@@ -116,6 +131,19 @@ class SortOp(SerialOp):
 
     def output_dtype(self, index: int) -> str:
         return "int64"
+
+
+@node
+class OrderOp(SerialOp):
+    """The body's values, sorted along the last axis. -0.0 is less than 0.0, and a NaN loses its sign."""
+
+    name: str
+    tag: str
+    attrs: Mapping[str, Any]
+    axis: Sequence[ir.IterVar]
+    body: Sequence[ir.Expr]
+    rank: int
+    descending: bool
 
 
 @node

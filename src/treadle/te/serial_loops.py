@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from treadle import ir
 from treadle.analysis.bounds import UNCHECKED
-from treadle.ir import op
+from treadle.ir import intrinsics, op
 from treadle.ir.dtype import info
 from treadle.ir.traverse import substitute
-from treadle.te.serial import FOLDS, GreedyOp, PrefixOp, ScatterOp, SerialOp, SortOp, UpdateOp
+from treadle.te.serial import FOLDS, GreedyOp, OrderOp, PrefixOp, ScatterOp, SerialOp, SortOp, UpdateOp
 from treadle.te.tensor import Tensor
 from treadle.tir.ir_builder import IRBuilder
 
@@ -20,6 +21,8 @@ from treadle.tir.ir_builder import IRBuilder
 TASK_ELEMENTS = 1 << 13
 #: Up to this many keys are sorted by insertion, and more by their digits of so many bits.
 SHORT_SORT, DIGIT_BITS = 48, 8
+#: From this many keys on, digits have more bits. Threads share a lone row in blocks of that many keys, or in so many.
+LONG_SORT, LONG_DIGIT_BITS, MAX_SORT_BLOCKS = 1 << 15, 11, 16
 #: The least room for the candidates of a selection, before they are sorted and cut down.
 MIN_ROOM = 32
 
@@ -114,38 +117,102 @@ def _scatter(b: _Loops, own: ScatterOp) -> None:
         b.store(at, FOLDS[own.fold](ir.BufferLoad(b.result, at), b.at(value)))
 
 
-def _insertion_sort(b: _Loops, keys: Any, places: Any, count: ir.Expr) -> None:
+def _insertion_sort(b: _Loops, arrays: Sequence[Any], count: ir.Expr) -> None:
+    """The first array has the keys, and the others move with it."""
     with b.loop(1, count, "next") as following:
-        key, place, hole = b.let("key", keys[following]), b.let("place", places[following]), b.cell("hole", following)
-        with b.while_loop(op.all_of(hole[0] > 0, keys[op.maximum(hole[0] - 1, 0)] > key)):
-            keys[hole[0]], places[hole[0]] = keys[hole[0] - 1], places[hole[0] - 1]
+        held, hole = [b.let("held", own[following]) for own in arrays], b.cell("hole", following)
+        with b.while_loop(op.all_of(hole[0] > 0, arrays[0][op.maximum(hole[0] - 1, 0)] > held[0])):
+            for own in arrays:
+                own[hole[0]] = own[hole[0] - 1]
             hole[0] -= 1
-        keys[hole[0]], places[hole[0]] = key, place
+        for own, value in zip(arrays, held):
+            own[hole[0]] = value
 
 
-def _radix_sort(b: _Loops, keys: Any, places: Any, count: ir.Expr, room: ir.Expr, dtype: str) -> None:
-    """The arrays have two halves of `room` each, and the passes go back and forth."""
-    passes, buckets = max(info(dtype).bits // DIGIT_BITS, 2), 1 << DIGIT_BITS
-    starts = b.allocate("int64", [buckets], "starts")
+def _radix_sort(b: _Loops, arrays: Sequence[Any], count: ir.Expr, room: ir.Expr, bits: int, blocks: Any = 1) -> Any:
+    """The arrays have two halves of `room` each, and the passes go back and forth. Gives where the last one writes."""
+    keys, buckets, blocks = arrays[0], 1 << bits, _wide(blocks)
+    passes = max(-(-info(keys[0].dtype).bits // bits), 2)
+    starts, each = b.allocate("int64", [blocks * buckets], "starts"), b.let("each", op.ceildiv(count, blocks))
     with b.loop(0, passes, "pass") as turn:
         source, target = b.let("source", turn % 2 * room), b.let("target", (1 - turn % 2) * room)
 
-        def digit(at: ir.Expr) -> ir.Expr:
-            shifted = keys[source + at].astype("uint64") >> (turn * DIGIT_BITS).astype("uint64")
-            return b.let("digit", _wide(shifted) & (buckets - 1))
+        def each_key(act: Callable[[ir.Expr, ir.Expr], None], clears: bool) -> None:
+            with b.loop(0, blocks, "block", "serial" if ir.is_const(blocks, 1) else "parallel") as block:
+                if clears:
+                    with b.loop(0, buckets, "bucket") as bucket:
+                        starts[block * buckets + bucket] = _wide(0)
+                with b.loop(0, op.minimum(each, count - block * each), "at") as at:
+                    place = source + block * each + at
+                    shifted = keys[place].astype("uint64") >> (turn * bits % 64).astype("uint64")
+                    act(place, b.let("digit", block * buckets + (_wide(shifted) & (buckets - 1))))
 
-        with b.loop(0, buckets, "bucket") as bucket:
-            starts[bucket] = _wide(0)
-        with b.loop(0, count, "at") as at:
-            starts[digit(at)] += 1
+        def tally(place: ir.Expr, digit: ir.Expr) -> None:
+            starts[digit] += 1
+
+        def move(place: ir.Expr, digit: ir.Expr) -> None:
+            to, held = b.let("to", starts[digit]), [b.let("held", own[place]) for own in arrays]
+            starts[digit] = to + 1
+            for own, value in zip(arrays, held):
+                own[to] = value
+
+        each_key(tally, True)
         total = b.cell("total", target)
-        with b.loop(0, buckets, "bucket") as bucket:
-            size = b.let("size", starts[bucket])
-            starts[bucket] = total[0]
+        with b.loop(0, buckets, "bucket") as bucket, b.loop(0, blocks, "block") as block:
+            size = b.let("size", starts[block * buckets + bucket])
+            starts[block * buckets + bucket] = total[0]
             total[0] += size
-        with b.loop(0, count, "at") as at:
-            to = b.let("to", starts[own := digit(at)])
-            keys[to], places[to], starts[own] = keys[source + at], places[source + at], to + 1
+        each_key(move, False)
+    return passes % 2 * room
+
+
+def _flipped(bits: ir.Expr, dtype: str) -> ir.Expr:
+    """A negative float's bits as an integer in the floats' order, and back."""
+    return (
+        bits ^ (bits >> (info(bits.dtype).bits - 1) & intrinsics.max_value(bits.dtype))
+        if info(dtype).is_float
+        else bits
+    )
+
+
+def _order(b: _Loops, own: OrderOp) -> None:
+    """Each value becomes an unsigned key, from which it can be had again."""
+    (*outer, along), dtype = own.axis, b.result.dtype
+    kind, length = info(dtype), _wide(along.range.extent)
+    signed, unsigned, is_lone = f"int{max(kind.bits, 8)}", f"uint{max(kind.bits, 8)}", ir.is_const(_points(outer), 1)
+    top = 1 << (kind.bits - 1) if kind.kind != "uint" and dtype != "bool" else 0
+    mask = ir.const(top ^ ((1 << info(unsigned).bits) - 1) if own.descending else top, unsigned)
+    blocks = op.maximum(op.minimum(length // LONG_SORT, MAX_SORT_BLOCKS), 1) if is_lone else _wide(1)
+
+    def each(act: Callable[[ir.Expr], None]) -> None:
+        share = op.ceildiv(length, blocks)
+        with b.loop(0, blocks, "block", "serial" if ir.is_const(blocks, 1) else "parallel") as block:
+            with b.loop(0, op.minimum(share, length - block * share), "at") as at:
+                act(block * share + at)
+
+    with b.rows(outer, length * 4):
+        keys = b.allocate(unsigned, [2 * length], "keys")
+
+        def encode(at: ir.Expr) -> None:
+            value: ir.Expr = b.let("value", b.at(own.body[0], (along, at)))
+            if kind.is_float:
+                value = ir.Call(
+                    signed, "tir.reinterpret", [ir.Select(intrinsics.isnan(value), intrinsics.abs(value), value)]
+                )
+            keys[at] = _flipped(value.astype(signed), dtype).astype(unsigned) ^ mask
+
+        def decode(start: Any, at: ir.Expr) -> None:
+            bits = _flipped((keys[start + at] ^ mask).astype(signed), dtype)
+            b.store(b.place((along, at)), ir.Call(dtype, "tir.reinterpret", [bits]) if kind.is_float else bits)
+
+        each(encode)
+        with b.if_scope(length <= SHORT_SORT):
+            _insertion_sort(b, [keys], length)
+            each(functools.partial(decode, 0))
+        with b.if_scope(op.all_of(length > SHORT_SORT, length < LONG_SORT)):
+            each(functools.partial(decode, _radix_sort(b, [keys], length, length, DIGIT_BITS)))
+        with b.if_scope(length >= LONG_SORT):
+            each(functools.partial(decode, _radix_sort(b, [keys], length, length, LONG_DIGIT_BITS, blocks)))
 
 
 def _sort(b: _Loops, own: SortOp) -> None:
@@ -169,9 +236,9 @@ def _sort(b: _Loops, own: SortOp) -> None:
                     count[0] += 1
             held = b.let("held", count[0])
             with b.if_scope(held <= SHORT_SORT):
-                _insertion_sort(b, keys, places, held)
+                _insertion_sort(b, [keys, places], held)
             with b.else_scope():
-                _radix_sort(b, keys, places, held, room, key.dtype)
+                _radix_sort(b, [keys, places], held, room, DIGIT_BITS)
             with b.if_scope(held >= wanted):
                 count[0], bar[0], is_first[0] = wanted, keys[wanted - 1], ir.ZERO
         with b.loop(0, wanted, "rank") as rank:
@@ -203,6 +270,7 @@ _WRITERS: dict[type, Callable[[_Loops, Any], None]] = {
     ScatterOp: _scatter,
     UpdateOp: _scatter,
     SortOp: _sort,
+    OrderOp: _order,
     GreedyOp: _greedy,
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle import ir
 from treadle.errors import BoundsError
-from treadle.te.serial import PrefixOp, ScatterOp, SerialOp, SortOp
+from treadle.te.serial import OrderOp, PrefixOp, ScatterOp, SerialOp, SortOp
 
 #: Gives an expression at every point of some axes, as an array of their shape.
 Values = Callable[[ir.Expr, Sequence[ir.IterVar]], np.ndarray]
@@ -53,6 +53,8 @@ def serial_values(own: SerialOp, values: Values) -> np.ndarray:
         terms = values(own.body[0], own.axis)
         working = "float64" if terms.dtype.kind == "f" else terms.dtype
         return _UFUNCS[own.fold].accumulate(terms, own.along, working).astype(terms.dtype)
+    if isinstance(own, OrderOp):
+        return np.sort(values(own.body[0], own.axis))[..., :: -1 if own.descending else 1].copy()
     if isinstance(own, ScatterOp):
         return _scattered(own, values)
     return _sorted(own, values) if isinstance(own, SortOp) else _kept(own, values)

@@ -13,6 +13,7 @@ from treadle import ir
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import IterVar
+from treadle.ir.node import Object
 from treadle.te.intrin import TensorComputeOp, TensorIntrin
 from treadle.te.reducer import allows_factoring, allows_reordering
 from treadle.te.relations import Fuse, Relation, Singleton, Split, leaves_below
@@ -31,7 +32,7 @@ class Attach(enum.IntEnum):
 
 
 @dataclass(eq=False)
-class IterVarAttr:
+class IterVarAttr(Object):
     iter_type: int = IterVar.DataPar
     bind_thread: IterVar | None = None
     pragma_keys: tuple[ir.StringImm, ...] = ()
@@ -70,7 +71,7 @@ class Sibling(NamedTuple):
     loop: IterVar
 
 
-class Stage:
+class Stage(Object):
     """Found as `schedule[tensor]`. Its methods only take notes; `lower` and `build` act on them."""
 
     def __init__(self, op: Operation) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -41,4 +42,10 @@ def parametrize_targets(*targets: Any) -> Any:
     if len(targets) == 1 and callable(targets[0]):
         return parametrize_targets()(targets[0])
     pairs = [(target, device(target)) for target in targets if device_enabled(target)] if targets else enabled_targets()
-    return pytest.mark.parametrize(("target", "dev"), pairs)
+
+    def decorate(test: Any) -> Any:
+        if "dev" in inspect.signature(test).parameters:
+            return pytest.mark.parametrize(("target", "dev"), pairs)(test)
+        return pytest.mark.parametrize("target", [target for target, _ in pairs])(test)
+
+    return decorate

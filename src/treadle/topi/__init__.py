@@ -7,14 +7,17 @@ from typing import Any
 from treadle import ops, te
 from treadle.ops import add_all as elemwise_sum
 from treadle.ops import where
-from treadle.topi import broadcast, cuda, generic, math, nn, reduction, tag, transform, utils
+from treadle.topi import broadcast, cuda, generic, image, math, nn, ordering, reduction, tag, transform, utils
 from treadle.topi.broadcast import *  # noqa: F403
 from treadle.topi.math import *  # noqa: F403
+from treadle.topi.ordering import *  # noqa: F403
 from treadle.topi.reduction import *  # noqa: F403
 from treadle.topi.transform import *  # noqa: F403
+from treadle.topi.utils import get_const_int, get_const_tuple
 
 __all__ = ["cuda", "elemwise_sum", "full", "full_like", "generic", "matmul", "nn", "tag", "utils", "where"]
-__all__ += [*broadcast.__all__, *math.__all__, *reduction.__all__, *transform.__all__]
+__all__ += ["get_const_int", "get_const_tuple", "image"]
+__all__ += [*broadcast.__all__, *math.__all__, *ordering.__all__, *reduction.__all__, *transform.__all__]
 
 
 def full(shape: Any, dtype: str, fill_value: Any) -> te.Tensor:

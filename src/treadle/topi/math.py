@@ -1,11 +1,43 @@
 """Operators that work on each element of one tensor."""
 
-from treadle.ops import abs, ceil, clip, erf, exp, floor, log, negative, rsqrt, sigmoid, sign, sqrt, tanh
+from treadle.ops import (
+    abs,
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    ceil,
+    clip,
+    cos,
+    cosh,
+    erf,
+    exp,
+    floor,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log2,
+    log10,
+    negative,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+    trunc,
+)
 from treadle.ops import astype as cast
 from treadle.ops import positive as identity
 from treadle.ops import round_away as round
 
 __all__ = [
-    "abs", "cast", "ceil", "clip", "erf", "exp", "floor", "identity", "log", "negative", "round", "rsqrt", "sigmoid",
-    "sign", "sqrt", "tanh",
+    "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "cast", "ceil", "clip", "cos", "cosh", "erf", "exp",
+    "floor", "identity", "isfinite", "isinf", "isnan", "log", "log10", "log2", "negative", "round", "rsqrt",
+    "sigmoid", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 ]  # fmt: skip

@@ -239,7 +239,7 @@ def grouped_queries(
     )
     lasts, allowed = (
         ops.reshape(last_places, [batch]),
-        ops.arange(sizes.simple(total - count + 1), *(ir.const(n, "int64") for n in (0, 1))),
+        ops.ramp(sizes.simple(total - count + 1), *(ir.const(n, "int64") for n in (0, 1))),
     )
     wanted = te.compute(
         [batch], lambda b: ir.Select(total > count, lasts(b).astype("int64") + 1 - count, ir.const(0, "int64"))

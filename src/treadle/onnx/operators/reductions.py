@@ -34,7 +34,9 @@ def _place(find: Callable[..., Tensor]) -> Operator:
 
 
 def _cumulative(fold: Callable[..., Tensor]) -> Operator:
-    return lambda node, x, axis, exclusive=0, reverse=0: fold(x, *node.axes(x, axis), bool(exclusive), bool(reverse))
+    return lambda node, x, axis, exclusive=0, reverse=0: fold(
+        x, *node.axes(x, axis), x.dtype, bool(exclusive), bool(reverse)
+    )
 
 
 def global_lp_pool(node: Node, x: Tensor, p: float = 2) -> Tensor:

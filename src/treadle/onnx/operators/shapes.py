@@ -39,7 +39,7 @@ def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor, stash_type: 
         sizes.require(op.not_equal(step, 0), "the step cannot be 0")
         count = -((first - end) // step)
     count = sizes.simple(te.max(op.cast("int64", count), 0))
-    return ops.arange(count, node.scalar(start), node.scalar(delta))
+    return ops.ramp(count, node.scalar(start), node.scalar(delta))
 
 
 def reshape(node: Node, x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:

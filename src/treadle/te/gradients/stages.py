@@ -17,7 +17,7 @@ from treadle.te.broadcast import from_axes
 from treadle.te.declare import reduce_axis, spatial_axis
 from treadle.te.gradients.accesses import gathered
 from treadle.te.gradients.derivatives import Share, shares
-from treadle.te.serial import PrefixOp, ScatterOp
+from treadle.te.serial import OrderOp, PrefixOp, ScatterOp, SortOp, sort_key
 from treadle.te.tensor import ComputeOp, Tensor, as_list, producers_first
 
 #: The shares of a stage's reads, with the axes that they are over.
@@ -95,10 +95,21 @@ def _later_totals(head: Tensor, at: int) -> Tensor:
     return from_axes(head.name, "", head.shape, lambda i: totals(*turned(i)))
 
 
+def _by_places(own: OrderOp) -> Tensor:
+    """The same values, each read from the place that a sort finds for it."""
+    last, body = own.axis[-1], own.body[0]
+    axes = [*own.axis[:-1], spatial_axis(last.range.extent, "rank"), last]
+    places = SortOp(own.name, "", {}, axes, [sort_key(body, own.descending), ir.TRUE], own.rank).output(0)
+    value = substitute(body, {last.var: places(*own.axis).astype(last.var.dtype)})
+    return ComputeOp(own.name, "", {}, own.axis, [value]).output(0)
+
+
 def _shares_of(tensor: Tensor, head: Tensor, prefix: Sequence[ir.IterVar], is_wanted: Callable[[Any], bool]) -> Shares:
     own, seed = tensor.op, functools.partial(head, *(axis.var for axis in prefix))
     if type(own) is ComputeOp:
         yield from _of_compute(tensor, seed, is_wanted)
+    elif type(own) is OrderOp:
+        yield from _of_compute(_by_places(own), seed, is_wanted)
     elif type(own) is PrefixOp and own.fold == "add":
         later = _later_totals(head, len(prefix) + own.along)(*prefix, *own.axis)
         yield from ((share, own.axis) for share in shares(own.body[0], later, is_wanted, own.name))

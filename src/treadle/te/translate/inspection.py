@@ -54,7 +54,7 @@ def infer_bound(sch: Schedule) -> dict[ir.IterVar, ir.Range]:
     named: dict[ir.Var, Linear] = {}
     for plan in plans.values():
         found.update(_ranges(plan, named))
-    return found
+    return ir.Map(found)
 
 
 def schedule_ops(sch: Schedule, bounds: Mapping[ir.IterVar, ir.Range]) -> ir.Stmt:

@@ -13,13 +13,14 @@ import numpy as np
 from treadle import ir
 from treadle.errors import ArgumentError
 from treadle.ir.expr_text import PythonText
+from treadle.ir.node import Object
 
 
-class BlockRV:
+class BlockRV(Object):
     """A handle on a block, which follows it through the schedule's steps."""
 
 
-class LoopRV:
+class LoopRV(Object):
     """A handle on a loop, which follows it through the schedule's steps."""
 
 
@@ -31,7 +32,7 @@ class Source(str):
 
 
 @dataclass(frozen=True, eq=False)
-class InstructionKind:
+class InstructionKind(Object):
     """A method of `Schedule`.
 
     `inputs` and `attrs` name its parameters. A last input that ends in `[]` is a list spread over the
@@ -178,7 +179,7 @@ def spell(value: Any, name_of: Namer) -> str:
 
 
 @dataclass(eq=False, repr=False)
-class Instruction:
+class Instruction(Object):
     kind: InstructionKind
     inputs: Sequence[Any]
     attrs: Sequence[Any]

@@ -10,6 +10,7 @@ from typing import Any
 from treadle import ir
 from treadle.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from treadle.ir import ForKind
+from treadle.ir.node import Object
 from treadle.tir.schedule.handles import Handles
 from treadle.tir.schedule.index_map import IndexMap
 from treadle.tir.schedule.instruction import BlockRV, InstructionKind, LoopRV, Source, plain
@@ -54,7 +55,7 @@ def _position(block: StmtSRef, buffer: BufferChoice) -> list[Any]:
     return [buffer[0], operator.index(buffer[1])]
 
 
-class Schedule(Handles):
+class Schedule(Handles, Object):
     """Transforms a function step by step. A refused step raises `ScheduleError` and changes nothing.
 
     Wherever a block's handle is expected, its name will do.

@@ -6,6 +6,7 @@ import enum
 from typing import NamedTuple
 
 from treadle import ir
+from treadle.ir.node import Object
 from treadle.tir.schedule.sref import StmtSRef
 
 
@@ -21,8 +22,11 @@ class Dependency(NamedTuple):
     dst: StmtSRef
     kind: DepKind
 
+    def same_as(self, other: object) -> bool:
+        return self is other
 
-class BlockScope:
+
+class BlockScope(Object):
     """Edges from each block to later ones that touch the same buffer, by their declared regions."""
 
     def __init__(self, root: StmtSRef) -> None:

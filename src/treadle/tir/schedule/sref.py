@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from treadle import ir
+from treadle.ir.node import Object
 from treadle.tir.schedule.refusal import Refusal
 
 
-class StmtSRef:
+class StmtSRef(Object):
     """One loop or block. `stmt` is its present form, or None once it is gone."""
 
     def __init__(self, stmt: Any = None) -> None:

@@ -13,6 +13,7 @@ from treadle.arith.iter_map import detect_affine
 from treadle.arith.linear import fresh_atoms
 from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError, ArgumentTypeError, InternalError
+from treadle.ir.node import Object
 from treadle.ir.op import conjunction, conjuncts
 from treadle.ir.traverse import rewrite_statements, variables
 from treadle.tir.schedule.scope import BlockScope, DepKind
@@ -70,7 +71,7 @@ def _plainly_fills(block: StmtSRef) -> bool:
     )
 
 
-class ScheduleState:
+class ScheduleState(Object):
     def __init__(self, mod: ir.PrimFunc | ir.IRModule, *, debug_mask: str | int = "none") -> None:
         if not isinstance(mod, ir.PrimFunc | ir.IRModule):
             raise ArgumentTypeError(f"a schedule works on a PrimFunc or an IRModule, got {type(mod).__name__}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from treadle import ir
 from treadle.errors import ArgumentError, TreadleError
+from treadle.ir.node import Object
 from treadle.ir.traverse import substitute, variables
 from treadle.tir.schedule.instruction import BlockRV, Instruction, InstructionKind, LoopRV, Namer, plain, spell
 
@@ -70,7 +71,7 @@ def _run(
     return outputs
 
 
-class Trace:
+class Trace(Object):
     """Instructions in order, and the decisions of those that sample."""
 
     def __init__(self, insts: Sequence[Instruction] = (), decisions: Mapping[Instruction, Any] | None = None) -> None:

@@ -10,12 +10,15 @@ from treadle.arith.simplify import Simplifier
 from treadle.errors import ArgumentError
 from treadle.ops import convolution
 from treadle.ops.convolution import STEP_NAMES
-from treadle.ops.padding import parse_window
+from treadle.ops.elementwise import as_type
+from treadle.ops.padding import get_pad_tuple, parse_window
+from treadle.te import sizes
 from treadle.te.broadcast import from_axes, stored_as
 from treadle.te.promotion import product_type, working_type
 from treadle.te.winograd import winograd_stages
 
 _FILTER_LAYOUTS = {"NCHW": "OIHW", "NHWC": "HWIO", "HWCN": "HWIO", "NCW": "OIW", "NWC": "WIO"}
+_FILTER_LAYOUTS |= {"NCDHW": "OIDHW", "NDHWC": "DHWIO"}
 
 
 def _convolved(
@@ -69,7 +72,7 @@ def _in_layout(layout: str) -> Any:
     def convolve(
         Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
     ) -> te.Tensor:
-        return conv2d(Input, Filter, stride, padding, dilation, layout, out_dtype)
+        return _convolved(Input, Filter, layout, _FILTER_LAYOUTS[layout], (stride, padding, dilation), 1, out_dtype)
 
     return convolve
 
@@ -90,7 +93,31 @@ def _grouped_in_layout(layout: str) -> Any:
 
 
 conv2d_nchw, conv2d_nhwc, conv2d_hwcn = map(_in_layout, ("NCHW", "NHWC", "HWCN"))
+conv3d_ncdhw, conv3d_ndhwc = map(_in_layout, ("NCDHW", "NDHWC"))
 group_conv2d_nchw, group_conv2d_nhwc = map(_grouped_in_layout, ("NCHW", "NHWC"))
+
+
+def _transposed(layout: str) -> Any:
+    def convolve(
+        Input: te.Tensor,
+        Filter: te.Tensor,
+        strides: Any,
+        padding: Any,
+        out_dtype: str | None = None,
+        output_padding: Any = 0,
+    ) -> te.Tensor:
+        """The filter starts with its inputs, and then has its outputs."""
+        if Input.ndim != len(layout) or Filter.ndim != len(layout):
+            raise ArgumentError(f"expected {layout} data and an IO{layout[2:]} filter, got {Input!r} and {Filter!r}")
+        window = parse_window(layout, sizes.shape_of(Filter)[2:], strides, padding, 1)
+        after = [cut - more for cut, more in zip(window.after, get_pad_tuple(output_padding, window.sizes))]
+        x, w = (as_type(own, out_dtype or own.dtype) for own in (Input, Filter))
+        return convolution.convolve_transposed(x, w, None, window._replace(after=after), 1)
+
+    return convolve
+
+
+conv1d_transpose_ncw, conv2d_transpose_nchw, conv3d_transpose_ncdhw = map(_transposed, ("NCW", "NCHW", "NCDHW"))
 
 
 def conv2d_NCHWc(
@@ -111,27 +138,27 @@ def _depthwise(layout: str, weight_layout: str) -> Any:
         Input: te.Tensor, Filter: te.Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
     ) -> te.Tensor:
         """The filter has an axis for the channel, and after it one for the results of each channel."""
-        sizes, at = dict(zip(weight_layout, Filter.shape)), layout.index("C")
+        extents, at = dict(zip(weight_layout, Filter.shape)), layout.index("C")
         dtype = out_dtype or product_type(Input.dtype, Filter.dtype)
-        if Input.ndim != 4 or Filter.ndim != 4 or not Simplifier().equal(Input.shape[at], sizes["C"]):
+        if Input.ndim != 4 or Filter.ndim != 4 or not Simplifier().equal(Input.shape[at], extents["C"]):
             raise ArgumentError(f"expected {layout} data and a {weight_layout} filter, got {Input!r} and {Filter!r}")
-        window = parse_window(layout, (sizes["H"], sizes["W"]), stride, padding, dilation)
+        window = parse_window(layout, (extents["H"], extents["W"]), stride, padding, dilation)
         source, steps = (
             window.padded(Input, 0.0, "PaddedInput"),
-            {a: te.reduce_axis((0, sizes[a]), STEP_NAMES[a]) for a in "HW"},
+            {a: te.reduce_axis((0, extents[a]), STEP_NAMES[a]) for a in "HW"},
         )
 
         def element(indices: Sequence[Any]) -> ir.Expr:
             own = dict(zip(layout, indices))
-            read = {**own, **window.positions(own, steps), "C": own["C"] // sizes["M"]}
-            picked = {**steps, "C": read["C"], "M": own["C"] % sizes["M"]}
+            read = {**own, **window.positions(own, steps), "C": own["C"] // extents["M"]}
+            picked = {**steps, "C": read["C"], "M": own["C"] % extents["M"]}
             pair = source(*(read[a] for a in layout)), Filter(*(picked[a] for a in weight_layout))
             return te.sum(
                 pair[0].astype(working_type(dtype)) * pair[1].astype(working_type(dtype)), list(steps.values())
             )
 
         shape = window.result_shape(source)
-        shape[at] *= sizes["M"]
+        shape[at] *= extents["M"]
         return stored_as(from_axes("DepthwiseConv2d", f"depthwise_conv2d_{layout.lower()}", shape, element), dtype)
 
     return convolve

@@ -104,7 +104,7 @@ def arange(call: Call, start: Any, step: Any) -> te.Tensor:
     dtype = "float64" if info(call.dtype).is_float else "int64"
     if dtype == "int64" and any(isinstance(own, float) for own in (start, step)):
         raise Unsupported("a range of integers from floats is not supported")
-    return ops.arange(call.shape[0], number(start, dtype), number(step, dtype))
+    return ops.ramp(call.shape[0], number(start, dtype), number(step, dtype))
 
 
 _MATHS = (

@@ -51,7 +51,9 @@ def var_mean(call: Call, x: Tensor, dims: Any, correction: Any, keepdim: bool) -
 
 
 def _running(function: Callable[..., Tensor]) -> Operator:
-    return lambda call, x, dim, dtype: along(function, converted(x, call.dtype), dim)
+    return lambda call, x, dim, dtype: along(
+        lambda own, at: function(own, at, own.dtype), converted(x, call.dtype), dim
+    )
 
 
 def sort(call: Call, x: Tensor, *options: Any) -> list[Tensor]:

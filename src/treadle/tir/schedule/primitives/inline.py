@@ -56,7 +56,8 @@ def _require_private(scope: StmtSRef, buffer: ir.Buffer, block: ir.Block, users:
                 scope.stmt,
             )
     for stmt in statements(scope.stmt.body, lambda s: not isinstance(s, ir.Block)):
-        loads = (load for child in stmt.children() if isinstance(child, ir.Expr) for load in find(child, ir.BufferLoad))
+        parts = stmt.iter_values if any(stmt is user.node for user in users) else stmt.children()
+        loads = (load for child in parts if isinstance(child, ir.Expr) for load in find(child, ir.BufferLoad))
         if any(load.buffer is buffer for load in loads) or getattr(stmt, "buffer", None) is buffer:
             raise Refusal(f"{buffer.name} is used outside any block in {{0}}", scope.stmt)
 
@@ -83,7 +84,8 @@ def _finish(
     def rewritten(node: ir.BlockRealize) -> ir.Stmt:
         if node.block.match_buffers or node.block.init or not isinstance(node.block.body, ir.BufferStore):
             return rewrite(node, lambda item: inferred(step(item)))
-        return node.replace(block=inferred(node.block.replace(body=rewrite(node.block.body, step))))
+        own = inferred(node.block.replace(body=rewrite(node.block.body, step)))
+        return node.replace(predicate=rewrite(node.predicate, step), block=own)
 
     for user in users:
         chain(edits, user.node, rewritten)
