@@ -134,6 +134,11 @@ def race(name, path, options, folder):
     return results
 
 
+def report(rounds):
+    """In a new process, since each model gets an empty cache."""
+    subprocess.run([sys.executable, __file__], check=True)
+
+
 def model_file(name, folder=Path("build/models")):
     if not (path := folder / f"{name}.onnx").exists():
         subprocess.run([sys.executable, Path(__file__).with_name("networks.py"), folder, name], check=True)

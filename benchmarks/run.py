@@ -8,6 +8,7 @@ that their spinning threads disturb nobody. The best time counts, and every answ
 import argparse
 import json
 import math
+import os
 import re
 import signal
 import statistics
@@ -26,6 +27,7 @@ import startup
 import stress
 import tuning
 from cases import CASES
+from drawn import drawn_case
 from variants import add_variants, environment_for
 
 from treadle.auto_scheduler import ComputeDAG
@@ -33,6 +35,8 @@ from treadle.cli.report import duration
 
 #: How often the machine's limits are measured again during a race.
 ROUNDS_A_PROBE = 3
+#: A drawn case counts if its fastest peer takes this many seconds.
+SHORTEST_DRAWN = 50e-6
 #: Groups that are no race between kernels.
 OTHERS = {
     "models": models.report,
@@ -90,25 +94,31 @@ def race(cases, options, contenders):
         rival = min(case.peers or ["treadle"], key=best.get)
         for name in (name for name in names if name not in case.peers and name != rival):
             (seconds, ready), theirs = best[name], best[rival][0]
-            results.append((case.name, name, rival, theirs / seconds))
+            if case.group != "drawn" or theirs >= SHORTEST_DRAWN:
+                results.append((case.name, name, rival, theirs / seconds))
             print(
-                f"  {case.name:28} {name:9}{duration(seconds):>9} {least / seconds:4.0%} of {limit:9} "
+                f"  {case.name:38} {name:9}{duration(seconds):>9} {least / seconds:4.0%} of {limit:9} "
                 f"ready in {ready:4.1f} s  {rival:>11} {duration(theirs):>9}   {theirs / seconds:.2f}×",
                 flush=True,
             )
     for name in dict.fromkeys(name for _, name, _, _ in results):
         if ratios := [ratio for _, own, _, ratio in results if own == name]:
-            print(f"  {name}: geometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
+            mean, losses = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
+            print(
+                f"  {name}: geometric mean {mean:.2f}×, lowest {min(ratios):.2f}×, {losses} of {len(ratios)} under 1×"
+            )
     return results
 
 
 def main():
-    groups = [*dict.fromkeys(case.group for case in CASES), *OTHERS]
+    groups = [*dict.fromkeys(case.group for case in CASES), "drawn", *OTHERS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(groups)}; all by default")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the cases whose names match")
-    parser.add_argument("--tune", action="store_true", help="also race what ten seconds of tuning find")
+    parser.add_argument("--tune", nargs="?", const="10", metavar="SECONDS", help="also race what tuning finds")
+    parser.add_argument("--seed", type=int, default=0, help="that of the first drawn case; the others follow on")
+    parser.add_argument("--count", type=int, default=200, help="how many cases to draw")
     parser.add_argument("--chart", metavar="FILE", help="draw the ratios as an image")
     add_variants(parser)
     if sys.argv[1:2] == ["gpu"]:
@@ -116,14 +126,15 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.groups) - set(groups):
         parser.error(f"unknown group {unknown.pop()}")
-    contenders, results = {}, []
+    contenders, results, os.environ["TUNING_SECONDS"] = {}, [], options.tune or ""
+    listed = [*CASES, *map(drawn_case, range(options.seed, options.seed + options.count))]
     try:
         for group in options.groups or groups:
             print(group)
             if group in OTHERS:
                 OTHERS[group](min(options.rounds, 3))
             else:
-                cases = [case for case in CASES if case.group == group and re.search(options.only, case.name)]
+                cases = [case for case in listed if case.group == group and re.search(options.only, case.name)]
                 results += race(cases, options, contenders)
         print(f"measured peak: {limits.operations('float32') / 1e9:.0f} GFLOP/s")
         if options.chart:

@@ -10,19 +10,22 @@ import warnings
 
 import numpy as np
 from cases import CASES
+from drawn import drawn_case
 
 import treadle
 from treadle.reference.check import Checker, random_inputs
 from treadle.runtime.timing import time_calls
 
-SECONDS_A_ROUND, TUNING_SECONDS = 0.06, 10
+SECONDS_A_ROUND = 0.06
 
 
 def own_binder(contender, case, tensors):
     def bind(*args):
         constants = {tensors[at]: args[at] for at in case.constants}
         if contender == "tuned":
-            kernel = treadle.tune(tensors, constants=constants, seconds=TUNING_SECONDS, verbose=False)
+            kernel = treadle.tune(
+                tensors, constants=constants, seconds=float(os.environ["TUNING_SECONDS"]), verbose=False
+            )
         else:
             options = {"fast_math": True} if contender == "fast-math" else {}
             kernel = treadle.compile(tensors, constants=constants, **options)
@@ -60,7 +63,8 @@ def main(contender):
     for line in sys.stdin:
         if json.loads(line) != name:
             name = json.loads(line)
-            calls, took = prepare(contender, next(case for case in CASES if case.name == name))
+            case = next((case for case in CASES if case.name == name), None) or drawn_case(int(name.split()[0][1:]))
+            calls, took = prepare(contender, case)
         best = float("inf")
         for call in calls:
             deadline = time.perf_counter() + SECONDS_A_ROUND

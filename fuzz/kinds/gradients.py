@@ -76,7 +76,7 @@ def check(shapes: list, stages: list) -> tuple[int, int]:
 
     def read(source, *indices):
         tests = (test for at, n in zip(indices, made[source].shape) for test in (at >= 0, at < n))
-        return te.if_then_else(te.all(*tests), made[source](*indices), te.const(0, "float64"))
+        return te.if_then_else(te.all(*tests), made[source](*indices), treadle.tir.const(0, "float64"))
 
     def element(own, summed, term, point):
         steps = {name: te.reduce_axis((0, n), name) for name, n in summed.items()}

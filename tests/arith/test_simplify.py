@@ -135,3 +135,12 @@ def test_proofs_over_symbolic_sizes():
     )
     assert context.simplify(z // m * m + z % m) is z and context.simplify((x * m + y) // m) is x
     assert not context.can_prove(x < m) and not context.can_prove(x // 2 < n // 2)
+
+
+def test_three_fused_axes_rejoin_under_any_split():
+    context, (task, tile, lane) = Simplifier(), map(te.var, ("task", "tile", "lane"))
+    for var, extent in ((task, 24), (tile, 32), (lane, 24)):
+        context.enter_loop(var, ir.ZERO, ir.as_expr(extent))
+    whole = task % 6 * 768 + tile * 24 + lane
+    a, b, c = map(context.simplify, (whole // 3 // 3, whole // 3 % 3, whole % 3))
+    assert context.linear(a * 9 + b * 3 + c).key == context.linear(whole).key

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import treadle
-from treadle import te, topi
+from treadle import te, tir, topi
 
 EXACT = {
     "exp": np.exp,
@@ -49,3 +49,26 @@ def test_within_four_ulp_with_numpys_special_values(name, dtype, target):
         np.signbit(got[-9:-5]) | np.isnan(got[-9:-5]), np.signbit(nearest[-9:-5]) | np.isnan(nearest[-9:-5])
     )
     assert f'@"{name}' not in kernel.get_source()
+
+
+RARE = "atan asin acos atan2 power exp2 log2 log10 log1p sinh cosh asinh acosh atanh hypot".split()
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((n, "float32") for n in RARE), *((n, t) for n in ("sin", "cos", "tan") for t in ("float32", "float64"))],
+)
+def test_the_other_functions_likewise(name, dtype):
+    special = np.array([0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan], dtype)
+    values = [np.concatenate([sweep(dtype), np.arange(30_000) * (math.pi / 2), np.repeat(special, 10)], dtype=dtype)]
+    if name in ("atan2", "power", "hypot"):
+        values.append(np.concatenate([np.random.default_rng(0).permutation(values[0][:-100]), np.tile(special, 10)]))
+    given = [te.placeholder(own.shape, dtype) for own in values]
+    result = te.compute(values[0].shape, lambda i: getattr(tir, name)(*(x[i] for x in given)))
+    got = treadle.compile([*given, result])(*values)
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(*(own.astype("f8" if dtype == "float32" else np.longdouble) for own in values))
+        is_usual = np.isfinite(nearest := exact.astype(dtype))
+        assert (np.abs(got - exact) / np.spacing(np.abs(nearest)))[is_usual].max() <= 4
+    np.testing.assert_array_equal(got[~is_usual], nearest[~is_usual])
+    np.testing.assert_array_equal(np.signbit(got[is_usual]), np.signbit(nearest[is_usual]))

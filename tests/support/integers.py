@@ -66,6 +66,8 @@ def values(x, points):
     exact = np.frompyfunc(_PLAIN[_kind(x)], len(parts), 1)(*parts)
     if x.dtype.startswith("bool"):
         return (exact != 0).astype(int).astype(object)
+    if x.dtype.startswith("float"):  # of a small integer
+        return exact
     limits = np.iinfo(x.dtype.split("x")[0])
     return (exact - limits.min) % 2**limits.bits + limits.min
 

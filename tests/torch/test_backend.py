@@ -145,6 +145,7 @@ def test_an_operator_of_ones_own():
     a, b = (torch.randn(n, 3, dtype=torch.float64, requires_grad=True) for n in (4, 5))
     assert_close(distances(a, b), composed(a, b))
     assert torch.autograd.gradcheck(distances, (a, b)) and torch.autograd.gradgradcheck(distances, (a, b))
+    distances(a[1:, 1:], b[1:, 1:])
     with no_compiling():
         assert_close(distances(a.repeat(2, 2), b.repeat(3, 2)), composed(a.repeat(2, 2), b.repeat(3, 2)))
     run = compiled(lambda a, b: distances(a * 2, b).sum(), fullgraph=True, dynamic=True)

@@ -80,6 +80,12 @@ def _compound_count(x: Linear) -> int:
     return sum(part.kind is not Kind.LEAF for atom in x.terms for f in factors(atom) for part in f.terms)
 
 
+def _is_plainer(x: Linear, than: Linear) -> bool:
+    """With fewer compound terms, or as many that are less deep."""
+    ours, theirs = ((_compound_count(own), sum(atom.depth for atom in own.terms)) for own in (x, than))
+    return ours < theirs
+
+
 class Algebra(Facts):
     """Each operation returns the simplest form that the facts allow."""
 
@@ -168,8 +174,8 @@ class Algebra(Facts):
 
     def rejoin(self, x: Linear) -> Linear:
         """Put adjacent digits back together: `f // 8 * 8 + f % 8` is `f`."""
-        while (count := _compound_count(x)) > 1:
-            better = next((y for y in self._rejoined(x) if _compound_count(y) < count), None)
+        while _compound_count(x) > 1:
+            better = next((y for y in self._rejoined(x) if _is_plainer(y, x)), None)
             if better is None:
                 break
             x = better
@@ -194,7 +200,11 @@ class Algebra(Facts):
                 yield base - self.floordiv(base, atom.args[1]) * atom.args[1]
             return
         uppers = {a.upper for a in around.terms if a.upper and a.upper > atom.upper and a.upper % atom.upper == 0}
-        for whole in (base, *(self.floormod(base, upper) for upper in sorted(uppers))):
+        wholes = [base, *(self.floormod(base, upper) for upper in sorted(uppers))]
+        # The remainder may have been respelled, where the digit above it could not be.
+        above = (a.args[0] for a in around.terms if a.kind is Kind.DIGIT and a.lower == atom.upper and atom.lower == 1)
+        wholes += (own for own in above if own.key != base.key and self.floormod(own, atom.upper).atom is atom)
+        for whole in wholes:
             yield self.floordiv(whole, atom.lower) - self.floordiv(whole, atom.upper) * (atom.upper // atom.lower)
 
     def condition(self, x: Linear) -> Linear:

@@ -14,8 +14,11 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.graph.graph import Graph, replaced
-from treadle.graph.stages import ports_of, with_reads, with_sources
-from treadle.ir.traverse import variables
+from treadle.graph.stages import bytes_of, ports_of, with_reads, with_sources
+from treadle.ir.dtype import info
+from treadle.ir.traverse import replace_nodes, substitute, variables
+from treadle.te import sizes
+from treadle.te.declare import spatial_axis
 from treadle.te.reducer import summed_factors
 
 #: Fewer lanes than this are not worth a change of layout.
@@ -35,13 +38,41 @@ def _filter_of(op: te.ComputeOp) -> Any:
     return None
 
 
+def _is_image(op: te.ComputeOp, load: Any) -> bool:
+    """Whether a map reads all of an input along all of its own axes, which may lie in another order."""
+    return (
+        not op.reduce_axis and len(load.indices) == len(op.axis) == len(variables(load) & {a.var for a in op.axis}) > 2
+    )
+
+
+def _unfolded(graph: Graph, op: te.ComputeOp) -> te.ComputeOp | None:
+    """A convolution whose filter is a variable, or is its result, as a plain product that takes the filter as it lies.
+
+    Each window of the other factor is copied out in the filter's order, which pays if there are few.
+    """
+    if graph.weights_of(op) is not None or (still := _filter_of(op)) is None:
+        return None
+    factors: Any = summed_factors(op)
+    sliding, axes = factors[factors[0] is still], {axis.var: axis for axis in (*op.axis, *op.reduce_axis)}
+    largest = max(still, op.output(0)(*op.axis), key=lambda load: graph.typical(bytes_of(load.producer)))
+    inner = [axes[i] for i in largest.indices if isinstance(i, ir.Var) and i in axes and i in variables(sliding)]
+    order = [*(axis for var, axis in axes.items() if var in variables(sliding) and axis not in set(inner)), *inner]
+    copied = graph.typical(sizes.count([*(axis.range.extent for axis in order), info(sliding.dtype).bytes]))
+    if len(order) == len(sliding.indices) or copied > graph.typical(bytes_of(largest.producer)):
+        return None
+    own = [spatial_axis(axis.range.extent, axis.var.name) for axis in order]
+    read = substitute(sliding, {old.var: new.var.astype(old.var.dtype) for old, new in zip(order, own)})
+    windows = {id(sliding): te.ComputeOp(op.name, "", {}, own, [read]).output(0)(*order)}
+    return op.replace(body=op.map_body(lambda body: replace_nodes(body, windows)))
+
+
 def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
     if (weights := graph.weights_of(op)) is not None or (weights := _filter_of(op)) is not None:
         lanes = [axis for axis in op.axis if axis.var in variables(weights)]
         if any(graph.typical(axis.range.extent) >= MIN_LANES for axis in lanes):
             return lanes
     for load, _ in op.loads():
-        if load.producer.op in moved:
+        if load.producer.op in moved or (isinstance(load.producer.op, te.PlaceholderOp) and _is_image(op, load)):
             if len(lanes := [axis for axis in op.axis if axis.var in variables(load.indices[-1])]) == 1:
                 return lanes
     return ()
@@ -72,8 +103,13 @@ def choose_layouts(graph: Graph) -> None:
         if not isinstance(old, te.ComputeOp):
             new[old] = with_reads(old, read) if isinstance(old, te.SerialOp) else with_sources(old, new)
             continue
-        op = _in_memory_order(with_reads(old, read), moved)
-        last = set(() if old in final else _innermost(graph, op, moved))
+        op = with_reads(old, read)
+        last, unfolded = set(() if old in final else _innermost(graph, op, moved)), _unfolded(graph, op)
+        if unfolded is not None and graph.typical(bytes_of(op.output(0))) > graph.typical(
+            bytes_of(_filter_of(op).producer)
+        ):
+            last = set()
+        op = unfolded or _in_memory_order(op, moved)
         orders[old] = sorted(range(len(op.axis)), key=lambda at: op.axis[at] in last)
         new[old] = op.replace(axis=[op.axis[at] for at in orders[old]])
         if orders[old] != sorted(orders[old]):

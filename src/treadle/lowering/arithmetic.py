@@ -17,7 +17,7 @@ from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS, Dot
 from treadle.ir.dtype import INDEX_TYPES, info, with_lanes
 from treadle.ir.traverse import is_pure, rewrite_pairs
-from treadle.lowering import maths
+from treadle.lowering import maths, rare_maths
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import ScopedRewriter, function_context
 from treadle.target.dots import MAX_NIBBLE_DOTS, NIBBLES, instruction_for
@@ -161,6 +161,8 @@ class _Spell(ScopedRewriter):
             return call(name, *args)
         if not (self.calls_libm and info(x.dtype).lanes == 1 and name != "sigmoid"):
             if (written_out := maths.inlined(name, x, self.has_fma)) is not None:
+                return written_out
+            if (written_out := rare_maths.inlined(name, args, self.has_fma)) is not None:
                 return written_out
         if name == "rsqrt":
             return ir.Div(like(x, 1), call("sqrt", x))

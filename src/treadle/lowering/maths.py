@@ -59,12 +59,14 @@ _FORMATS = {
 Value = ir.Expr | float
 
 
-class _Writer:
+class Writer:
     """Builds expressions of one float type, in exactly the order written."""
 
-    def __init__(self, dtype: str, has_fma: bool) -> None:
+    def __init__(self, dtype: str, has_fma: bool, is_short: bool = False) -> None:
+        """If `is_short`, float64 is exact to 35 bits only, for a result that will be a float32."""
         self.dtype, self.has_fma, self.width = dtype, has_fma, info(dtype).bits
         self.format, self.integers = _FORMATS[self.width], with_lanes(f"int{self.width}", info(dtype).lanes)
+        self.format = self.format._replace(exp=self.format.exp[:9], log_terms=5) if is_short else self.format
         #: Adding this rounds to a whole number, and leaves that in the last bits.
         self.rounder = 1.5 * 2**self.format.fraction
 
@@ -93,6 +95,9 @@ class _Writer:
     def size(self, x: ir.Expr, limit: float = math.inf) -> ir.Expr:
         whole = ir.Call(self.dtype, "tir.fabs", [x])
         return whole if limit == math.inf else ir.Min(whole, self.real(limit))
+
+    def is_negative(self, x: ir.Expr) -> ir.Expr:
+        return ir.LT(self.bits(x), ir.const(0, self.integers))
 
     def signed_like(self, x: ir.Expr, size: ir.Expr) -> ir.Expr:
         sign = self.on_bits("bitwise_and", self.bits(x), -(1 << self.width - 1))
@@ -137,7 +142,7 @@ class _Writer:
         rounded, power = self._reduced(ir.Max(negative, self.real(-(bias + bias // 2) * LN2)), bias + bias // 2)
         e = ir.Mul(power, self.from_bits(self.on_bits("shift_left", self.bits(rounded), fraction)))
         one = self.real(2.0 ** (bias // 2))
-        return ir.Div(ir.Select(ir.LT(self.bits(x), ir.const(0, self.integers)), e, one), ir.Add(e, one))
+        return ir.Div(ir.Select(self.is_negative(x), e, one), ir.Add(e, one))
 
     def log(self, x: ir.Expr) -> ir.Expr:
         """n · ln 2 + log(1 + f), the latter as 2 atanh(f / (2 + f)), where 1 + f lies between √½ and √2."""
@@ -164,4 +169,4 @@ def inlined(name: str, x: ir.Expr, has_fma: bool) -> ir.Expr | None:
         return None
     # Named first, so that a choice inside never has to be a branch around the reading of `x`.
     held = ir.Var("x", x.dtype)
-    return ir.Let(held, x, getattr(_Writer(x.dtype, has_fma), name)(held))
+    return ir.Let(held, x, getattr(Writer(x.dtype, has_fma), name)(held))

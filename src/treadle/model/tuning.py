@@ -23,6 +23,7 @@ from treadle.tuning.queues import queue_for
 from treadle.tuning.session import MARGIN, Session
 from treadle.tuning.winners import Winner, load_winner
 from treadle.tuning.workers.answers import Answer
+from treadle.tuning.workers.jobs import SURE
 from treadle.tuning.workers.pool import POOL
 from treadle.tuning.workers.queue import Queue
 
@@ -124,7 +125,7 @@ class _Tuner:
             for lineup, leader in zip(lineups[1:], listed):
                 lineup[at] = Entry(*sessions[at].built[leader].value)
         times = self._by_kernel(call_times(list(map(self.builder.executable, lineups)), self.feeds, final / 2))
-        ratios = np.median(times[:, 1:] / (times[:, :1] + 1e-12), axis=0)
+        ratios = np.quantile(times[:, 1:] / (times[:, :1] + 1e-12), SURE, axis=0)
         for at, listed in leaders.items():
             if listed and (ratio := ratios[place := ratios[: len(listed), at].argmin(), at]) < 1 - MARGIN:
                 found[at] = listed[place], 1 / ratio

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch.fx import GraphModule
@@ -17,6 +17,7 @@ from treadle.target.math_mode import Math
 from treadle.torch.decompositions import decompositions
 from treadle.torch.partition import Partition, partitioned
 from treadle.torch.parts import Options
+from treadle.torch.saving import forward_and_backward
 
 _OPTIONS = ("freeze", "strict", "fast_math")
 
@@ -39,7 +40,7 @@ def _compiler(options: Mapping[str, Any] | None, note: Callable[[Partition], obj
         fw_compiler=compiled,
         inference_compiler=functools.partial(compiled, may_freeze=True),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=forward_and_backward,
     )
 
 

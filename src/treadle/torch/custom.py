@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,7 +22,7 @@ from treadle.torch.parts import hint_of
 from treadle.torch.tensors import DTYPES, as_array, as_tensor, team
 
 Definition = Callable[..., Sequence[te.Tensor]]
-#: For each tensor, its dtype and its shape. An extent of 1 is fixed, since it may broadcast, and any other is typical.
+#: For each tensor, its dtype and its shape.
 Kinds = tuple[tuple[str, tuple[int, ...]], ...]
 
 _numbers = itertools.count()
@@ -44,22 +44,36 @@ def _size(x: Any, values: dict[ir.Var, Any]) -> Any:
     return _SIZES[type(x)](*(_size(own, values) for own in x.children()))
 
 
-def _graph(define: Definition, names: Sequence[str], kinds: Kinds) -> Graph:
+def _graph(define: Definition, names: Sequence[str], kinds: Kinds, opened: Container[tuple[int, int]]) -> Graph:
+    """`opened` has the tensor and the axis of each extent that is only typical."""
     graph = Graph(assumptions=Assumptions())
     with graph.assumptions.in_force():
-        for name, (dtype, shape) in zip(names, kinds):
-            extents = [1 if n == 1 else graph.size(f"axis {at} of {name}", max(n, 2)) for at, n in enumerate(shape)]
+        for number, (name, (dtype, shape)) in enumerate(zip(names, kinds)):
+            extents = [
+                graph.size(f"axis {at} of {name}", max(n, 2)) if (number, at) in opened else n
+                for at, n in enumerate(shape)
+            ]
             graph.inputs[name] = te.placeholder(extents, dtype, name)
         graph.outputs = list(define(*graph.inputs.values()))
     graph.output_names = list(map(str, range(len(graph.outputs))))
     return graph
 
 
+def _extents(kinds: Kinds) -> dict[tuple[int, int], int]:
+    return {(number, at): n for number, (_, shape) in enumerate(kinds) for at, n in enumerate(shape)}
+
+
+class _Compiled(NamedTuple):
+    model: Model
+    #: The extents that no call has changed yet.
+    fixed: dict[tuple[int, int], int]
+
+
 class _Operator:
     """It takes a list of tensors, and gives one. Its gradient is another of its kind, and so on."""
 
     def __init__(self, define: Definition, names: Sequence[str]) -> None:
-        self.define, self.names, self._models = define, names, dict[Any, Model]()
+        self.define, self.names, self._models = define, names, dict[Any, _Compiled]()
         self._gradients: dict[Any, _Operator] = {}
         schema = "(Tensor[] inputs) -> Tensor[]"
         self.call: Any = torch.library.custom_op(
@@ -78,19 +92,27 @@ class _Operator:
                 )
         return tuple((DTYPES[own.dtype], tuple(hint_of(n) or 0 for n in own.shape)) for own in inputs)
 
-    def _described(self, kinds: Kinds, variant: Variant) -> Description:
+    def _described(self, kinds: Kinds, opened: Container[tuple[int, int]], variant: Variant) -> Description:
         seen = kinds if variant.seen is None else tuple((own[0], variant.seen[n]) for own, n in zip(kinds, self.names))
-        return described(_graph(self.define, self.names, seen), variant)
+        return described(_graph(self.define, self.names, seen, opened), variant)
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         kinds, threads = self._kinds(inputs), torch.get_num_threads()
-        if (key := (threads, *((dtype, *(n == 1 for n in shape)) for dtype, shape in kinds))) not in self._models:
-            self._models[key] = Model(functools.partial(self._described, kinds), f"llvm -num-cores={threads}")
-            self._models[key].threads = team()
-        return list(map(as_tensor, self._models[key].run_in_order(list(map(as_array, inputs)))))
+        extents = _extents(kinds)  # one of 1 may broadcast, so it is never open
+        known = self._models.get(key := (threads, *((dtype, *(n == 1 for n in shape)) for dtype, shape in kinds)))
+        if known is None or not known.fixed.items() <= extents.items():
+            fixed = extents if known is None else dict(known.fixed.items() & extents.items())
+            source = functools.partial(self._described, kinds, extents.keys() - fixed.keys())
+            known = self._models[key] = _Compiled(Model(source, f"llvm -num-cores={threads}"), fixed)
+            known.model.threads = team()
+        return list(map(as_tensor, known.model.run_in_order(list(map(as_array, inputs)))))
 
     def _fakes(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        graph = _graph(self.define, self.names, self._kinds(inputs))
+        shapes: Any = (own.shape for own in inputs)
+        opened = {
+            (number, at) for number, own in enumerate(shapes) for at, n in enumerate(own) if not isinstance(n, int)
+        }
+        graph = _graph(self.define, self.names, self._kinds(inputs), opened)
         pairs = (pair for own, given in zip(graph.inputs.values(), inputs) for pair in zip(own.shape, given.shape))
         values = {var: size for var, size in pairs if isinstance(var, ir.Var)}
         with graph.assumptions.in_force():
@@ -120,7 +142,8 @@ class _Operator:
 def operator(define: Callable[..., Any]) -> Callable[..., Any]:
     """`define` takes `te` tensors, one for each parameter that has no default, and gives one or several.
 
-    The result does the same with PyTorch's tensors. It is compiled once for each set of dtypes and ranks.
+    The result does the same with PyTorch's tensors. It is compiled for the shapes of the first call. An extent that
+    changes is then compiled open, once, for all its values.
     """
     parameters = inspect.signature(define).parameters.values()
     names = [own.name for own in parameters if own.default is own.empty and own.kind <= own.POSITIONAL_OR_KEYWORD]

@@ -18,7 +18,7 @@ from treadle.target.math_mode import Math
 from treadle.target.target import resolve
 from treadle.te import sizes
 from treadle.torch.lowering import Lowering, arguments_of, value_of
-from treadle.torch.tensors import DTYPES, as_array, as_tensor, team
+from treadle.torch.tensors import DTYPES, as_array, as_tensor, team, unowned
 
 #: How many sets of frozen weights stay packed, for modules that share their code.
 MAX_FROZEN = 16
@@ -68,6 +68,11 @@ class Part:
         self._orders = [memory_order(value_of(node)) for node in self.inputs]
         self._returns = [_inverse(memory_order(value_of(node))) for node in self.outputs]
         self._frozen = [at for at, node in enumerate(self.inputs) if node in frozen]
+        self._views: dict[int, tuple[int, np.ndarray]] = {}
+        self._is_static = [
+            node.op == "placeholder" and order is None and all(isinstance(n, int) and n for n in value_of(node).shape)
+            for node, order in zip(self.inputs, self._orders)
+        ]
         self._fed = [at for at in range(len(self.inputs)) if at not in self._frozen]
 
     def _input(self, own: Lowering, at: int, constant: np.ndarray | None) -> te.Tensor:
@@ -134,8 +139,16 @@ class Part:
             self._models = {**dict(list(self._models.items())[1 - MAX_FROZEN :]), key: found}
         return found[0]
 
+    def _array(self, at: int, tensor: torch.Tensor) -> np.ndarray:
+        """Weights stay where they are from call to call, and a view of one takes longer to make than to look up."""
+        if not self._is_static[at] or not tensor.is_contiguous() or tensor.is_neg():
+            return as_array(tensor, self._orders[at])
+        if (known := self._views.get(at)) is None or known[0] != tensor.data_ptr():
+            known = self._views[at] = tensor.data_ptr(), unowned(as_array(tensor))
+        return known[1]
+
     def __call__(self, *given: Any) -> list[torch.Tensor]:
-        arrays = [as_array(given[at], self._orders[at]) for at in self._fed]
+        arrays = [self._array(at, given[at]) for at in self._fed]
         arrays += [np.empty((size, 0), "uint8") for size in given[len(self.inputs) :]]
         results = self.model(given).run_in_order(arrays)
         return list(map(as_tensor, results, self._returns))

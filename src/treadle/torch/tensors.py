@@ -24,6 +24,11 @@ def as_array(tensor: torch.Tensor, order: Sequence[int] | None = None) -> np.nda
     return tensor.contiguous().numpy(force=True)
 
 
+def unowned(array: np.ndarray) -> np.ndarray:
+    """A view that does not keep the memory alive."""
+    return np.ndarray(array.shape, array.dtype, (ctypes.c_byte * array.nbytes).from_address(array.ctypes.data))  # type: ignore[arg-type]
+
+
 def as_tensor(array: np.ndarray, order: Sequence[int] | None = None) -> torch.Tensor:
     """With its axes in this order. To autograd it is no view."""
     if not array.size:

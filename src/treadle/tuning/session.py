@@ -30,7 +30,7 @@ from treadle.tuning.workers.queue import Job, Queue
 
 FINALISTS = 4
 #: Timing one candidate, and the win that counts in the final race.
-SECONDS_A_TRIAL, MARGIN = 0.015, 0.01
+SECONDS_A_TRIAL, MARGIN = 0.015, 0.02
 BUILD_TIMEOUT, MIN_RUN_TIMEOUT = 30.0, 10.0
 #: How often to ask again for candidates, since several may stand for the same steps.
 PROPOSALS = 4

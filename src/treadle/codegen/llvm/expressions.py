@@ -13,7 +13,7 @@ from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info, with_lanes
 from treadle.ir.op import MAX_NESTED_CHOICES, Case, choice_chain
-from treadle.ir.traverse import Visit, Walker, is_pure
+from treadle.ir.traverse import Visit, Walker, is_pure, pre_order
 from treadle.target.dots import NIBBLES, instruction_for
 from treadle.target.machine import Machine
 
@@ -57,6 +57,12 @@ def _is_number(x: Any) -> bool:
 
 def lane_list(lanes: Sequence[int], scalar: str = "i32") -> str:
     return f"<{len(lanes)} x {scalar}> <{', '.join(f'{scalar} {lane}' for lane in lanes)}>"
+
+
+def _is_cheap(x: ir.Expr) -> bool:
+    """Whether it may be worked out even where it is not wanted."""
+    names = (own.op.name for own in pre_order(x) if type(own) is ir.Call)
+    return is_pure(x) and not any(name in _LIBM and name not in _INTRINSICS for name in names)
 
 
 class Expressions(Walker):
@@ -213,7 +219,7 @@ class Expressions(Walker):
         condition, a, b = x.children()
         if len((chain := choice_chain(x, self.memo))[0]) > MAX_NESTED_CHOICES:
             return (yield from (self._selected if is_pure(x) else self._first_of)(*chain))
-        if condition.dtype == "bool" and not (is_pure(a) and is_pure(b)):
+        if condition.dtype == "bool" and not (_is_cheap(a) and _is_cheap(b)):
             return (yield from self._branch(condition, a, b))
         return self.select((yield condition), condition.dtype, x.dtype, (yield a), (yield b))
 

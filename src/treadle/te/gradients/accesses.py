@@ -16,8 +16,8 @@ from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.arith.simplify import Simplifier
 from treadle.ir import op
-from treadle.ir.traverse import substitute, variables
-from treadle.te import reducer
+from treadle.ir.traverse import find, substitute, variables
+from treadle.te import reducer, sizes
 from treadle.te.broadcast import from_axes
 from treadle.te.declare import reduce_axis, spatial_axis
 from treadle.te.gradients.derivatives import Share
@@ -129,7 +129,7 @@ def _solved(load: Any, axes: Sequence[ir.IterVar], places: Sequence[ir.Var]) -> 
             if not solution.add(form, place):
                 return None
             index = None
-    return solution if index is None else None
+    return solution if index is None and len(solution.values) == len(axes) else None
 
 
 def _as_sliding_sum(
@@ -180,16 +180,35 @@ def _as_sliding_sum(
     return substitute(term, {var: own.astype(var.dtype) for var, own in plain.items()}), steps
 
 
+def _has_few_pixels(share: Share, used: Sequence[ir.IterVar]) -> bool:
+    """Whether a value for each step of each window is less to store than a factor is to turn round."""
+    counts = [
+        [axis.range.extent for axis in used],
+        *(load.producer.shape for load in find(share.value, ir.ProducerLoad)),
+    ]
+    own, *factors = map(sizes.count, counts)
+    slides = len(used) > len(share.load.indices)
+    return slides and len(factors) == 2 and isinstance(own, int) and isinstance(factors[1], int) and own <= factors[1]
+
+
 def gathered(share: Share, prefix: Sequence[ir.IterVar], axes: Sequence[ir.IterVar]) -> Tensor:
     """The gradient that the share gives the tensor which it reads, over `prefix` and then that tensor's shape."""
-    load, name = share.load, f"{share.load.producer.name}.grad"
+    load = share.load.with_children(list(map(_Solution(axes).context.index, share.load.indices)))
+    name = f"{load.producer.name}.grad"
     used = [axis for axis in axes if axis.var in variables(*load.indices)]
     unused = [axis for axis in axes if axis.var not in variables(*load.indices)]
     places = [spatial_axis(extent, f"ax{at}") for at, extent in enumerate(load.producer.shape)]
     solution, kept = _solved(load, used, [axis.var for axis in places]), [*prefix, *places]
-    if solution is not None and (sliding := _as_sliding_sum(share, solution, places)) is not None:
+    if (
+        solution is not None
+        and not _has_few_pixels(share, used)
+        and (sliding := _as_sliding_sum(share, solution, places)) is not None
+    ):
         return _stage(name, kept, [*unused, *sliding[1]], sliding[0])
     first = {var: at for at, index in reversed(list(enumerate(load.indices))) for var in variables(index)}
+    if _has_few_pixels(share, used):  # the filter's axes come last, in its own order
+        indices = find(share.value, ir.ProducerLoad)[1].indices
+        first |= {var: load.producer.ndim + at for at, index in enumerate(indices) for var in variables(index)}
     used.sort(key=lambda axis: first[axis.var])
     given = _stage(name, [*prefix, *used], unused, _under(share.conditions, share.value))
     outer = [axis.var for axis in prefix]

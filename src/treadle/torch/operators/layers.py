@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ops, te
+from treadle.ir import op
 from treadle.ops import normalization
 from treadle.ops.attention import attention, attention_gradients, window_rule
 from treadle.ops.convolution import convolve, convolve_transposed
@@ -51,7 +52,12 @@ def convolution_backward(
     forward = ops.strided_slice(forward, list(map(slice, narrow.shape))) if is_transposed else forward
     steps = zip(grad.shape[2:], window.strides, window.reaches, window.before, x.shape[2:])
     after = [sizes.simple((n - 1) * stride + reach - cut - extent) for n, stride, reach, cut, extent in steps]
-    by_data = forward if is_transposed else convolve_transposed(grad, w, None, window._replace(after=after), groups)
+    if is_transposed:
+        by_data = forward
+    elif sizes.holds(op.less_equal(sizes.count([grad.shape[0], *grad.shape[2:]]), w.shape[0])):  # few pixels
+        by_data = te.gradient(forward, x, grad)[0]
+    else:
+        by_data = convolve_transposed(grad, w, None, window._replace(after=after), groups)
     return [by_data, *te.gradient(forward, w, narrow), ops.sum(grad, [0, *range(2, x.ndim)])]
 
 

@@ -34,6 +34,10 @@ CLEARLY_SLOW = 1.6
 FLUSHED_BYTES, MAX_COPIES = 128 << 20, 8
 
 
+#: A final race has at least so many rounds, and a winner must lead in this share of them.
+FINAL_ROUNDS, SURE = 7, 0.8
+
+
 def build(spec: Spec, steps: Sequence[Step]) -> Code:
     try:
         schedule = replayed(spec.tensors, steps).schedule
@@ -129,7 +133,8 @@ def race(spec: Spec, codes: Sequence[Code], seconds: float, is_final: bool) -> t
     """Check kernels, then time them in alternating rounds on the same arrays for about `seconds`.
 
     Gives the best time of the first, which is the yardstick, and each kernel's median ratio to it. Both
-    meet the same noise in a round, so the ratio holds still when the machine's speed does not.
+    meet the same noise in a round, so the ratio holds still when the machine's speed does not. A final race gives
+    the ratio that most rounds keep under, so that only a win that stands clear of the noise counts.
     """
     with _faults(spec):
         verified = [_verified(spec, code, {}) for code in codes]
@@ -140,8 +145,9 @@ def race(spec: Spec, codes: Sequence[Code], seconds: float, is_final: bool) -> t
         if number > 1:  # a single run of a tiny kernel mostly measures the wake-up of its threads
             rounds = [[timer(number) for timer in timers]]
         while (is_final or rounds[0][-1] < CLEARLY_SLOW * rounds[0][0]) and (
-            len(rounds) < 2 or time.perf_counter() < deadline
+            len(rounds) < (FINAL_ROUNDS if is_final and min(rounds[0]) < seconds else 2)
+            or time.perf_counter() < deadline
         ):
             rounds.append([timer(number) for timer in timers])
     times = np.array(rounds)
-    return float(times[:, 0].min()), np.median(times / times[:, :1], axis=0).tolist()
+    return float(times[:, 0].min()), np.quantile(times / times[:, :1], SURE if is_final else 0.5, axis=0).tolist()
