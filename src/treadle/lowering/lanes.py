@@ -168,12 +168,37 @@ class Lanes(Walker):
         form = self.context.linear(index)
         return self.context.proves(form) and self.context.proves(self.memory[buffer].size - 1 - form)
 
+    def _shuffled(self, load: ir.Load) -> ir.Expr | None:
+        """Lanes that lie at constant places in one or two short runs, as `A[i // 2]` does, are picked from those."""
+        context, form, count = self.context, self.context.linear(load.index), self.lanes
+        if form.is_data or self._uses_vectors(load.index) or count & (count - 1):
+            return None
+        first, offsets = context.substitute(form, {self.var: constant(0)}), list[int]()
+        for lane in range(count):
+            if (offset := (context.substitute(form, {self.var: constant(lane)}) - first).value) is None:
+                return None
+            offsets.append(offset)
+        starts, size = [min(offsets)], count // 2
+        if max(offsets) - starts[0] >= size:  # each run is half a vector, and reads nothing past the lanes' own ends
+            starts.append(max(offsets) - size + 1)
+        elif max(offsets) - starts[0] < size - 1:
+            size = max(offsets) - starts[0] + 1
+        runs = [next((at for at, start in enumerate(starts) if 0 <= own - start < size), -1) for own in offsets]
+        if -1 in runs or size < 2 or size & (size - 1):
+            return None
+        ramps = (ir.Ramp((first + start).to_expr(load.index.dtype), ir.ONE, size) for start in starts)
+        parts = [ir.Load(with_lanes(load.dtype, size), load.buffer_var, ramp) for ramp in ramps]
+        return ir.Shuffle(parts, [ir.as_expr(run * size + own - starts[run]) for run, own in zip(runs, offsets)])
+
     def visit_Load(self, load: ir.Load) -> Visit[ir.Expr]:
         if info(load.dtype).lanes > 1 or not ir.is_const(load.predicate, 1):
             raise NotVectorizable
         index = yield from self._index(load.index)
         mask = ir.TRUE if self.mask is ir.TRUE or self._is_inside(load.buffer_var, load.index) else self.mask
         if info(index.dtype).lanes > 1:
+            is_scattered = type(index) is not ir.Ramp and mask is ir.TRUE and load.index.dtype in INDEX_TYPES
+            if is_scattered and self.use_masks and (shuffled := self._shuffled(load)) is not None:
+                return shuffled
             return ir.Load(with_lanes(load.dtype, self.lanes), load.buffer_var, index, mask)
         same = rebuilt(load, [index, load.predicate])
         return (

@@ -84,6 +84,18 @@ class Method:
         return ir.Select(d <= 1, near, ir.Select(d < 2, far, ir.const(0, d.dtype)))
 
 
+def _with_margins(x: Tensor, margin: int) -> Callable[[Sequence[Any], ir.Expr], ir.Expr]:
+    """A reader of rows that repeat their ends. With no clamp in its index, a whole vector is read at once."""
+    old = x.shape[-1]
+
+    def element(i: Sequence[Any]) -> ir.Expr:
+        inside = op.if_then_else(i[-1] < old + margin, x(*i[:-1], i[-1] - margin), x(*i[:-1], old - 1))
+        return op.if_then_else(i[-1] < margin, x(*i[:-1], 0), inside)
+
+    wider = from_axes("T_margins", "", [*x.shape[:-1], old + 2 * margin], element)
+    return lambda i, place: wider(*i[:-1], place + margin)
+
+
 def _resampled(x: Tensor, s: Stretch, method: Method) -> Tensor:
     old, at, wide = x.shape[s.axis], s.axis, functools.partial(op.cast, "int64")
     s = s._replace(extent=wide(s.extent), up=wide(s.up), down=wide(s.down))
@@ -97,9 +109,10 @@ def _resampled(x: Tensor, s: Stretch, method: Method) -> Tensor:
         own = lambda i: index(wide(i) * a + b)  # noqa: E731
         return own if sizes.is_fixed(c) else te.compute((new,), own, "T_places")
 
-    def read(i: Sequence[Any], place: ir.Expr) -> ir.Expr:
+    def clamped(i: Sequence[Any], place: ir.Expr) -> ir.Expr:
         return x(*i[:at], te.min(te.max(place, 0), old - 1), *i[at + 1 :])
 
+    read: Callable[[Sequence[Any], ir.Expr], ir.Expr] = clamped
     shape = [*x.shape[:at], new, *x.shape[at + 1 :]]
     if method.mode == "nearest":
         nearest = tabled(lambda place: ROUNDINGS[method.rounding](place, c))
@@ -118,6 +131,8 @@ def _resampled(x: Tensor, s: Stretch, method: Method) -> Tensor:
     if method.antialias or method.excludes_outside:
         weights = weights / reductions.sum(weights, 1, keepdims=True)
     weights = as_type(weights, x.dtype)
+    if at == x.ndim - 1 and all(isinstance(n, int) for n in (a, b, c, reach)) and 0 < a < c and c % a == 0 and abs(b) < c:
+        read = _with_margins(x, reach + 1) if sizes.holds(op.less_equal(new * a, old * c)) else read
 
     def term(i: Sequence[Any], k: Any) -> ir.Expr:
         """A neighbour of no weight is no term, even if it is not finite."""
@@ -136,7 +151,8 @@ def resize(x: Tensor, stretches: Sequence[Stretch], method: Method) -> Tensor:
     is_real, is_nearest = info(x.dtype).is_float, method.mode == "nearest"
     working = working_type(x.dtype) if is_real else "float32" if info(x.dtype).bits <= 8 else "float64"
     result = x if is_nearest else as_type(x, working)
-    for stretch in stretches:
+    grows = not any(sizes.holds(op.less(s.extent, x.shape[s.axis])) for s in stretches)
+    for stretch in stretches[:: -1 if grows else 1]:  # the last axis is the dearest, so it is done on the least data
         result = _resampled(result, stretch, method)
 
     def cropped(i: Sequence[Any]) -> ir.Expr:
