@@ -55,6 +55,16 @@ def test_training_follows_eager_mode(make, x):
     assert treadle.torch.explain(ours, x).eager == []
 
 
+@pytest.mark.slow
+def test_wide_filters_on_few_pixels_and_adaptive_pooling():
+    layers = nn.Conv2d(6, 40, 3, padding=1), nn.ReLU(), nn.Conv2d(40, 24, 3, 2, 1), nn.AdaptiveAvgPool2d((1, 2))
+    model, x = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1)), torch.randn(2, 6, 3, 4, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(run(x).sin().sum(), [x, *model.parameters()]) for run in (compiled(model), model)
+    )
+    assert_close(ours, theirs)
+
+
 @torch.no_grad()
 def test_weights_may_change_unless_they_are_frozen():
     model, other, x = nn.Linear(8, 4), nn.Linear(8, 4), torch.randn(3, 8)

@@ -131,7 +131,13 @@ def _resampled(x: Tensor, s: Stretch, method: Method) -> Tensor:
     if method.antialias or method.excludes_outside:
         weights = weights / reductions.sum(weights, 1, keepdims=True)
     weights = as_type(weights, x.dtype)
-    if at == x.ndim - 1 and all(isinstance(n, int) for n in (a, b, c, reach)) and 0 < a < c and c % a == 0 and abs(b) < c:
+    if (
+        at == x.ndim - 1
+        and all(isinstance(n, int) for n in (a, b, c, reach))
+        and 0 < a < c
+        and c % a == 0
+        and abs(b) < c
+    ):
         read = _with_margins(x, reach + 1) if sizes.holds(op.less_equal(new * a, old * c)) else read
 
     def term(i: Sequence[Any], k: Any) -> ir.Expr:

@@ -77,6 +77,10 @@ def _clamped(x: ir.Expr, low: Any = None, high: Any = None) -> ir.Expr:
     return x if high is None else op.minimum(x, high)
 
 
+def _ignoring_nan(pick: Callable[[Any, Any], ir.Expr]) -> Callable[[ir.Expr, ir.Expr], ir.Expr]:
+    return lambda a, b: ir.Select(intrinsics.isnan(a), b, ir.Select(intrinsics.isnan(b), a, pick(a, b)))
+
+
 def _sign(x: ir.Expr) -> ir.Expr:
     return x if x.dtype == "bool" else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
@@ -128,6 +132,8 @@ OPERATORS = {name: _each(getattr(intrinsics, name)) for name in _PLAIN} | named(
         "sign sgn": _each(_sign),
         "maximum max.other": _each(op.maximum),
         "minimum min.other": _each(op.minimum),
+        "fmax": _each(_ignoring_nan(op.maximum)),
+        "fmin": _each(_ignoring_nan(op.minimum)),
         "clamp clamp_min hardtanh": _each(_clamped),
         "clamp_max": _each(op.minimum),
         "relu": _each(lambda x: op.maximum(x, ir.const(0, x.dtype))),
@@ -155,6 +161,7 @@ OPERATORS = {name: _each(getattr(intrinsics, name)) for name in _PLAIN} | named(
         "_to_copy convert_element_type clone lift_fresh_copy": to_copy,
         "copy": filled(lambda x, source, *_: source),
         "full.default full_like fill": filled(lambda _, value, *options: value),
+        "empty_permuted _efficientzerotensor": filled(lambda *_: 0),
         "scalar_tensor": filled(lambda value, *options: value),
         "arange.start_step": lambda call, start, end, step, *options: arange(call, start, step),
         "iota": lambda call, length, start, step, *options: arange(call, start, step),

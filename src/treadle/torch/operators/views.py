@@ -11,7 +11,7 @@ from treadle.ir import op
 from treadle.ops import padding
 from treadle.te import Tensor, sizes
 from treadle.te.broadcast import from_axes
-from treadle.torch.call import Call, converted, named, number
+from treadle.torch.call import Call, Unsupported, converted, named, number
 
 
 def transpose(call: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
@@ -102,6 +102,15 @@ def broadcast_in(call: Call, x: Tensor, shape: Any, dims: Sequence[int]) -> Tens
     return ops.broadcast_to(ops.reshape(x, [own.get(at, 1) for at in range(len(shape))]), call.shape)
 
 
+def as_strided(call: Call, x: Tensor, shape: Any, strides: Sequence[Any], offset: Any) -> Tensor:
+    """Only the kind that gives axes of one element other strides, as PyTorch's own pooling does."""
+    old, new = call.arguments[0], call.result
+    steps = [[(str(n), str(step)) for n, step in zip(own.shape, own.stride()) if str(n) != "1"] for own in (old, new)]
+    if steps[0] != steps[1] or offset is not None:
+        raise Unsupported("a view by strides of its own is not supported")
+    return ops.reshape(x, call.shape)
+
+
 def _reshaped(call: Call, x: Tensor, *options: Any) -> Tensor:
     return ops.reshape(x, call.shape)
 
@@ -118,6 +127,7 @@ VIEWS = named(
         "slice.Tensor": sliced,
         "select.int": select,
         "split.Tensor split_with_sizes": split,
+        "as_strided": as_strided,
         "unfold": unfold,
         "diagonal.default": diagonal,
     }
