@@ -14,6 +14,7 @@ from treadle.planner.spec import Spec
 from treadle.planner.steps import Step
 from treadle.runtime import cache
 from treadle.runtime.staged import Staged
+from treadle.runtime.threads import rare_collections
 from treadle.target.machine import usable_cpus
 from treadle.tuning.progress import Meter
 from treadle.tuning.winners import Winner
@@ -95,7 +96,8 @@ def _built(wanted: Sequence[tuple[Spec, Winner | None]], meter: Meter) -> list[E
                     note(at, answer.value)
     for at, own in enumerate(wanted):
         if at not in done:  # what failed in a worker fails here again, with its own error
-            note(at, build_entry(*own))
+            with rare_collections():
+                note(at, build_entry(*own))
     return [done[at] for at in range(len(wanted))]
 
 

@@ -24,6 +24,7 @@ from treadle.runtime.native import Team
 from treadle.runtime.ndarray import as_numpy
 from treadle.runtime.plan import Port
 from treadle.runtime.runner import WrongGuess
+from treadle.runtime.threads import rare_collections
 from treadle.target.math_mode import Math
 from treadle.tuning.progress import metered
 
@@ -118,10 +119,11 @@ class Model:
 
         if isinstance(self._source, Executable):
             raise ArgumentError("a saved model has no definition to tune; load its ONNX file, tune, and save again")
-        own = self._source(Variant(values, self._replaced, seen))
-        own = own if self._stepping is None else stepped(own, self._stepping)
-        self._inputs, self._outputs, graph, needs, self._optional, self.about = own
-        return list(needs) if graph is None else Builder(graph, own.inputs, own.outputs, self._target, self._mode)
+        with rare_collections():
+            own = self._source(Variant(values, self._replaced, seen))
+            own = own if self._stepping is None else stepped(own, self._stepping)
+            self._inputs, self._outputs, graph, needs, self._optional, self.about = own
+            return list(needs) if graph is None else Builder(graph, own.inputs, own.outputs, self._target, self._mode)
 
     def _specialised(self, values: Values, feeds: Values) -> Executable:
         while isinstance(builder := self._builder(values), list):

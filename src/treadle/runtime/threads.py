@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import importlib._bootstrap
 import os
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from llvmlite.binding import ffi
@@ -15,6 +18,8 @@ T = TypeVar("T")
 
 #: The lock that llvmlite takes for each call, finalisers included. Holding it makes several calls one step.
 llvm_lock = ffi.lib._lock._lock
+#: Compiling makes many small objects and few cycles, so it collects garbage only after so many.
+YOUNG_OBJECTS = 50_000
 _IMPORTED_ON_USE = ("treadle", "ml_dtypes", "numpy")
 
 
@@ -37,6 +42,19 @@ def _before_fork() -> None:
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=llvm_lock.release, after_in_child=llvm_lock.release)
+
+
+@contextlib.contextmanager
+def rare_collections() -> Iterator[None]:
+    """Of threads that overlap here, only the first changes the setting, and restores it."""
+    before = gc.get_threshold()
+    if is_first := 0 < before[0] < YOUNG_OBJECTS:
+        gc.set_threshold(YOUNG_OBJECTS, *before[1:])
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.set_threshold(*before)
 
 
 class shared_property(functools.cached_property[T]):

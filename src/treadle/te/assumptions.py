@@ -111,6 +111,8 @@ class Assumptions:
         return self._resolved(self.context.rebuild(atom, args))
 
     def _resolved(self, form: Linear) -> Linear:
+        if all(isinstance(atom.expr, ir.Var) and atom not in self._replaced for atom in form.terms):
+            return form
         return Linear.total((self._resolved_atom(atom), count) for atom, count in form.terms.items()) + form.const
 
     def _learn(self, facts: list[Linear]) -> None:

@@ -6,7 +6,7 @@ single loop nest of its own, which `serial_loops` writes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -15,7 +15,6 @@ from treadle.analysis.region import guarded_loads
 from treadle.ir import intrinsics, op
 from treadle.ir.dtype import info
 from treadle.ir.node import node
-from treadle.ir.traverse import find
 from treadle.te.tensor import Operation, Tensor
 
 #: How two values meet, in a running total or at one place of a scatter.
@@ -56,10 +55,7 @@ class SerialOp(Operation):
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        found: dict[Hashable, Any] = {}
-        for body in self.body:
-            found.update((part.producer.identity, part.producer) for part in find(body, ir.ProducerLoad))
-        return list(found.values())
+        return self._tensors_in(self.body)
 
     def map_body(self, change: Callable[[ir.Expr], ir.Expr]) -> list[ir.Expr]:
         return list(map(change, self.body))

@@ -7,9 +7,10 @@ instead: what cannot be proved becomes a guard, which each call checks.
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from treadle import ir
 from treadle.arith.algebra import exact_quotient
@@ -23,10 +24,11 @@ from treadle.te.tensor import Tensor
 
 #: A number wherever its value is known. Arithmetic works on both kinds, but `==` does not: use `same`.
 Size = Any
+_NUMBERS = (int, ir.IntImm, np.integer)
 
 
 def simple(size: Size) -> Size:
-    if isinstance(size, numbers.Integral | ir.IntImm):
+    if isinstance(size, _NUMBERS):
         return int(size)
     known = current.get()
     found = Simplifier().simplify(ir.as_expr(size)) if known is None else known.form(size).to_expr("int64")
@@ -44,7 +46,10 @@ def is_fixed(size: Size, value: int | None = None) -> bool:
 
 def count(shape: Iterable[Size]) -> Size:
     """The number of elements."""
-    return simple(math.prod((op.cast("int64", extent) for extent in shape), start=ir.const(1, "int64")))
+    extents = list(shape)
+    fixed = math.prod(int(extent) for extent in extents if isinstance(extent, _NUMBERS))
+    others = [op.cast("int64", extent) for extent in extents if not isinstance(extent, _NUMBERS)]
+    return simple(math.prod(others, start=ir.const(fixed, "int64"))) if others else fixed
 
 
 def holds(condition: ir.Expr | bool) -> bool:

@@ -36,7 +36,9 @@ SELDOM = "treadle.seldom"
 class Operation(Node):
     """What produces one or more tensors of one shape."""
 
-    __slots__ = ()
+    __slots__ = ("_read",)
+    #: The tensors that its body reads, once they have been asked for. No part of the IR.
+    _read: list[Tensor]
     name: str
     tag: str
     attrs: Mapping[str, Any]
@@ -48,6 +50,12 @@ class Operation(Node):
     @property
     def input_tensors(self) -> list[Tensor]:
         return []
+
+    def _tensors_in(self, bodies: Sequence[Expr]) -> list[Tensor]:
+        if not hasattr(self, "_read"):
+            read = (load.producer for body in bodies for load in find(body, ir.ProducerLoad))
+            self._read = list({own.identity: own for own in read}.values())
+        return list(self._read)
 
     def output_shape(self, index: int) -> Sequence[Expr]:
         raise NotImplementedError
@@ -115,10 +123,7 @@ class ComputeOp(Operation):
 
     @property
     def input_tensors(self) -> list[Tensor]:
-        found: dict[Hashable, Any] = {}
-        for body in self.body:
-            found.update((part.producer.identity, part.producer) for part in find(body, ir.ProducerLoad))
-        return list(found.values())
+        return self._tensors_in(self.body)
 
     def map_body(self, change: Callable[[Expr], Expr]) -> list[Expr]:
         """`change` applied to the body. The elements of a tuple reduction stay one reduction."""

@@ -7,6 +7,7 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
+from treadle.runtime.threads import YOUNG_OBJECTS
 from treadle.tuning.workers import jobs  # noqa: F401 (loaded before it says that it is ready)
 from treadle.tuning.workers.answers import Failure, JobFailed
 
@@ -25,7 +26,7 @@ def serve(connection: Connection) -> None:
 
 
 faulthandler.enable()
-gc.set_threshold(50_000)  # compiling makes many small objects, and few cycles
+gc.set_threshold(YOUNG_OBJECTS)
 try:
     serve(Connection(int(sys.argv[1])))
 except (EOFError, ConnectionError):
