@@ -105,9 +105,8 @@ def fitted(kernels, name, sweeps):
 
 def report(label, kernels):
     square, picks = errors(kernels)
-    print(
-        f"{label}: off by {square**0.5:.1%}; its picks reach {np.mean(picks):.1%} of the best, {min(picks):.0%} at worst"
-    )
+    reach = f"{np.mean(picks):.1%} of the best, {min(picks):.0%} at worst"
+    print(f"{label}: off by {square**0.5:.1%}; its picks reach {reach}")
 
 
 def main():

@@ -13,6 +13,7 @@ FORMULAS = """
     x**2 + abs(x)**0.5 - 2**x;  n**2 // 3 % 4 + (n << 2 | 1 ^ n & 6) - ~n + (40 >> n) + 50 // n;  x // 0.125 + x % 0.25
     ~(x > 0) | (n <= 3) & (x != 1);  x @ x[0, ...].T;  x[1, 2, :] @ x.transpose(0, 2, 1);  +x[1:, ::-2, None, -1]
     x[..., 1:-1][::2];  x[1][None];  x[:, 7:];  x.reshape(2, -1).T.reshape((6, 10));  n**0.5
+    x[-1] + x[0][1] * x[1, -1, -2] + x[2].sum();  x[0][-1] @ x[1].T;  x[1][2][3] * x.ravel()
     x.sum(axis=(0, 2)) + x.mean() + x.max(0).min(-1);  n.sum(1, keepdims=True);  x.astype("float64").T
 """
 
@@ -27,6 +28,15 @@ def test_a_formula_reads_as_in_numpy(formula):
     ours, theirs = computed(eval(formula, {"x": x, "n": n}), [x, n], [X, N]), eval(formula, {"x": X, "n": N})
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+def test_an_element_has_powers_and_a_magnitude():
+    def formula(x, n):
+        return abs(x) ** 0.5 + x**2 - 2**x + (n**3 + 2**n) + n**-1.5 + (+x) ** n
+
+    x, n = te.placeholder(N.shape), te.placeholder(N.shape, "int32")
+    found = computed(te.compute(N.shape, lambda i, j: formula(x[i, j], n[i, j])), [x, n], [X[0], N])
+    np.testing.assert_allclose(found, formula(X[0], N), rtol=1e-6)
 
 
 def test_slices_of_symbolic_sizes_and_inside_a_definition():

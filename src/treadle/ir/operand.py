@@ -17,9 +17,9 @@ from treadle.ir.node import Node
 
 @functools.cache
 def _builder(name: str) -> Callable[..., Expr]:
-    from treadle.ir import op  # op builds the nodes of this module
+    from treadle.ir import intrinsics, op, powers  # which build the nodes of this module
 
-    return getattr(op, name)
+    return getattr({"abs": intrinsics, "power": powers}.get(name, op), name)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Expr]:
@@ -43,6 +43,7 @@ class Operand:
     __truediv__, __rtruediv__ = _operator("true_divide"), _operator("true_divide", True)
     __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
     __mod__, __rmod__ = _operator("floormod"), _operator("floormod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
@@ -61,6 +62,12 @@ class Operand:
 
     def __neg__(self) -> Expr:
         return _builder("negative")(self)
+
+    def __pos__(self) -> Expr:
+        return self.asobject()
+
+    def __abs__(self) -> Expr:
+        return _builder("abs")(self.asobject())
 
     def __invert__(self) -> Expr:
         return _builder("bitwise_not")(self)

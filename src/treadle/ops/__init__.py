@@ -4,6 +4,7 @@ from treadle.ops import activations, convolution, normalization, padding, poolin
 from treadle.ops.derived import *  # noqa: F403
 from treadle.ops.elementwise import *  # noqa: F403
 from treadle.ops.indexing import *  # noqa: F403
+from treadle.ops.normalization import log_softmax, softmax  # noqa: F401
 from treadle.ops.products import *  # noqa: F403
 from treadle.ops.reductions import *  # noqa: F403
 from treadle.ops.scatters import *  # noqa: F403

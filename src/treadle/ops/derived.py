@@ -1,4 +1,4 @@
-"""Functions of the Array API standard that are a line or two of the others."""
+"""Functions that are a line or two of the others."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from treadle.errors import ArgumentError
 from treadle.ir.dtype import info
 from treadle.ops.elementwise import full, ramp, sqrt
 from treadle.ops.reductions import sum, var
+from treadle.ops.scatters import scatter_along_axis
 from treadle.ops.shapes import concat, expand_dims, permute_dims
 from treadle.te import Tensor
 from treadle.te.arrays.axes import Axes, axis_number
 from treadle.te.broadcast import from_axes
 
 __all__ = [
-    "arange", "matrix_transpose", "moveaxis", "ones", "ones_like", "roll", "square", "stack", "std", "vecdot", "zeros",
-    "zeros_like",
+    "arange", "matrix_transpose", "moveaxis", "ones", "ones_like", "roll", "scatter_add", "square", "stack", "std",
+    "vecdot", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -84,3 +85,7 @@ def roll(x: Tensor, shift: int, axis: int | None = None) -> Tensor:
         return te.if_then_else(i[at] < moved, before, after)
 
     return from_axes("T_roll", "injective", x.shape, element)
+
+
+def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0) -> Tensor:
+    return scatter_along_axis(x, indices, updates, axis, "add")

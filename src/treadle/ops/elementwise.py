@@ -129,13 +129,13 @@ def _bound(dtype: str, value: Any) -> ir.Expr:
     return op.cast(dtype, value)
 
 
-def clip(x: te.Tensor, a_min: Any = None, a_max: Any = None) -> te.Tensor:
-    if any(end is None or isinstance(end, te.Tensor) for end in (a_min, a_max)):
-        x = x if a_min is None else maximum(x, a_min)
-        return x if a_max is None else minimum(x, a_max)
-    if not info(x.dtype).is_float and any(isinstance(end, float) and end % 1 > 0 for end in (a_min, a_max)):
+def clip(x: te.Tensor, min: Any = None, max: Any = None) -> te.Tensor:
+    if any(end is None or isinstance(end, te.Tensor) for end in (min, max)):
+        x = x if min is None else maximum(x, min)
+        return x if max is None else minimum(x, max)
+    if not info(x.dtype).is_float and any(isinstance(end, float) and end % 1 > 0 for end in (min, max)):
         x = astype(x, "float64")
-    low, high = _bound(x.dtype, a_min), _bound(x.dtype, a_max)
+    low, high = _bound(x.dtype, min), _bound(x.dtype, max)
     return elementwise("T_clip", lambda value: op.minimum(op.maximum(value, low), high), x)
 
 
@@ -145,7 +145,8 @@ def add_all(xs: Sequence[te.Tensor]) -> te.Tensor:
     return arithmetic("T_elemwise_sum", lambda *values: functools.reduce(op.add, values), *xs)
 
 
-def full(shape: Any, fill_value: Any, dtype: str) -> te.Tensor:
+def full(shape: Any, fill_value: Any, dtype: str | None = None) -> te.Tensor:
+    dtype = dtype or ir.as_expr(fill_value).dtype
     return from_axes("T_full", "elemwise", tensor_shape(shape, "T_full"), lambda _: op.cast(dtype, fill_value))
 
 
@@ -156,5 +157,6 @@ def ramp(count: Size, start: ir.Expr, step: ir.Expr) -> te.Tensor:
     return stored_as(values, start.dtype)
 
 
-def eye(rows: Size, columns: Size, k: int = 0, dtype: str = "float32") -> te.Tensor:
+def eye(rows: Size, columns: Size = None, k: int = 0, dtype: str = "float32") -> te.Tensor:
+    columns = rows if columns is None else columns
     return te.compute((rows, columns), lambda i, j: (i + k).equal(j).astype(dtype), "T_eye")

@@ -11,7 +11,7 @@ from treadle.ir import op
 from treadle.ir.dtype import info
 from treadle.ops.shapes import expand_dims, reshape
 from treadle.te import Tensor, sizes
-from treadle.te.arrays.axes import axis_number
+from treadle.te.arrays.axes import Axes, axis_number, axis_numbers
 from treadle.te.arrays.views import strided_slice
 from treadle.te.broadcast import elementwise, from_axes
 from treadle.te.sizes import Size
@@ -78,8 +78,9 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return from_axes("T_gather_nd", "injective", [*outer, *x.shape[batch_dims + depth :]], element)
 
 
-def flip(x: Tensor, axis: int) -> Tensor:
-    return strided_slice(x, [slice(None, None, -1 if at == axis_number(x, axis) else 1) for at in range(x.ndim)])
+def flip(x: Tensor, axis: Axes = None) -> Tensor:
+    axes = axis_numbers(x, axis)
+    return strided_slice(x, [slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)])
 
 
 def tril(x: Tensor, k: Size = 0) -> Tensor:

@@ -50,7 +50,7 @@ def topk(x: Tensor, k: Size, axis: int = -1, largest: bool = True) -> Ranked:
     return Ranked(from_axes("T_sorted", "", places.shape, lambda i: x(*i[:at], places(*i), *i[at + 1 :])), places)
 
 
-def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     at = axis_number(x, axis)
     rows = widened(permute_dims(x, [*range(at), *range(at + 1, x.ndim), at]))
     axes = [spatial_axis(extent, f"ax{n}") for n, extent in enumerate(rows.shape)]
@@ -58,7 +58,7 @@ def sort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
     return as_type(permute_dims(found, [*range(at), x.ndim - 1, *range(at, x.ndim - 1)]), x.dtype)
 
 
-def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+def argsort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     return topk(x, x.shape[axis_number(x, axis)], axis, descending).indices
 
 

@@ -168,6 +168,8 @@ def _is_basic(indices: Sequence[Any]) -> bool:
 
 
 _equal, _not_equal = _broadcasting("equal", equal), _broadcasting("not_equal", not_equal)
+#: The tag of a view by leading integers. Further indices go to its source, so `T[0][i]` is `T[0, i]`.
+_ROW = "injective,row"
 _NUMBERS = (int, float, np.number, np.bool_, ir.IntImm, ir.FloatImm)
 
 
@@ -198,6 +200,7 @@ class Tensor(ir.Producer):
     __matmul__, __rmatmul__ = _delegated("matmul"), _delegated("matmul", True)
     __abs__, __invert__, __pos__ = _delegated("absolute"), _delegated("invert"), _delegated("positive")
     reshape, transpose, T = _delegated("reshape"), _delegated("transpose"), property(_delegated("transpose"))
+    flatten = ravel = _delegated("flatten")
     sum, mean, max, min = map(_delegated, ("sum", "mean", "max", "min"))
 
     @property
@@ -232,8 +235,18 @@ class Tensor(ir.Producer):
         return ir.ProducerLoad(self, indices)
 
     def __getitem__(self, indices: Any) -> Any:
-        """An element, or with slices, None or `...` a view."""
-        return TensorSlice(self, ())[indices]
+        """An element, or with slices, None or `...` a view. Outside a definition, so is a row such as `T[0]`."""
+        given = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if any(isinstance(own, Tensor) and own.ndim for own in given):
+            raise ArgumentTypeError(f"{self.name} cannot be indexed by a whole tensor; use ops.take or ops.where")
+        if not is_defining() and len(given) <= self.ndim and all(type(own) is int for own in given):
+            if 0 < len(given) < self.ndim:
+                return _arrays().indexed(self, given).op.replace(tag=_ROW).output(0)
+            given = tuple(extent + own if own < 0 else own for own, extent in zip(given, self.shape))
+        if self.op.tag == _ROW and not _is_basic(given) and isinstance(self.op, ComputeOp):
+            if isinstance(read := self.op.body[0], ir.ProducerLoad) and isinstance(read.producer, Tensor):
+                return read.producer[(*read.indices[: -self.ndim], *given)]
+        return TensorSlice(self, ())[given]
 
     def __iter__(self) -> Any:
         raise ArgumentTypeError(f"tensor {self.name} cannot be iterated; to pass it as a list, write [{self.name}]")

@@ -1,5 +1,8 @@
 """Operators that work on each element of one tensor."""
 
+from typing import Any
+
+from treadle import ops, te
 from treadle.ops import (
     abs,
     acos,
@@ -9,7 +12,6 @@ from treadle.ops import (
     atan,
     atanh,
     ceil,
-    clip,
     cos,
     cosh,
     erf,
@@ -41,3 +43,7 @@ __all__ = [
     "floor", "identity", "isfinite", "isinf", "isnan", "log", "log10", "log2", "negative", "round", "rsqrt",
     "sigmoid", "sign", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 ]  # fmt: skip
+
+
+def clip(x: te.Tensor, a_min: Any, a_max: Any) -> te.Tensor:
+    return ops.clip(x, a_min, a_max)

@@ -29,6 +29,11 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), op.floordiv),
     **dict.fromkeys(("Mod", "PythonMod"), op.floormod),
 }
+_REAL: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("Add", "ToFloat"), op.add),
+    "Mul": op.multiply,
+    **dict.fromkeys(("FloatTrueDiv", "IntTrueDiv"), op.div),
+}
 
 
 class Unsupported(Exception):
@@ -60,6 +65,14 @@ class Symbols:
         if type(x).__name__ not in _ARITHMETIC:
             raise Unsupported(f"the size {x} does not follow from the inputs' by integer arithmetic")
         return functools.reduce(_ARITHMETIC[type(x).__name__], map(self.converted, x.args))
+
+    def real(self, x: Any) -> ir.Expr:
+        """A float that follows from sizes, as `n / (n - 1)` does."""
+        if x.is_Number or x.is_integer:
+            return ir.const(float(x), "float64") if x.is_Number else self.converted(x).astype("float64")
+        if type(x).__name__ not in _REAL:
+            raise Unsupported(f"the number {x} does not follow from the inputs' sizes by plain arithmetic")
+        return functools.reduce(_REAL[type(x).__name__], map(self.real, x.args))
 
     def size(self, value: Any) -> Size:
         return sizes.simple(self.converted(value.node.expr)) if isinstance(value, torch.SymInt) else value

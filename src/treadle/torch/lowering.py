@@ -21,6 +21,8 @@ from treadle.torch.operators.views import VIEWS
 
 #: The operators of `torch.ops.prims` that mean what their entries do.
 _PRIMS = ("broadcast_in_dim", "convert_element_type", "iota", "rev")
+#: Those whose operand may be a float that is known only at the call.
+_TAKE_REALS = ("add", "sub", "mul", "div")
 
 
 def _entry(target: Any, table: Mapping[str, Operator]) -> Operator | None:
@@ -73,7 +75,9 @@ class Lowering:
             return list(map(self._argument, given))
         if not isinstance(given, Node):
             return given
-        if not isinstance(value := given.meta.get("val"), torch.Tensor | torch.SymInt | int):
+        if isinstance(value := given.meta.get("val"), torch.SymFloat):
+            return self.symbols.real(value.node.expr)
+        if not isinstance(value, torch.Tensor | torch.SymInt | int):
             raise Unsupported(f"the argument {given.name} is no tensor and no size")
         return self.values[given] if isinstance(value, torch.Tensor) else self.symbols.size(value)
 
@@ -105,7 +109,8 @@ class Lowering:
         if (function := _entry(node.target, OPERATORS)) is None:
             raise Unsupported("Treadle lacks this operator")
         given, wanted = arguments_of(node), node.meta["val"]
-        _require_plain([fakes := value_of(given), wanted])
+        fakes, takes_reals = value_of(given), node.target.overloadpacket.__name__ in _TAKE_REALS
+        _require_plain([[own for own in fakes if not (takes_reals and isinstance(own, torch.SymFloat))], wanted])
         self.graph.assumptions.label = f"{node.target.overloadpacket.__name__} {node.name}"
         call, arguments = Call(self.symbols, fakes, wanted), self._argument(given)
         if isinstance(wanted, torch.Tensor) and any(sizes.is_fixed(n, 0) for n in call.shape):

@@ -67,3 +67,7 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
 
 def transpose(x: Tensor, *axes: Any) -> Tensor:
     return views.permute_dims(x, _listed(axes) or None)
+
+
+def flatten(x: Tensor) -> Tensor:
+    return views.reshape(x, [-1])
