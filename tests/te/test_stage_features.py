@@ -169,7 +169,7 @@ def test_an_intrinsic_as_a_body_with_scalars_and_a_reader_of_part_of_it():
     with pytest.raises(ScheduleError, match="belongs to the intrinsic"):
         s[b].split(b.op.axis[1], factor=2)
     with pytest.raises(ScheduleError, match="cannot rewrite a call"):
-        s.cache_write(b, "local")
+        s.hoist(b)
     with pytest.raises(ValueError, match="does not fill the last 1 dimensions"):
         te.compute((5, 7), lambda i: scaled(a[i, 2:10], 1.0))
     with pytest.raises(ValueError, match="1 slices of tensors and then 1 scalars"):

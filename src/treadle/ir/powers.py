@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.ir import intrinsics, op
 from treadle.ir.dtype import info
-from treadle.ir.expr import Expr, Select, as_expr, const
+from treadle.ir.expr import Expr, FloatImm, Select, as_expr, const
 
 
 def _integer_power(x: Expr, exponent: Expr, bits: int) -> Expr:
@@ -43,6 +43,6 @@ def raised(x: Expr, exponent: Expr) -> Expr:
 def power(left: Any, right: Any) -> Expr:
     """What `**` means. Its type is that of a product."""
     x, exponent = op.promote(left, right)
-    if getattr(exponent, "value", None) == 0.5:
+    if isinstance(exponent, FloatImm) and exponent.value == 0.5:
         return intrinsics.sqrt(x)
     return raised(x, exponent if info(x.dtype).is_float else as_expr(right)).astype(x.dtype)

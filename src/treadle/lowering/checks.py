@@ -112,7 +112,7 @@ def check_accesses(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
                 condition, early = conjunction(place.conditions), list[Any]()
                 inputs = [*ends, extent, condition, *(end.to_expr() for _, *pair in loops for end in pair)]
                 is_closed = all(map(is_pure, inputs)) and variables(*inputs) <= known | {var for var, _, _ in loops}
-                if ends and is_closed and not may_stop_early:
+                if ends and is_closed and condition.dtype == "bool" and not may_stop_early:
                     early = [
                         size_assertion(context, what, end, extent, loops, condition)
                         if options.gpu

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -126,11 +125,7 @@ _PARTIAL = ("sin", "cos", "tan", "atan2", "pow", "hypot")
 
 def _has_nan(x: ir.Expr) -> ir.Expr:
     """Of any lane."""
-    found: Any = ir.NE(x, x).astype(with_lanes("int32", info(x.dtype).lanes))
-    while (lanes := info(found.dtype).lanes) > 1:
-        sides = range((lanes + 1) // 2), range(lanes // 2, lanes)
-        found = _call("bitwise_or", *(ir.Shuffle([found], list(map(ir.as_expr, side))) for side in sides))
-    return ir.NE(found, ir.const(0, "int32"))
+    return ir.NE(x, x) if info(x.dtype).lanes == 1 else ir.Call("bool", "tir.any_lane", [ir.NE(x, x)])
 
 
 def inlined(name: str, args: tuple[ir.Expr, ...], has_fma: bool) -> ir.Expr | None:
