@@ -172,7 +172,7 @@ def test_an_intrinsic_as_a_body_with_scalars_and_a_reader_of_part_of_it():
         s.hoist(b)
     with pytest.raises(ValueError, match="does not fill the last 1 dimensions"):
         te.compute((5, 7), lambda i: scaled(a[i, 2:10], 1.0))
-    with pytest.raises(ValueError, match="1 slices of tensors and then 1 scalars"):
+    with pytest.raises(ValueError, match="1 slices of tensors and 1 scalars"):
         scaled(a[0, 2:10])
     with pytest.raises(IndexError, match="out of range"):
         treadle.lower(te.create_schedule(wide := te.compute((5, 8), lambda i: scaled(a[i, 6:14], 1.0))), [a, wide])
