@@ -37,7 +37,7 @@ def stepper(contender, name, freezes):
         if isinstance(model, torch.nn.Module):
             model.eval()
         return result
-    optimizer = torch.optim.SGD(model.train().parameters(), 0.01)
+    optimizer = torch.optim.SGD(model.train().parameters(), 0.001)  # at 0.01 the GPT diverges, in eager mode too
 
     def step():
         optimizer.zero_grad()

@@ -26,6 +26,8 @@ from treadle.te.widening import widened_stages
 MAX_COPIES = 27
 #: A serial operation takes one element at a time, so more work than this is done in vectors before it.
 MAX_SERIAL_WORK = 4
+#: A reduction of so few results and so many steps takes no epilogue, which would keep threads from sharing its steps.
+FEW_RESULTS, LONG_REDUCTION = 8, 1 << 15
 
 
 class _Use(NamedTuple):
@@ -147,6 +149,8 @@ class Dataflow(abc.ABC):
         """The stages from a reduction's reader to the one that is stored, if each is read once per element."""
         chain, uses = [], self.uses.get(origin, set())
         if origin in self.visible or len(uses) != 1 or self.points[next(iter(uses)).host] != self.size(op.axis):
+            return []
+        if self.size(op.axis) <= FEW_RESULTS and self.size(op.reduce_axis) >= LONG_REDUCTION:
             return []
         host = next(iter(uses)).host
         if (origin in self.constant) != (host in self.constant):

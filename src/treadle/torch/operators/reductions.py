@@ -8,6 +8,7 @@ from typing import Any
 from treadle import ops
 from treadle.ops import normalization
 from treadle.te import Tensor
+from treadle.te.arrays.totals import count_of
 from treadle.te.promotion import working_type
 from treadle.torch.call import Call, Operator, along, axes_of, converted, named
 
@@ -21,6 +22,11 @@ def _over(function: Callable[..., Tensor]) -> Operator:
         return function(x, axes, True) if axes else x
 
     return operator
+
+
+def _mean_of_all(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
+    """A loss, as a rule. It is summed in its own type, as PyTorch sums it; `ops.mean` takes twice as long in float64."""
+    return ops.sum(wide := ops.widened(x), axes, keepdims) / count_of(x, axes, wide.dtype)
 
 
 def _test(function: Callable[..., Tensor]) -> Operator:
@@ -76,7 +82,8 @@ def _shares(function: Callable[..., Tensor]) -> Operator:
 OPERATORS = named(
     {
         "sum.default sum.dim_IntList": _over(ops.sum),
-        "mean.default mean.dim": _over(ops.mean),
+        "mean.default": _over(_mean_of_all),
+        "mean.dim": _over(ops.mean),
         "prod.default prod.dim_int": _over(ops.prod),
         "amax max.default": _over(ops.max),
         "amin min.default": _over(ops.min),
