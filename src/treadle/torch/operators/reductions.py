@@ -25,7 +25,7 @@ def _over(function: Callable[..., Tensor]) -> Operator:
 
 
 def _mean_of_all(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-    """A loss, as a rule. It is summed in its own type, as PyTorch sums it; `ops.mean` takes twice as long in float64."""
+    """A loss, as a rule. It is summed in its own type, as PyTorch does. `ops.mean` uses float64, at half the speed."""
     return ops.sum(wide := ops.widened(x), axes, keepdims) / count_of(x, axes, wide.dtype)
 
 
