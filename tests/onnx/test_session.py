@@ -1,6 +1,8 @@
 """Client code that was written for ONNX Runtime."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -61,3 +63,15 @@ def test_a_session_has_its_own_thread_count():
     before = len(os.listdir("/proc/self/task"))
     np.testing.assert_allclose(session.run(None, {"x": x})[0][::99], np.e, rtol=1e-6)
     assert len(os.listdir("/proc/self/task")) == before + count - 1
+
+
+def test_a_package_that_imports_onnx_runtime_catches_its_errors(path):
+    client = f"""
+import sys, pytest, treadle.onnx
+sys.modules["onnxruntime"] = treadle.onnx
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument, NoSuchFile
+pytest.raises(NoSuchFile, onnxruntime.InferenceSession, "absent.onnx")
+pytest.raises(InvalidArgument, onnxruntime.InferenceSession({str(path)!r}).run, None, dict(x=[[1, 2, 3]], i=[0]))
+"""
+    subprocess.run([sys.executable, "-c", client], check=True)

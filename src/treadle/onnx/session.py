@@ -38,6 +38,12 @@ def _lacking(what: str, instead: str) -> Any:
     return refuse
 
 
+def _entry(entries: Mapping[str, str], key: str) -> str:
+    if key not in entries:
+        raise ArgumentError(f"the options have no entry {key!r}")
+    return entries[key]
+
+
 @dataclass
 class SessionOptions:
     """Only the thread count has an effect. The others tune ONNX Runtime's own machinery, and change no result."""
@@ -61,9 +67,7 @@ class SessionOptions:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise ArgumentError(f"the options have no entry {key!r}")
-        return self._entries[key]
+        return _entry(self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self._sizes[name] = size
@@ -79,9 +83,14 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
+    _entries: dict[str, str] = field(default_factory=dict)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """These tune ONNX Runtime's own machinery, and have no effect."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
 
 
 class NodeArg(NamedTuple):

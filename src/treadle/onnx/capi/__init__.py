@@ -1,0 +1,1 @@
+"""The path under which clients of ONNX Runtime import its errors."""
