@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import importlib.util
 import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -45,12 +46,23 @@ def _refuse(message: str) -> NoReturn:
     raise ArgumentError(f"the chat template refuses the prompt: {message}; try --raw")
 
 
+def _tokenizer(description: str) -> tuple[Any, Callable[[int], str | None]]:
+    """One that neither cuts nor pads, and a function that gives the text which each next token completes."""
+    import tokenizers
+
+    own: Any = tokenizers.Tokenizer.from_str(description)
+    if hasattr(own, "compile"):  # from version 1; `transformers` still installs an older one
+        own.truncation = own.padding = None
+        return (own := own.compile()), own.decode_stream(skip_special_tokens=True).step
+    own.no_truncation()
+    own.no_padding()
+    return own, functools.partial(tokenizers.decoders.DecodeStream(skip_special_tokens=True).step, own)
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         if not all(map(importlib.util.find_spec, ("tokenizers", "jinja2"))):
             raise TreadleError("generating needs tokenizers and Jinja; install Treadle with its extra `generate`")
-        import tokenizers
-
         self.path, self.tokens = path, self._settings(path / "tokenizer_config.json")
         built = self._settings(path / "genai_config.json").get("model", {})
         plain = self._settings(path / "config.json") | self._settings(path / "generation_config.json")
@@ -59,11 +71,9 @@ class Folder:
         for needed in (own for own in (self.model, path / "tokenizer.json") if not own.is_file()):
             raise FileError(f"there is no {needed}; give the folder that holds the ONNX model and its tokenizer")
         try:
-            self.tokenizer = tokenizers.Tokenizer.from_str(read_file(path / "tokenizer.json").decode("utf-8-sig"))
+            self.tokenizer, self.next_text = _tokenizer(read_file(path / "tokenizer.json").decode("utf-8-sig"))
         except Exception as error:  # it raises nothing narrower
             raise FileError(f"{path / 'tokenizer.json'} is damaged ({error}); copy it again") from None
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
         limits = built.get("context_length"), plain.get("max_position_embeddings"), plain.get("n_positions")
         self.limit: float = next(filter(None, limits), np.inf)
         ends = (
@@ -147,15 +157,13 @@ def generate(path: Path, prompt: str, system: str | None, is_raw: bool, most: in
         raise ArgumentError(
             f"the prompt has {len(tokens)} tokens, and the model's context holds {folder.limit}; shorten it"
         )
-    from tokenizers.decoders import DecodeStream
-
-    state, text = folder.state(True), DecodeStream(skip_special_tokens=True)
+    state = folder.state(True)
     times, is_full = [time.perf_counter()], False
     for count, token in enumerate(continued(state, tokens, sampling), 1):
         times.append(time.perf_counter())
         if token in folder.ends:
             break
-        print(text.step(folder.tokenizer, token) or "", end="", flush=True)
+        print(folder.next_text(token) or "", end="", flush=True)
         if count == most or (is_full := len(tokens) + count == folder.limit):
             break
     speeds = [f"Read {len(tokens)} tokens at {len(tokens) / (times[1] - times[0]):.0f} a second"]
