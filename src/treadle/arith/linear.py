@@ -38,7 +38,7 @@ class Kind(enum.Enum):
 class Atom:
     __slots__ = (
         *("kind", "args", "lower", "upper", "expr", "serial", "depth", "limits"),
-        *("variables", "is_data", "is_mutable", "is_wide", "spelled", "__weakref__"),
+        *("variables", "is_data", "is_mutable", "is_wide", "spelled", "sums", "__weakref__"),
     )
     _serials = itertools.count()
 
@@ -48,6 +48,8 @@ class Atom:
         self.kind, self.args, self.lower, self.upper, self.expr = kind, args, lower, upper, expr
         self.serial = next(self._serials)
         self.spelled: dict[str, ir.Expr] = {}
+        #: The expressions that end in a multiple of it. Indices that begin alike share nodes, and so the work on them.
+        self.sums: dict[Hashable, ir.Expr] = {}
         below = [atom for arg in args for atom in arg.terms]
         self.depth: int = max((atom.depth + 1 for atom in below), default=0)
         self.variables: frozenset[ir.Var] = frozenset().union(*(atom.variables for atom in below))
@@ -229,21 +231,26 @@ class Linear:
         def number(value: int) -> ir.Expr:
             return ir.IntImm(working, wrap(value, working))
 
-        def term(atom: Atom, size: int) -> ir.Expr:
-            return _spell(atom, working) if size == 1 else ir.Mul(_spell(atom, working), number(size))
+        def extended(total: Any, atom: Atom, c: int) -> ir.Expr:
+            if (key := (id(total), c, working)) not in atom.sums:
+                term = _spell(atom, working) if c == 1 else ir.Mul(_spell(atom, working), number(c))
+                atom.sums[key] = term if total is None else ir.Add(total, term)
+            return atom.sums[key]
 
         ordered = sorted(self.terms.items(), key=lambda t: (-t[1], -t[0].lower, -(t[0].upper or math.inf)))
-        added = [term(atom, c) for atom, c in ordered if c > 0]
-        taken = [term(atom, -c) for atom, c in ordered if c < 0]
-        if self.const > 0 or not added:
-            added.append(number(self.const if not taken else max(self.const, 0)))
-        if self.const < 0 and self.terms:
-            taken.append(number(-self.const))
-        result = added[0]
-        for part in added[1:]:
-            result = ir.Add(result, part)
-        for part in taken:
-            result = ir.Sub(result, part)
+        result: Any = None
+        for atom, c in ordered:
+            if c > 0:
+                result = extended(result, atom, c)
+        if result is None:
+            result = number(max(self.const, 0) if ordered else self.const)
+        elif self.const > 0:
+            result = ir.Add(result, number(self.const))
+        for atom, c in ordered:
+            if c < 0:
+                result = ir.Sub(result, extended(None, atom, -c))
+        if self.const < 0 and ordered:
+            result = ir.Sub(result, number(-self.const))
         return result.astype(dtype)
 
     def __repr__(self) -> str:

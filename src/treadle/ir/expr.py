@@ -84,12 +84,14 @@ class BinaryOp(Expr):
     b: Expr
     dtype: str = field(init=False)
 
-    def __post_init__(self) -> None:
-        a, b = self.a, self.b = as_expr(self.a), as_expr(self.b)
-        require_same_type(type(self).__name__, a, b)
-        if isinstance(self, And | Or):
+    def __init__(self, a: Any, b: Any, span: Span | None = None) -> None:
+        if not (isinstance(a, Expr) and isinstance(b, Expr) and a.dtype == b.dtype):
+            require_same_type(type(self).__name__, a := as_expr(a), b := as_expr(b))
+        self.a, self.b, self.span, self.dtype = a, b, span, a.dtype
+        if isinstance(self, Compare):
+            self.dtype = with_lanes("bool", info(a.dtype).lanes)
+        elif isinstance(self, (And, Or)):
             require_bool(type(self).__name__, a)
-        self.dtype = with_lanes("bool", info(a.dtype).lanes) if isinstance(self, Compare) else a.dtype
 
     def children(self) -> Sequence[Any]:
         return self.a, self.b
@@ -277,6 +279,9 @@ class Range(Node):
         made = object.__new__(Range)
         made.min, made.extent, made.span = as_expr(min_value), as_expr(extent), span
         return made
+
+    def with_children(self, new: Sequence[Any]) -> Range:
+        return Range.from_min_extent(new[0], new[1], self.span)
 
     def replace(self, **changes: Any) -> Range:
         return Range.from_min_extent(changes.get("min", self.min), changes.get("extent", self.extent), self.span)

@@ -49,6 +49,9 @@ class Node(Object):
     classes: ClassVar[dict[str, type[Node]]] = {}
     _arguments: ClassVar[tuple[str, ...]] = ()
     _child_fields: ClassVar[tuple[tuple[str, bool], ...]] = ()
+    #: Where those fields stand among the arguments.
+    _child_places: ClassVar[tuple[tuple[int, bool], ...]] = ()
+    _read_arguments: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         if cls.__module__.startswith("treadle."):
@@ -75,17 +78,14 @@ class Node(Object):
 
     def with_children(self, new: Sequence[Any]) -> Self:
         """A copy with `new` in the place of `children()`."""
-        changes: dict[str, Any] = {}
-        at = 0
-        for name, many in self._child_fields:
-            old = getattr(self, name)
+        values, at = list(self._read_arguments(self)), 0
+        for place, many in self._child_places:
             if many:
-                changes[name] = new[at : at + len(old)]
-                at += len(old)
-            elif old is not None:
-                changes[name] = new[at]
+                values[place] = new[at : (at := at + len(values[place]))]
+            elif values[place] is not None:
+                values[place] = new[at]
                 at += 1
-        return self.replace(**changes)
+        return type(self)(*values)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
@@ -162,6 +162,8 @@ def node(cls: type[N]) -> type[N]:
         for f in declared
         if _CHILD_TYPE.search(str(f.type)) and f.metadata.get("child", True)
     )
+    made._child_places = tuple((made._arguments.index(name), many) for name, many in made._child_fields)
+    made._read_arguments = operator.attrgetter(*made._arguments)
     if "children" not in vars(made):
         made.children = _children_getter([f for f in declared if f.name in dict(made._child_fields)])
     return made

@@ -17,6 +17,8 @@ from treadle.ir.stmt import AttrStmt, Block, BufferRealize, BufferStore, Prefetc
 T = TypeVar("T")
 #: A handler of a `Walker`: it yields a node to have it visited and is sent the result.
 Visit = Generator[Any, Any, T]
+#: Nodes with their results, by the id of the node.
+Memo = dict[int, tuple[Any, Any]]
 
 LOADS = (Load, BufferLoad, ProducerLoad)
 
@@ -40,7 +42,7 @@ def post_order(root: Node) -> list[Any]:
     return order
 
 
-def pre_order(root: Node, descend: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
+def pre_order(root: Node, descend: Callable[[Any], bool] | None = None) -> Iterator[Any]:
     """Each distinct node once, parents first, going below only those that `descend` accepts."""
     seen, todo = set(), [root]
     while todo:
@@ -48,8 +50,8 @@ def pre_order(root: Node, descend: Callable[[Any], bool] = lambda _: True) -> It
         if id(item) not in seen:
             seen.add(id(item))
             yield item
-            if descend(item):
-                todo.extend(reversed(item.children()))
+            if descend is None or descend(item):
+                todo += item.children()[::-1]
 
 
 def statements(root: Stmt, descend: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
@@ -89,17 +91,31 @@ def rebuilt(original: N, children: list[Any]) -> N:
     return original if same else original.with_children(children)
 
 
-def rewrite(root: Node, step: Callable[[Any], Any]) -> Any:
-    """Apply `step` from the leaves up, once for each shared node."""
-    return rewrite_pairs(root, lambda item, _: step(item))
+def rewrite(root: Node, step: Callable[[Any], Any], done: Memo | None = None) -> Any:
+    """Apply `step` from the leaves up, once for each shared node. `done` keeps the results from call to call."""
+    return rewrite_pairs(root, lambda item, _: step(item), done)
 
 
-def rewrite_pairs(root: Node, step: Callable[[Any, Any], Any]) -> Any:
+def rewrite_pairs(root: Node, step: Callable[[Any, Any], Any], done: Memo | None = None) -> Any:
     """As `rewrite`, but `step` also gets the node as it was."""
-    done: dict[int, Any] = {}
-    for item in post_order(root):
-        done[id(item)] = step(rebuilt(item, [done[id(child)] for child in item.children()]), item)
-    return done[id(root)]
+    done = {} if done is None else done
+    stack: list[tuple[Any, Any]] = [(root, None)]
+    while stack:
+        item, children = stack.pop()
+        if children is not None:
+            new = [done[id(child)][1] for child in children]
+            done[id(item)] = (
+                item,
+                step(item if all(map(operator.is_, children, new)) else item.with_children(new), item),
+            )
+        elif id(item) not in done:
+            if children := item.children():
+                stack.append((item, children))
+                for child in reversed(children):
+                    stack.append((child, None))
+            else:
+                done[id(item)] = item, step(item, item)
+    return done[id(root)][1]
 
 
 def rewrite_statements(root: Stmt, edits: Mapping[int, Callable[[Any], Any]]) -> Any:
@@ -176,7 +192,7 @@ class Walker:
         cls._handlers = {}
 
     def __init__(self) -> None:
-        self.memo: dict[int, tuple[Expr, Any]] = {}
+        self.memo: Memo = {}
 
     @contextlib.contextmanager
     def scope(self, inherit: bool = False) -> Iterator[None]:

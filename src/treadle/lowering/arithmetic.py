@@ -25,6 +25,7 @@ from treadle.target.dots import MAX_NIBBLE_DOTS, NIBBLES, instruction_for
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH, *intrinsics.ROUNDING)}
 _COMPUTING = {*_MATH, "tir.fabs", "tir.fma", "tir.isnan"}
 _AS_LOGIC = {ir.Add: "or", ir.Max: "or", ir.Mul: "and", ir.Min: "and", ir.Sub: "xor"}
+_PLAIN = {ir.Add, ir.Sub, ir.Mul}
 _DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
 
 
@@ -185,7 +186,7 @@ class _Spell(ScopedRewriter):
         return _dot_by_parts(DOTS[name], a, b, total)
 
     def visit_Expr(self, root: ir.Expr) -> ir.Expr:
-        return rewrite_pairs(root, self._step)
+        return rewrite_pairs(root, self._step, self.memo)
 
     def _is_positive(self, x: ir.Expr) -> bool:
         context = self.context
@@ -193,6 +194,8 @@ class _Spell(ScopedRewriter):
 
     def _step(self, x: Any, original: Any) -> ir.Expr:
         kind = type(x)
+        if kind in _PLAIN and x.dtype in INDEX_TYPES and type(x.b) is not ir.Call:
+            return x
         if kind is ir.Cast:
             return self._converted(x.value, x.dtype) if _is_narrow(x) or _is_narrow(x.value) else x
         computes = isinstance(x, ir.BinaryOp) or (kind is ir.Call and x.op.name in _COMPUTING)

@@ -16,6 +16,7 @@ from treadle.lowering.options import Options
 from treadle.lowering.scoped import size_variables
 
 _ARITHMETIC = (ir.BinaryOp, ir.Select, ir.Cast, ir.Not)
+_TYPES = ("int32", "int64", "bool")
 _BITS = ("tir.shift_right", "tir.bitwise_and", "tir.bitwise_xor")
 
 
@@ -26,38 +27,35 @@ class _Hoister(Walker):
         self.depths, self.waiting = dict.fromkeys(sizes, 0), [dict[int, tuple[ir.Var, ir.Expr]]()]
         #: A number for each form of plain integer arithmetic.
         self.forms: dict[Hashable, int] = {}
+        #: The nodes of that kind that were met, with their numbers.
+        self.numbers: dict[int, tuple[int, ir.Node]] = {}
+
+    def _form(self, x: Any) -> Any:
+        """None unless it is plain integer arithmetic."""
+        if type(x) is ir.IntImm:
+            return x.dtype, x.value
+        if isinstance(x, ir.Var):
+            return id(x) if x in self.depths else None
+        if not (isinstance(x, _ARITHMETIC) or (type(x) is ir.Call and x.op.name in _BITS)) or x.dtype not in _TYPES:
+            return None
+        parts: list[Any] = [self.numbers.get(id(child)) for child in x.children()]
+        return (x.op.name if type(x) is ir.Call else type(x), x.dtype, *[n for n, _ in parts]) if all(parts) else None
+
+    def _step(self, x: Any) -> Any:
+        if (form := self._form(x)) is None:
+            return x
+        number = self.forms.setdefault(form, len(self.forms))
+        if type(x) in (ir.Div, ir.Mod, ir.Select) and x.dtype != "bool":
+            depth = max(map(self.depths.__getitem__, variables(x)), default=0)
+            if number not in self.waiting[depth]:
+                self.waiting[depth][number] = ir.Var("rest" if type(x) is ir.Mod else "part", x.dtype), x
+            x = self.waiting[depth][number][0]
+            self.depths[x] = depth
+        self.numbers[id(x)] = number, x
+        return x
 
     def visit_Expr(self, root: ir.Expr) -> ir.Expr:
-        numbers: dict[int, tuple[int, ir.Node]] = {}
-
-        def step(x: Any) -> Any:
-            if type(x) is ir.IntImm or (isinstance(x, ir.Var) and x in self.depths):
-                form: tuple[Any, ...] = (x.dtype, x.value) if type(x) is ir.IntImm else id(x), 0
-            elif (isinstance(x, _ARITHMETIC) or any(ir.is_call(x, name) for name in _BITS)) and x.dtype in (
-                "int32",
-                "int64",
-                "bool",
-            ):
-                if not all(id(child) in numbers for child in x.children()):
-                    return x
-                form = (
-                    x.op.name if type(x) is ir.Call else type(x),
-                    x.dtype,
-                    *(numbers[id(own)][0] for own in x.children()),
-                )
-            else:
-                return x
-            number = self.forms.setdefault(form, len(self.forms))
-            if type(x) in (ir.Div, ir.Mod, ir.Select) and x.dtype != "bool":
-                depth = max(map(self.depths.__getitem__, variables(x)), default=0)
-                x = self.waiting[depth].setdefault(
-                    number, (ir.Var("rest" if type(x) is ir.Mod else "part", x.dtype), x)
-                )[0]
-                self.depths[x] = depth
-            numbers[id(x)] = number, x
-            return x
-
-        return rewrite(root, step)
+        return rewrite(root, self._step, self.memo)
 
     def defined(self, body: ir.Stmt) -> ir.Stmt:
         for var, value in reversed(self.waiting.pop().values()):
@@ -68,9 +66,11 @@ class _Hoister(Walker):
         bounds = yield from self.each((loop.min, loop.extent))
         self.depths[loop.loop_var] = len(self.waiting)
         self.waiting.append({})
-        with self.scope():
+        outer, self.numbers = self.numbers, dict(self.numbers)
+        with self.scope(inherit=True):
             body = yield loop.body
         del self.depths[loop.loop_var]
+        self.numbers = outer
         return rebuilt(loop, [*bounds, self.defined(body)])
 
 

@@ -41,15 +41,15 @@ class ScopedRewriter(Walker):
 
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         bounds = yield from self.each((loop.min, loop.extent))
-        with self.context.loop(loop):
+        with self.context.loop(loop), self.scope(inherit=True):
             return rebuilt(loop, [*bounds, (yield loop.body)])
 
     def visit_IfThenElse(self, branch: ir.IfThenElse) -> Visit[ir.Stmt]:
         parts = [(yield branch.condition)]
-        with self.context.given(branch.condition):
+        with self.context.given(branch.condition), self.scope(inherit=True):
             parts.append((yield branch.then_case))
         if branch.else_case is not None:
-            with self.context.given(ir.Not(branch.condition)):
+            with self.context.given(ir.Not(branch.condition)), self.scope(inherit=True):
                 parts.append((yield branch.else_case))
         return rebuilt(branch, parts)
 

@@ -7,6 +7,7 @@ A tile is a nest of vectorised and unrolled loops. Its guards are tested once, a
         for i2 in unroll(6):           ->      else:       for k: for i2 in unroll(6): if i2 < 4: S
           if i1 * 6 + i2 < 100: S
 
+No test goes around several loop nests, since each would be copied for the tails of all the others.
 An innermost loop is cut in two instead, so that it holds no test at all. Conditions of `if_then_else`
 (padding) are treated like guards. Each copy is the original simplified under what its test establishes,
 so no result changes. The classic view only cuts at guards marked `likely`, and unless told otherwise only
@@ -57,6 +58,10 @@ def _has_serial_loop(body: ir.Stmt) -> bool:
     return any(type(stmt) is ir.For and stmt.kind not in _TILE_KINDS for stmt in statements(body))
 
 
+def _has_stages(stmt: ir.Stmt) -> bool:
+    return type(stmt) is ir.SeqStmt and sum(map(_has_serial_loop, stmt.seq)) > 1
+
+
 class _Peeler(Simplify):
     def __init__(self, context: Simplifier) -> None:
         super().__init__(context)
@@ -70,6 +75,12 @@ class _Peeler(Simplify):
         self.stores += 1
         self.tests += self.copies * len(self.conditions(store))
         return super().visit_Store(store)
+
+    def visit_SeqStmt(self, block: ir.SeqStmt) -> Visit[ir.Stmt]:
+        visit, parts = self.versions if _has_stages(block) else self.visited, []
+        for part in block.seq:
+            parts.append((yield from visit(part)))
+        return ir.sequence(parts)
 
     def in_tile(self, loop: ir.For) -> bool:
         return loop.kind in _TILE_KINDS and "tail" not in loop.annotations and isinstance(loop.extent, ir.IntImm)
@@ -89,6 +100,8 @@ class _Peeler(Simplify):
         todo: list[tuple[Any, dict[ir.Var, Any]]] = [(body, {})]
         while todo:
             stmt, inner = todo.pop()
+            if _has_stages(stmt):
+                continue
             for condition in self.conditions(stmt) if inner else ():
                 form = self.context.inequality(condition)
                 if form is not None and not form.is_data:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -114,7 +115,7 @@ def _register_tiles(profile: StageProfile, roles: Roles, machine: Machine) -> li
     tiles = itertools.product(
         range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)
     )
-    return [tile for tile in tiles if np.prod(tile) * profile.results < registers or np.prod(tile) == 1]
+    return [tile for tile in tiles if math.prod(tile) * profile.results < registers or math.prod(tile) == 1]
 
 
 def _even_sizes(total: int, wishes: Iterator[int] | tuple[int, ...], multiple_of: int = 1) -> list[int]:
