@@ -13,7 +13,7 @@ from treadle.onnx.files import number_of
 from treadle.te.sizes import shape_of
 
 _NAMES = (
-    "AffineGrid BlackmanWindow CausalConvWithState CenterCropPad GeGLU GroupedMatMul HammingWindow HannWindow "
+    "AffineGrid BlackmanWindow CenterCropPad GeGLU GroupedMatMul HammingWindow HannWindow "
     "LinearAttention LogCumSumExp NegativeLogLikelihoodLoss Pack SoftmaxCrossEntropyLoss SwiGLU Unpack"
 )
 EXPANDED = frozenset(filter(onnx.defs.has, _NAMES.split()))

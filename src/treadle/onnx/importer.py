@@ -253,14 +253,13 @@ class _Importer:
             typical = [port._replace(shape=variant.seen[port.name]) for port in ports]
         defaults = (stored[value.name] for value in proto.input if value.name in stored)
         optional = [Port(own.name, kind_of(own.data_type), tuple(own.dims)) for own in defaults]
-        scope = _Scope(graph, self.file.opset, {}, stored)
+        scope, outputs = _Scope(graph, self.file.opset, {}, stored), list(map(_declared_output, proto.output))
         with graph.assumptions.in_force():
             self._inputs(scope, ports, typical, variant)
             try:
                 for node in proto.node:
                     self.add(scope, node)
             except NeedsValues as needed:
-                outputs = list(map(_declared_output, proto.output))
                 return Description(ports, outputs, None, list(needed.inputs), optional, self.file.about)
             outputs = [self._output(scope, value) for value in proto.output]
         if not hints and variant.seen is None:
@@ -269,7 +268,8 @@ class _Importer:
 
 
 def _declared_output(value: Any) -> Port:
-    return declared_port(value) if value.type.tensor_type.elem_type else Port(value.name, "", ())
+    is_typed = value.type.tensor_type.elem_type or value.type.WhichOneof("value") not in (None, "tensor_type")
+    return declared_port(value) if is_typed else Port(value.name, "", ())
 
 
 def imported(file: ModelFile, shapes: Mapping[str, Any], hints: Mapping[str, Any], variant: Variant) -> Description:

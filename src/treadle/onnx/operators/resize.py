@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle import ir, te
+from treadle.errors import ArgumentError
 from treadle.graph import values
 from treadle.ir import op
 from treadle.onnx.node import Node, Operator, one_of
@@ -56,6 +57,8 @@ def _by_size(axis: int, old: sizes.Size, new: sizes.Size) -> Stretch:
 def _stretches(node: Node, x: Tensor, axes: list[int], scales: Any, given: Any, policy: str) -> list[Stretch]:
     olds = [sizes.simple(x.shape[axis]) for axis in axes]
     if given is None or sizes.is_fixed(given.shape[0], 0):
+        if not sizes.same_shapes(scales.shape, [len(axes)]):
+            raise ArgumentError(f"it takes one scale for each of {len(axes)} axes")
         known = enumerate(values.known_elements(node.graph, node.small(scales)))
         return [
             _by_scale(axis, old, np.float32(own.value))
@@ -63,6 +66,8 @@ def _stretches(node: Node, x: Tensor, axes: list[int], scales: Any, given: Any, 
             else _by_unknown_scale(node, axis, old, scales(at))
             for axis, old, (at, own) in zip(axes, olds, known, strict=True)
         ]
+    if not sizes.same_shapes(given.shape, [len(axes)]):
+        raise ArgumentError(f"it takes one size for each of {len(axes)} axes")
     if one_of(policy, ("stretch", "not_larger", "not_smaller"), "the policy") == "stretch":
         return [_by_size(*own) for own in zip(axes, olds, node.sizes(given), strict=True)]
     ratios = (Fraction(new, sizes.pinned(old) or 1) for new, old in zip(node.ints(given), olds, strict=True))
@@ -92,6 +97,8 @@ def resize(
     stretches = _stretches(node, x, node.axes(x, axes), scales, given, keep_aspect_ratio_policy)
     mapping = one_of(coordinate_transformation_mode, list(resizing.MAPPINGS), "the mapping")
     if mapping == "tf_crop_and_resize":
+        if not sizes.same_shapes(roi.shape, [2 * len(stretches)]):
+            raise ArgumentError(f"its region takes a start and an end for each of {len(stretches)} axes")
         ends = node.array(roi).reshape(2, -1).T
         stretches = [own._replace(crop=(_meant(a), _meant(b))) for own, (a, b) in zip(stretches, ends, strict=True)]
     rounding = one_of(nearest_mode, list(resizing.ROUNDINGS), "the rounding")

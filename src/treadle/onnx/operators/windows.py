@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import ops, te
+from treadle.errors import ArgumentError
 from treadle.ir import op
 from treadle.onnx.node import Node, Operator, one_of
+from treadle.ops.activations import swish
 from treadle.ops.convolution import convolve, convolve_transposed
 from treadle.ops.padding import Window, parse_window
 from treadle.ops.pooling import max_places, overhang_of, pool
@@ -129,8 +131,28 @@ def deform_conv(
     return conv(node, columns, ops.reshape(w, [w.shape[0], -1, *[1] * (w.ndim - 2)]), bias, group)
 
 
+def causal_conv(
+    node: Node, x: Tensor, w: Tensor, bias: Any = None, past: Any = None, activation: str = "none", dilation: int = 1
+) -> list[Tensor]:
+    """A depthwise convolution over the past and `x`, and the past of the next call."""
+    (batch, channels, length), taps = shape_of(x), shape_of(w)[2]
+    sizes.require(op.all_of(taps >= 1, dilation >= 1), "its kernel's size and its dilation must be positive")
+    kept = [batch, channels, sizes.simple((taps - 1) * dilation)]
+    past = te.compute(kept, lambda *_: op.cast(x.dtype, 0)) if past is None else past
+    shapes = [(w, [channels, 1, taps]), (past, kept), (bias, [channels])]
+    if not all(own is None or sizes.same_shapes(own.shape, shape) for own, shape in shapes):
+        raise ArgumentError(f"its weights, bias or past do not fit {x!r}")
+    whole, k = ops.concat([past, x], 2), te.reduce_axis((0, taps), "k")
+    steps, weights = ops.widened(whole), ops.widened(w)
+    y = te.compute(x.shape, lambda b, c, t: te.sum(steps(b, c, t + k * dilation) * weights(c, 0, k), k), "T_conv")
+    y = y if bias is None else y + ops.widened(bias)[:, None]
+    y = y if one_of(activation, ("none", "silu", "swish"), "the activation") == "none" else swish(y)
+    return [stored_as(y, x.dtype), te.compute(kept, lambda b, c, t: whole(b, c, length + t), "T_state")]
+
+
 OPERATORS: dict[str, Operator] = {
     "AveragePool": lambda node, x, **options: _pooled(x, False, **options),
+    "CausalConvWithState": causal_conv,
     "Col2Im": columns_to_image,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
