@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 from support.models import Graph, parsed, require_match_at
@@ -38,6 +39,21 @@ def test_attention_with_a_past():
         for n, p in [(1, 4), (3, 2)]
     ]
     require_match_at(g.model(*first, *second), *calls)
+
+
+@pytest.mark.parametrize("length", [300, pytest.param("n", marks=pytest.mark.slow)])
+def test_causal_attention_does_not_read_what_lies_far_ahead(length):
+    ports = ", ".join(f"float[1, {heads}, {length}, 16] {name}" for heads, name in ((4, "q"), (2, "k"), (2, "v")))
+    text = f"g ({ports}) => (float[1, 4, {length}, 16] y) {{ y = Attention<is_causal = 1>(q, k, v) }}"
+    model = treadle.onnx.load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 23]> {text}'))
+    q, k, v = (np.random.default_rng(at).standard_normal((1, n, 300, 16), "float32") for at, n in enumerate((4, 2, 2)))
+    powers = np.tril(np.exp(q.astype("float64") @ k.repeat(2, 1).mT / 4))
+    expected = powers / powers.sum(-1, keepdims=True) @ v.repeat(2, 1)
+    np.testing.assert_allclose(model.run(None, {"q": q, "k": k, "v": v})[0], expected, atol=1e-5)
+    v[:, :, -1] = np.nan
+    (y,) = model.run(None, {"q": q, "k": k, "v": v})
+    np.testing.assert_allclose(y[:, :, :32], expected[:, :, :32], atol=1e-5)
+    assert np.isnan(y[:, :, -1]).all()
 
 
 @pytest.mark.slow

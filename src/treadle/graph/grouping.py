@@ -5,8 +5,8 @@ continues one sum of products, and only padding, views and constants may come be
 element many times. So a group is a product with its epilogue and any reductions over its rows, as in softmax.
 
 Then a group joins its only reader if it has no reduction and feeds no product, or if the result between them is much
-larger than all else that they touch, as the scores of attention are. How a group's stages share their loops
-is the planner's choice.
+larger than all else that they touch, as the scores of attention are; other groups that lie between the two join as
+well. How a group's stages share their loops is the planner's choice.
 """
 
 from __future__ import annotations
@@ -70,14 +70,18 @@ def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collectio
     for op in stages:
         for tensor in op.input_tensors:
             readers.get(tensor.op, []).append(op)
-    anchors = _anchors(graph, stages, readers)
+    anchors, position = _anchors(graph, stages, readers), {op: at for at, op in enumerate(stages)}
     home: dict[te.Operation, Group] = {}
     groups: list[Group] = []
     leads_to_product: set[te.Operation] = set()
 
+    def reading(op: te.Operation) -> list[Group]:
+        """The groups that read it, the last first, or none if it must be stored."""
+        found = {id(home[reader]): home[reader] for reader in readers[op] if op not in stored}
+        return sorted(found.values(), key=lambda group: -position[group[0]])
+
     def only_reader(op: te.Operation) -> Group | None:
-        found = {id(home[reader]): home[reader] for reader in readers[op]}
-        return found.popitem()[1] if len(found) == 1 and op not in stored else None
+        return found[0] if len(found := reading(op)) == 1 else None
 
     for op in reversed(stages):
         group, is_operand = only_reader(op), not leads_to_product.isdisjoint(readers[op])
@@ -94,13 +98,14 @@ def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collectio
         if is_product(op) or (joins and is_operand):
             leads_to_product.add(op)
     for group in groups:
-        if (reader := only_reader(group[0])) is None:
+        reader, *between = reading(group[0]) or [[]]
+        if not reader or any(only_reader(own[0]) is not reader or any(map(is_product, own)) for own in between):
             continue
-        is_map = all(isinstance(op, te.ComputeOp) and not op.reduce_axis for op in group)
+        is_map = not between and all(isinstance(op, te.ComputeOp) and not op.reduce_axis for op in group)
         is_loose = is_map and leads_to_product.isdisjoint(readers[group[0]]) and len(group + reader) <= MAX_STAGES
-        if is_loose or _bulges(graph, group, reader):
-            reader += group
-            home.update(dict.fromkeys(group, reader))
-            group.clear()
-    position = {op: at for at, op in enumerate(stages)}
+        if is_loose or _bulges(graph, group, sum(between, reader)):
+            for own in (*between, group):
+                reader += own
+                home.update(dict.fromkeys(own, reader))
+                own.clear()
     return [sorted(group, key=position.__getitem__) for group in reversed(groups) if group]

@@ -13,6 +13,7 @@ from treadle.graph.merging import merge_axes
 from treadle.graph.stages import Stage, with_reads, with_sizes
 from treadle.ir.traverse import substitute
 from treadle.te import sizes
+from treadle.te.tensor import ATTENDS
 
 
 class Definition(NamedTuple):
@@ -77,7 +78,8 @@ def _renamed(op: Stage, name: str) -> Stage:
             body = body.replace(axis=axes[len(op.axis) :], source=[substitute(part, values) for part in body.source])
         return substitute(body, values)
 
-    return op.replace(name=name, tag="", attrs={}, axis=axes[: len(op.axis)], body=op.map_body(changed))
+    attrs = {key: value for key, value in op.attrs.items() if key == ATTENDS}
+    return op.replace(name=name, tag="", attrs=attrs, axis=axes[: len(op.axis)], body=op.map_body(changed))
 
 
 def defined(graph: Graph, group: Sequence[Any]) -> tuple[Definition, list[te.Tensor], dict[ir.Var, ir.Expr]]:

@@ -15,7 +15,7 @@ from treadle.ops.products import matmul, product
 from treadle.ops.shapes import expand_dims, permute_dims, reshape
 from treadle.te import Tensor, sizes
 from treadle.te.broadcast import broadcast_read, broadcast_shape, elementwise, from_axes, stored_as
-from treadle.te.tensor import APPENDS
+from treadle.te.tensor import APPENDS, ATTENDS
 
 #: Whether, in a batch entry, a query may look at a key.
 Rule = Callable[[ir.Expr, ir.Expr, ir.Expr], ir.Expr]
@@ -99,11 +99,14 @@ def attention(
     scores = te.compute(shape, biased, "T_biased")
     top = elementwise("T_top", lambda x: te.max(x, te.min_value(x.dtype)), reductions.max(scores, 3, True))
     total = reductions.sum(powers := elementwise("T_exp", lambda x, y: te.exp(x - y), scores, top), 3, True)
-    shares = elementwise("T_shares", lambda x, y: x / te.max(y, 1), powers, total)
     log_total = elementwise("T_log", lambda x, y: ir.Select(y.equal(0), y, x + te.log(y)), top, total)
     mixed = te.compute(
-        [*shape[:3], v.shape[3]], lambda b, h, r, e: te.sum(shares(b, h, r, j) * v(b, h, j, e), j), "T_mixed"
+        [*shape[:3], v.shape[3]],
+        lambda b, h, r, e: te.sum(powers(b, h, r, j) * v(b, h, j, e), j),
+        "T_mixed",
+        attrs={ATTENDS: 1},
     )
+    shares, mixed = (elementwise("T_shares", lambda x, y: x / te.max(y, 1), own, total) for own in (powers, mixed))
 
     def by_heads(x: Tensor) -> Tensor:
         apart = permute_dims(reshape(x, [batch, shared, rows, group, x.shape[3]]), [0, 1, 3, 2, 4])

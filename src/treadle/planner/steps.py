@@ -44,6 +44,7 @@ PRIMITIVES = {
     "PK": Primitive("pack", "rvnIn"),  # a loop (-1 for none, -2 for once), the layout, the read or -1
     "TL": Primitive("set_tail", "is"),
     "PF": Primitive("prefetch", "rvin"),
+    "SM": Primitive("skip_masked"),
     "HS": Primitive("hoist", "n"),
     "SEP": Primitive("separate"),
     "WG": Primitive("winograd", "n"),

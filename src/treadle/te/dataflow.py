@@ -171,15 +171,13 @@ def why_not_inlinable(reduction: ComputeOp, origin: Sequence[Tensor], reader: Co
     """What stops `reader` from taking over `reduction`, whose results it knows as `origin`; else ""."""
     if reduction.reduction is None or reader.reduction is not None or reader.num_outputs > 1:
         return f"{reduction.name} must be a reduction, and {reader.name} one tensor with no reduction of its own"
-    reads = [(load, conditions) for load, conditions in reader.loads() if load.producer.op is origin[0].op]
-    if not reads or any(
-        conditions or not expr_deep_equal(load.indices, reads[0][0].indices) for load, conditions in reads
-    ):
-        return f"{reader.name} must read {reduction.name} at one index and under no condition"
+    reads = [load for load, _ in reader.loads() if load.producer.op is origin[0].op]
+    if not reads or not all(expr_deep_equal(load.indices, reads[0].indices) for load in reads):
+        return f"{reader.name} must read {reduction.name} at one index"
     context = Simplifier()
     for axis in reader.axis:
         context.enter_loop(axis.var, axis.range.min, axis.range.extent)
-    if not all(is_in_range(context, index, extent) for index, extent in zip(reads[0][0].indices, origin[0].shape)):
+    if not all(is_in_range(context, index, extent) for index, extent in zip(reads[0].indices, origin[0].shape)):
         return f"the index at which {reader.name} reads {reduction.name} may be out of range"
     return ""
 

@@ -104,6 +104,7 @@ class Stage(Object):
         self.accumulator: Accumulator | None = None
         self.packs: list[Pack] = []
         self.prefetches: list[Prefetch] = []
+        self.skips_masked = False
 
     def copy(self) -> Stage:
         twin = copy.copy(self)
@@ -364,6 +365,10 @@ class Stage(Object):
             raise ArgumentTypeError(f"prefetch takes a tensor, got {tensor!r}")
         self.position(var)
         self.prefetches.append(Prefetch(tensor, var, ir.as_expr(offset)))
+
+    def skip_masked(self) -> None:
+        """Leave out the steps of a reduction that a softmax's mask hides, along with any NaN that they would read."""
+        self.skips_masked = True
 
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Attach a hint to a loop, such as `auto_unroll_max_step`.

@@ -29,6 +29,8 @@ REQUIRES = "treadle.requires"
 FOLDABLE = "treadle.foldable"
 #: It is a cache up to the place that its first test names, and from there on it has this many new steps.
 APPENDS = "treadle.appends"
+#: It is a part of attention, which need not read what its mask hides.
+ATTENDS = "treadle.attends"
 #: Its reduction stands under a condition that seldom holds.
 SELDOM = "treadle.seldom"
 

@@ -254,7 +254,8 @@ def grouped_queries(
         k, v = (appended(*pair, starts, sizes.simple(te.max(total, held))) for pair in ((past_key, k), (past_value, v)))
     keys, values = (ops.strided_slice(own, [slice(None), slice(None), slice(total), slice(None)]) for own in (k, v))
     rule = window_rule(starts, local_window_size - 1 if local_window_size > 0 else -1, 0)
-    result = attention(q, keys, values, scale or None, [] if bias is None else [bias], [rule], softcap).result
+    bound = window_rule(lambda _: total - count, -1, 0)  # which the first implies, but loops can go by this one
+    result = attention(q, keys, values, scale or None, [] if bias is None else [bias], [rule, bound], softcap).result
     return [join_heads(result), k, v]
 
 

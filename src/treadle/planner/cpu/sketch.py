@@ -24,6 +24,7 @@ from treadle.planner.replay import INLINED, ROOT
 from treadle.planner.spec import Spec
 from treadle.planner.stage_profile import Share, StageProfile
 from treadle.planner.state import State, fused
+from treadle.te.tensor import ATTENDS
 from treadle.te.translate.graph import Graph
 from treadle.te.translate.plan import plan_stages
 
@@ -163,6 +164,9 @@ def make_sketch(spec: Spec, variant: Variant = Variant()) -> Sketch:  # noqa: B0
     _factor_reductions(flow)
     stages = enumerate(flow.state.stages)
     tiled = [s for s, stage in stages if stage.compute_at != INLINED and isinstance(stage.op, te.ComputeOp)]
+    if any(ATTENDS in stage.origin.attrs for stage in flow.state.stages):
+        for s in (s for s in tiled if flow.state.stages[s].op.reduce_axis):
+            flow.state.call("skip_masked", s)
     return Sketch(flow.state, {s: flow.profile(flow.state, s) for s in tiled})
 
 

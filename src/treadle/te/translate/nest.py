@@ -7,10 +7,12 @@ from typing import Any
 
 from treadle import ir
 from treadle.analysis.threads import bound_loop, is_virtual
+from treadle.arith.interval import relax
 from treadle.arith.linear import Linear, constant
 from treadle.ir import ForKind, IterVar, op
 from treadle.ir.traverse import find, replace_nodes, rewrite, substitute
 from treadle.te.reducer import combine
+from treadle.te.translate.masks import wanted_steps
 from treadle.te.translate.plan import Guard, Loop, Plan
 
 _KINDS = {
@@ -45,6 +47,8 @@ class Nest:
         #: For each packed load, the read of its panel.
         self.packed: dict[int, ir.Expr] = {}
         self.axis_values = {var: value.to_expr(var.dtype) for var, value in plan.values.items()}
+        masks = wanted_steps(plan.graph, plan.op) if self.stage.skips_masked else ()
+        self.wanted = [self.context.substitute(form, plan.values) for form in masks]
         position = [axis.var - start for axis, start in zip(plan.op.axis, origin)]
         self.outputs: list[Place] = [(buffer, [self.resolved(index) for index in position]) for buffer in buffers]
 
@@ -125,8 +129,17 @@ class Nest:
         """The loops from depth `begin` to `end` around `body`, with what is attached inside them."""
         for depth in range(end, max(begin, self.borrowed), -1):
             loop = self.plan.loops[depth - 1]
-            body = self.with_pragmas([loop], self.loop(loop, self.opened(depth, body)))
+            body = self.with_pragmas([loop], self.loop(loop, self._if_wanted(depth, self.opened(depth, body))))
         return body
+
+    def _if_wanted(self, depth: int, step: ir.Stmt) -> ir.Stmt:
+        """A step of the loop that ends at `depth`, which is left out if a mask hides all of it."""
+        plan, loop = self.plan, self.plan.loops[depth - 1]
+        if not (self.wanted and loop.reduces and depth > plan.store_depth and self.kind(loop) == ForKind.SERIAL):
+            return step
+        inner = {own.var: own.interval for own in plan.loops[depth:]}
+        ends = (relax(self.context, form, inner).high for form in self.wanted)
+        return ir.guarded(op.conjunction(self.context.not_negative(end) for end in ends if end is not None), step)
 
     def with_pragmas(self, loops: Sequence[Loop], body: ir.Stmt) -> ir.Stmt:
         """`body` under the pragmas of these loops."""
