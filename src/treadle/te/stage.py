@@ -74,6 +74,9 @@ class Sibling(NamedTuple):
 class Stage(Object):
     """Found as `schedule[tensor]`. Its methods only take notes; `lower` and `build` act on them."""
 
+    #: A stored schedule holds it only where it is set.
+    skips_masked = False
+
     def __init__(self, op: Operation) -> None:
         self.origin_op = op
         self.attach_type = Attach.ROOT
@@ -104,7 +107,6 @@ class Stage(Object):
         self.accumulator: Accumulator | None = None
         self.packs: list[Pack] = []
         self.prefetches: list[Prefetch] = []
-        self.skips_masked = False
 
     def copy(self) -> Stage:
         twin = copy.copy(self)
