@@ -50,8 +50,9 @@ def test_integers_divide_to_float64_as_tensors_and_are_refused_as_scalars():
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32"])
-def test_sums_and_products_of_narrow_integers_do_not_wrap(dtype):
-    x = np.full((2, 700), True if dtype == "bool" else np.iinfo(dtype).max, dtype)
+@pytest.mark.parametrize("length", [35, 700])
+def test_sums_and_products_of_narrow_integers_do_not_wrap(dtype, length):
+    x = np.full((2, length), True if dtype == "bool" else np.iinfo(dtype).max, dtype)
     total, product = computed(lambda a: [topi.sum(a, 1), topi.prod(a, 0)], x)
     assert_array_equal(total, x.sum(1), strict=True)
     assert_array_equal(product, x.prod(0), strict=True)

@@ -71,9 +71,10 @@ class Memory(Expressions):
         mask = yield access.predicate.astype(flags)
         unit = self.machine.vector
         is_split = unit in (AVX, AVX2) and kind.bytes >= 4 and kind.bytes * kind.lanes > unit.bytes
-        if verb == "load" and is_split and is_contiguous(access.index) and variables(access.predicate):
-            # AVX reads only a mask's sign bits. If one register of a mask proves constant, LLVM 22 may leave other
-            # bits set in it, take those for lanes that are on, and load the whole register.
+        # AVX reads only a mask's sign bits. If one register of a mask proves constant, LLVM 22 may leave other
+        # bits set in it, take those for lanes that are on, and load the whole register.
+        is_misread = is_split and variables(access.predicate)
+        if verb == "load" and is_contiguous(access.index) and (is_misread or (unit == AVX512 and kind.is_integer)):
             wide = with_lanes(f"int{8 * kind.bytes}", kind.lanes)
             signs = self._fenced(self.b.pure(f"sext {type_of(flags)} {mask} to {type_of(wide)}", mask), wide)
             mask = self.b.pure(f"icmp slt {type_of(wide)} {signs}, zeroinitializer", signs)
@@ -88,8 +89,10 @@ class Memory(Expressions):
         if x.predicate is not ir.TRUE or (info(index.dtype).lanes > 1 and type(index) is not ir.Ramp):
             value = self.b.value((yield from self._masked("load", x, x.dtype, "zeroinitializer")))
             # LLVM 22 folds a masked load into an AVX-512 instruction with the same mask, and may then take it out
-            # again without the mask, which reads past the array's end.
-            return self._fenced(value, x.dtype) if is_contiguous(index) and self.machine.vector == AVX512 else value
+            # again without the mask, which reads past the array's end. Integers get a mask of their own instead,
+            # since it can abort on products of fenced ones.
+            is_foldable = is_contiguous(index) and self.machine.vector == AVX512
+            return self._fenced(value, x.dtype) if is_foldable and not kind.is_integer else value
         if type(index) is ir.Ramp and not is_contiguous(index):
             places = yield from self._lane_addresses(x, kind.scalar)
             return self.from_lanes(
