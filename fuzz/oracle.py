@@ -188,6 +188,8 @@ def mismatch(expected: Tensor, actual: np.ndarray) -> str | None:
         right = (got == expected.data) | np.isinf(expected.error)
         if expected.dtype in FLOATS:
             right |= (np.abs(got - expected.data) <= expected.error) | (np.isnan(got) & np.isnan(expected.data))
+        else:  # the code of a float that lies on a rounding boundary has an error too
+            right |= (expected.error > 0) & (np.abs(got.astype("float64") - expected.data) <= expected.error)
     if right.all():
         return None
     at = tuple(map(int, np.argwhere(~right)[0])) if right.ndim else ()
