@@ -17,6 +17,8 @@ from treadle.reference.check import Checker, random_inputs
 from treadle.runtime.timing import time_calls
 
 SECONDS_A_ROUND = 0.06
+#: A definition can be more exact than a peer: `mean` adds in float64. This is a share of the largest result.
+PEER_SLACK = 1e-5
 
 
 def own_binder(contender, case, tensors):
@@ -39,6 +41,8 @@ def prepare(contender, case):
     """The calls to time, after their answers have been checked, and how long making them took."""
     tensors, calls, took = case.define(), [], []
     checker = Checker(tensors, random_inputs(tensors))
+    if contender in case.peers:
+        checker.expected = [x._replace(error=x.error + PEER_SLACK * np.abs(x.value).max()) for x in checker.expected]
 
     def run(*args, number=0):
         if not calls:
