@@ -51,13 +51,11 @@ def test_within_four_ulp_with_numpys_special_values(name, dtype, target):
     assert f'@"{name}' not in kernel.get_source()
 
 
-RARE = "atan asin acos atan2 power exp2 log2 log10 log1p sinh cosh asinh acosh atanh hypot".split()
+RARE = "sin cos tan atan asin acos atan2 power exp2 log2 log10 log1p sinh cosh asinh acosh atanh hypot".split()
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [*((n, "float32") for n in RARE), *((n, t) for n in ("sin", "cos", "tan") for t in ("float32", "float64"))],
-)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", RARE)
 def test_the_other_functions_likewise(name, dtype):
     special = np.array([0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan], dtype)
     values = [np.concatenate([sweep(dtype), np.arange(30_000) * (math.pi / 2), np.repeat(special, 10)], dtype=dtype)]
@@ -72,3 +70,13 @@ def test_the_other_functions_likewise(name, dtype):
         assert (np.abs(got - exact) / np.spacing(np.abs(nearest)))[is_usual].max() <= 4
     np.testing.assert_array_equal(got[~is_usual], nearest[~is_usual])
     np.testing.assert_array_equal(np.signbit(got[is_usual]), np.signbit(nearest[is_usual]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_powers_of_two_are_exact(dtype):
+    limits = np.finfo(dtype)
+    exponents = np.arange(limits.minexp - limits.nmant, limits.maxexp).astype(dtype)
+    x = te.placeholder(exponents.shape, dtype)
+    powers = te.compute(x.shape, lambda i: tir.exp2(x[i]))
+    found = treadle.compile([x, powers, te.compute(x.shape, lambda i: tir.log2(powers[i]))])(exponents)
+    np.testing.assert_array_equal(found, [np.ldexp(np.ones_like(exponents), exponents.astype(int)), exponents])

@@ -109,15 +109,23 @@ class Writer:
         n, (high, low) = ir.Sub(rounded, self.real(self.rounder + offset)), _LN2_PARTS[self.width]
         return rounded, self.polynomial(self.fma(n, -low, self.fma(n, -high, x)), (1, *self.format.exp))
 
-    def exp(self, x: ir.Expr) -> ir.Expr:
-        """e^r · 2^n. The power of two is two factors, so that the result can overflow or be subnormal."""
-        fraction, bias = self.format[:2]
-        # At the low limit both factors are exactly 0, which spares the CPU its slow path for an underflow.
-        x = ir.Min(ir.Max(x, self.real(-2 * bias * LN2)), self.real((bias + 2) * LN2))
-        rounded, power = self._reduced(x, 2 * bias)
+    def _scaled(self, rounded: ir.Expr, power: ir.Expr) -> ir.Expr:
+        """`power` · 2^n, where n + 2 · bias is in `rounded`. Two factors let it overflow or be subnormal."""
+        fraction = self.format.fraction
         first = self.on_bits("shift_left", self.on_bits("shift_right", self.bits(rounded), 1), fraction)
         second = ir.Sub(self.on_bits("shift_left", self.bits(rounded), fraction), first)
         return ir.Mul(ir.Mul(power, self.from_bits(first)), self.from_bits(second))
+
+    def _clamped(self, x: ir.Expr, unit: float) -> ir.Expr:
+        """At the low limit both factors are exactly 0, which spares the CPU its slow path for an underflow."""
+        return ir.Min(ir.Max(x, self.real(-2 * self.format.bias * unit)), self.real((self.format.bias + 2) * unit))
+
+    def exp(self, x: ir.Expr) -> ir.Expr:
+        return self._scaled(*self._reduced(self._clamped(x, LN2), 2 * self.format.bias))
+
+    def exp2(self, x: ir.Expr) -> ir.Expr:
+        rounded = ir.Add(x := self._clamped(x, 1), shift := self.real(self.rounder + 2 * self.format.bias))
+        return self._scaled(rounded, self.polynomial(ir.Sub(x, ir.Sub(rounded, shift)), (1, *self.format.exp2)))
 
     def _exp2m1(self, a: ir.Expr, b: Value) -> ir.Expr:
         """2^(a·b) - 1 for a product from -100 to 0, with no cancellation near 0."""
@@ -144,7 +152,7 @@ class Writer:
         one = self.real(2.0 ** (bias // 2))
         return ir.Div(ir.Select(self.is_negative(x), e, one), ir.Add(e, one))
 
-    def log(self, x: ir.Expr) -> ir.Expr:
+    def log(self, x: ir.Expr, is_binary: bool = False) -> ir.Expr:
         """n · ln 2 + log(1 + f), the latter as 2 atanh(f / (2 + f)), where 1 + f lies between √½ and √2."""
         fraction, bias = self.format[:2]
         is_tiny = ir.LT(x, self.real(2.0 ** (1 - bias)))
@@ -157,8 +165,11 @@ class Writer:
         s = ir.Div(f, ir.Add(f, self.real(2)))
         series = self.polynomial(square := ir.Mul(s, s), [2 / (2 * k + 3) for k in range(self.format.log_terms)])
         high, low = _LN2_PARTS[self.width]
-        small = self.fma(s, self.fma(square, series, ir.Mul(f, self.real(-1))), ir.Mul(n, self.real(low)))
-        usual = ir.Select(ir.LT(x, self.real(math.inf)), self.fma(n, high, ir.Add(f, small)), x)
+        small = self.fma(
+            s, self.fma(square, series, ir.Mul(f, self.real(-1))), 0 if is_binary else ir.Mul(n, self.real(low))
+        )
+        value = self.fma(ir.Add(f, small), 1 / LN2, n) if is_binary else self.fma(n, high, ir.Add(f, small))
+        usual = ir.Select(ir.LT(x, self.real(math.inf)), value, x)
         unusual = ir.Select(ir.EQ(x, self.real(0)), self.real(-math.inf), self.real(math.nan))
         return ir.Select(ir.GT(x, self.real(0)), usual, unusual)
 
