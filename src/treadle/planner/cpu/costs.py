@@ -103,7 +103,7 @@ class Costs:
 
 
 #: By the name of the instruction set. One that is not listed has those of "".
-COSTS = {"": Costs()}
+COSTS = {"": Costs(), "AVX-512": Costs(written_step=0.0015, tile=10.0, transposed_vector=6.5)}
 
 
 def costs_for(machine: Machine) -> Costs:
