@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.defs import onnx_opset_version
 from support.models import Graph, parsed, require_match_at
 
 import treadle
@@ -157,7 +158,9 @@ def test_random_numbers_are_new_at_each_run_and_repeat_after_a_seed():
 
 @pytest.mark.parametrize("kind", [own for own in codes.FLOATS if own != codes.POWERS])
 def test_every_float16_casts_to_a_narrow_float_as_ml_dtypes_has_it(kind):
-    dtype, g = np.dtype(getattr(ml_dtypes, kind)), Graph(28)
+    if kind.startswith("float6") and onnx_opset_version() < 28:
+        pytest.skip("this onnx has no float6")
+    dtype, g = np.dtype(getattr(ml_dtypes, kind)), Graph(min(onnx_opset_version(), 28))
     narrow = g.Cast(g.input("x", ["n"], "float16"), to=helper.np_dtype_to_tensor_dtype(dtype), saturate=0)
     model = treadle.onnx.load(g.model(g.Identity(narrow), g.Cast(g.input("codes", ["m"], dtype), to=1)))
     x = np.arange(1 << 16, dtype="uint16").view("float16")
