@@ -77,13 +77,14 @@ def _winograd_tile(op: te.ComputeOp, constant: Collection[te.Operation], spec: S
 
 
 def _dot_operator(op: te.ComputeOp, spec: Spec) -> str | None:
-    """The widest dot product that the CPU has for this sum, if it is more than one word long."""
+    """The widest dot product that the CPU has for this sum, if that is over a word long and half fills its words."""
     machine = spec.machine
     for name, dot in sorted(DOTS.items(), key=lambda entry: -entry[1].size):
         is_allowed = not (spec.math == Math.STRICT and info(dot.result).is_float)
         if is_allowed and instruction_for(machine, name, machine.vector.bytes * 8) and (match := match_dot(op, dot)):
             extent = match.axis.range.extent
-            if not isinstance(extent, ir.IntImm) or extent.value > dot.size:
+            is_alone = all(ir.is_const(axis.range.extent, 1) for axis in op.reduce_axis if axis is not match.axis)
+            if not isinstance(extent, ir.IntImm) or extent.value > (dot.size if is_alone else dot.size // 2):
                 return name.removeprefix("tir.dot_")
     return None
 
