@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 from support.common import run_python
 
@@ -15,6 +16,10 @@ from treadle import te, tir
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+USERS_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
+embed (int64[batch, length] input_ids) => (float[batch, length, 2] y) <float[2, 2] table = {1, 2, 3, 4}> {
+    y = Gather(table, input_ids)
+}"""
 
 
 def code_of(page, language):
@@ -28,6 +33,7 @@ def pages_with(language):
 @pages_with("python")
 def test_programs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.parser.parse_model(USERS_MODEL), "model.onnx")
     Path("page.py").write_text(code_of(page, "python"))
     runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")
 
