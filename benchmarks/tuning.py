@@ -60,7 +60,7 @@ def report(_rounds):
     )
     policy, began = auto_scheduler.SketchPolicy(task, seed=0), time.perf_counter()
     policy.propose(16, 0.0)
-    print(f"  {policy.search.ranked / (time.perf_counter() - began):.0f} candidates ranked a second")
+    print(f"  {policy.learner.ranked / (time.perf_counter() - began):.0f} candidates ranked a second")
     for m, k, n in ((256, 256, 256), (1024, 1024, 1024), (100, 200, 500)):
         with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TREADLE_CACHE_DIR=folder):
             plain, log, began = treadle.compile(matmul(m, k, n)), Path(folder, "log"), time.perf_counter()
