@@ -12,7 +12,7 @@ registers.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle import ir
@@ -21,7 +21,7 @@ from treadle.analysis.strides import typical_stride
 from treadle.arith.linear import Linear, constant
 from treadle.ir import ForKind, op
 from treadle.ir.dtype import info
-from treadle.ir.traverse import find, substitute, variables
+from treadle.ir.traverse import find, rewrite, substitute, variables
 from treadle.te.relations import Fuse, leaves_below
 from treadle.te.tensor import PlaceholderOp
 from treadle.te.translate.nest import Nest, renamed
@@ -73,6 +73,19 @@ def _unfused(nest: Nest, loop: Loop, used: Sequence[ir.IterVar]) -> tuple[list[L
         [value for _, value, _ in found],
         Linear.total((part.value * w, 1) for part, (_, _, w) in zip(own, found)),
     )
+
+
+def _in_parts(nest: Nest, rejoined: Mapping[ir.Var, Linear], dims: Sequence[Loop], root: Any) -> Any:
+    """`root` with fused loops replaced by the parts that a panel keeps, and free of the sizes of their other parts."""
+    context, root = nest.context, substitute(root, {var: own.to_expr(var.dtype) for var, own in rejoined.items()})
+    if all(own.variables <= {loop.var for loop in dims} for own in rejoined.values()):
+        return root
+    with context.scope():
+        for step in (own for own in nest.stage.relations if isinstance(own, Fuse)):
+            context.assume(nest.plan.extents[step.inner] - 1)
+        for loop in dims:
+            context.confine(loop.var, constant(0), loop.extent - 1)
+        return rewrite(root, lambda x: context.simplify(x) if type(x) in (ir.FloorDiv, ir.FloorMod) else x)
 
 
 def _is_always_in_range(nest: Nest, load: ir.Expr, once: bool) -> bool:
@@ -157,7 +170,7 @@ def add_panel(nest: Nest, panel: Panel) -> None:
     split = {loop: _unfused(nest, loop, used) for loop in _dimensions(nest, panel, needed)}
     dims = [part for parts, _, _ in split.values() for part in parts]
     position = [value.to_expr(loop.var.dtype) for loop, (_, values, _) in split.items() for value in values]
-    rejoined = {loop.var: value.to_expr(loop.var.dtype) for loop, (parts, _, value) in split.items() if parts != [loop]}
+    rejoined = {loop.var: value for loop, (parts, _, value) in split.items() if parts != [loop]}
     around = [*(loop for loop in plan.loops[: panel.depth] if loop.axis in needed), *dims]
     lane = next((loop for loop in reversed(around) if nest.kind(loop) == ForKind.VECTORIZED), None)
     whole, masks = nest.by_first_lane((guard for guard in plan.guards if guard.leaves <= needed), lane)
@@ -168,7 +181,9 @@ def add_panel(nest: Nest, panel: Panel) -> None:
     name = f"{load.producer.name}.packed"
     buffer = ir.decl_buffer(shape, load.dtype, name, strides=_strides(dims, load.dtype), scope="local")
     padded = op.if_then_else(nest.condition(masks), value, ir.const(0, load.dtype))
-    body, value = (substitute(x, rejoined) for x in (nest.block(name, whole, [(buffer, at)], [padded]), value))
+    body, value = (
+        _in_parts(nest, rejoined, dims, x) for x in (nest.block(name, whole, [(buffer, at)], [padded]), value)
+    )
     if dims:
         body = renamed(_copy_loops(nest, dims, value, body), {var: var.fresh(f"{var.name}.pack") for var in at})
     # The read was proved in range only for when the stage's other loops run too.
