@@ -6,7 +6,9 @@ from treadle import ir, ops, te
 from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
 from treadle.model.model import model_of
+from treadle.ops.padding import pad
 from treadle.target.math_mode import Math
+from treadle.te.tensor import producers_first
 
 DATA = np.random.default_rng(0).standard_normal((5, 40), "float32")
 
@@ -32,3 +34,22 @@ def test_quantised_weights_reach_their_kernel_unfolded():
     model = model_of(graph)
     assert [[load().dtype for load in use.constants] for use in program_of(graph, Math.DEFAULT).uses] == [["int8"]]
     np.testing.assert_allclose(model.run(None, {"x": DATA})[0], DATA @ (weights * 0.5), atol=1e-3)
+
+
+def test_tokens_keep_their_channels_innermost_on_the_way_into_a_convolution():
+    graph, weights = Graph(), np.random.default_rng(1).standard_normal((40, 3), "float32")
+    height, width, k = graph.size("height", 9), graph.size("width", 9), te.reduce_axis((0, 3), "k")
+    with graph.assumptions.in_force():
+        shape = graph.inputs["shape"] = te.placeholder((height, width), name="shape")
+        tokens = graph.inputs["tokens"] = te.placeholder((height * width, 40), name="tokens")
+        image = pad(ops.reshape(ops.permute_dims(tokens), (40, *shape.shape)), [0, 0, 1], [0, 0, 1])
+        w = graph.constant(weights)
+        graph.outputs = [te.compute((40, height, width), lambda c, y, x: te.sum(image[c, y, x + k] * w[c, k], k))]
+    graph.output_names = ["y"]
+    stages = producers_first([program_of(graph, Math.DEFAULT).kernels[0].arguments[-1].op])
+    assert [int(op.output_shape(0)[-1]) for op in stages if "if_then_else" in str(getattr(op, "body", ""))] == [40]
+    data = np.random.default_rng(2).standard_normal((30, 40), "float32")
+    padded = np.pad(data.T.reshape(40, 5, 6), [(0, 0), (0, 0), (1, 1)])
+    (result,) = model_of(graph).run(None, {"shape": np.zeros((5, 6), "float32"), "tokens": data})
+    expected = sum(padded[..., at : at + 6] * weights[:, at, None, None] for at in range(3))
+    np.testing.assert_allclose(result, expected, atol=1e-5)

@@ -83,6 +83,20 @@ def test_a_size_of_one_broadcasts_though_it_was_guessed_not_to(tmp_path):
         treadle.load(tmp_path / "saved").run(None, feeds_for(model, n=4, m=1))
 
 
+def test_a_size_that_is_divided_toward_zero():
+    proto = parsed("""(float[n] x) => (float[k] y, int64[1] q) <int64[1] three = {3}, int64[1] two = {2}> {
+        n = Shape(x)
+        less = Sub(n, three)
+        q = Div(less, two)
+        y = Slice(x, q, n)
+    }""")
+    model = treadle.onnx.load(proto)
+    with no_compiling():
+        require_match(model, proto, feeds_for(model, n=3))
+    for n in (2, 0, 9, 1):
+        require_match(model, proto, feeds_for(model, n=n))
+
+
 def test_a_rank_that_depends_on_a_size():
     model = treadle.onnx.load(proto := parsed("(float[n, m] x) => (float y) { y = Squeeze(x) }"))
     for n, m in [(1, 4), (3, 4), (3, 1), (1, 4)]:

@@ -15,10 +15,9 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from treadle import ir, te
+from treadle import te
 from treadle.graph.graph import Graph
-from treadle.graph.stages import bytes_of, is_view
-from treadle.ir.op import is_choice
+from treadle.graph.stages import bytes_of, only_moves
 from treadle.te.reducer import summed_factors
 
 MAX_STAGES = 32
@@ -30,13 +29,6 @@ Group = list[Any]
 
 def is_product(op: te.Operation) -> bool:
     return isinstance(op, te.ComputeOp) and summed_factors(op) is not None
-
-
-def _only_moves(op: te.Operation) -> bool:
-    if not isinstance(op, te.ComputeOp) or not is_choice(op.body[0]):
-        return is_view(op)
-    _, read, fill = op.body[0].children()
-    return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
 def _anchors(graph: Graph, stages: Sequence[te.Operation], readers: Mapping[Any, Sequence[Any]]) -> dict[Any, Any]:
@@ -88,7 +80,7 @@ def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collectio
         if group is None or len(group) == MAX_STAGES:
             joins = False
         elif is_operand:
-            joins = _only_moves(op) or graph.is_fixed(op.output(0))
+            joins = only_moves(op) or graph.is_fixed(op.output(0))
         else:
             joins = op not in anchors or anchors[op] is anchors[group[0]]
         if group is None or not joins:

@@ -14,7 +14,7 @@ from typing import Any
 
 from treadle import ir, te
 from treadle.graph.graph import Graph, replaced
-from treadle.graph.stages import bytes_of, ports_of, with_reads, with_sources
+from treadle.graph.stages import bytes_of, only_moves, ports_of, with_reads, with_sources
 from treadle.ir.dtype import info
 from treadle.ir.traverse import replace_nodes, substitute, variables
 from treadle.te import sizes
@@ -25,13 +25,17 @@ from treadle.te.reducer import summed_factors
 MIN_LANES = 4
 
 
+def _slides(op: te.ComputeOp, load: Any) -> bool:
+    own, steps = ({axis.var for axis in axes} for axes in (op.axis, op.reduce_axis))
+    return any(variables(i) & own and variables(i) & steps for i in load.indices)
+
+
 def _filter_of(op: te.ComputeOp) -> Any:
     """In a convolution of two variables: the factor that does not slide, or a matrix that meets an image."""
     factors: Any = summed_factors(op) or ()
     if not factors or any(type(x) is not ir.ProducerLoad for x in factors):
         return None
-    own, steps = ({axis.var for axis in axes} for axes in (op.axis, op.reduce_axis))
-    slides = [any(variables(i) & own and variables(i) & steps for i in x.indices) for x in factors]
+    slides = [_slides(op, x) for x in factors]
     for at, x in enumerate(factors):
         if not slides[at] and (slides[1 - at] or len(x.indices) == 2 < len(factors[1 - at].indices)):
             return x
@@ -66,13 +70,24 @@ def _unfolded(graph: Graph, op: te.ComputeOp) -> te.ComputeOp | None:
     return op.replace(body=op.map_body(lambda body: replace_nodes(body, windows)))
 
 
-def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation]) -> Sequence[ir.IterVar]:
+def _windowed(stages: Sequence[te.Operation]) -> set[te.Operation]:
+    """The stages that only move data on its way into the windows of a reduction."""
+    found, read = set[te.Operation](), set[te.Operation]()
+    for op in (op for op in reversed(stages) if isinstance(op, te.ComputeOp)):
+        if op in read and only_moves(op):
+            found.add(op)
+        read.update(load.producer.op for load, _ in op.loads() if op in found or _slides(op, load))
+    return found
+
+
+def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation], is_windowed: bool) -> Sequence[ir.IterVar]:
     if (weights := graph.weights_of(op)) is not None or (weights := _filter_of(op)) is not None:
         lanes = [axis for axis in op.axis if axis.var in variables(weights)]
         if any(graph.typical(axis.range.extent) >= MIN_LANES for axis in lanes):
             return lanes
     for load, _ in op.loads():
-        if load.producer.op in moved or (isinstance(load.producer.op, te.PlaceholderOp) and _is_image(op, load)):
+        is_input = isinstance(load.producer.op, te.PlaceholderOp)
+        if load.producer.op in moved or ((is_input or is_windowed) and _is_image(op, load)):
             if len(lanes := [axis for axis in op.axis if axis.var in variables(load.indices[-1])]) == 1:
                 return lanes
     return ()
@@ -93,18 +108,21 @@ def choose_layouts(graph: Graph) -> None:
     new: dict[te.Operation, te.Operation] = {}
     orders: dict[te.Operation, list[int]] = {}
     moved: set[te.Operation] = set()
-    final = {tensor.op for tensor in ports_of(graph)}
+    final, windowed = {tensor.op for tensor in ports_of(graph)}, _windowed(stages := graph.stages())
 
     def read(load: Any) -> ir.Expr:
         order = orders.get(load.producer.op, range(len(load.indices)))
         return replaced(load.producer, new)(*(load.indices[at] for at in order))
 
-    for old in graph.stages():
+    for old in stages:
         if not isinstance(old, te.ComputeOp):
             new[old] = with_reads(old, read) if isinstance(old, te.SerialOp) else with_sources(old, new)
             continue
         op = with_reads(old, read)
-        last, unfolded = set(() if old in final else _innermost(graph, op, moved)), _unfolded(graph, op)
+        last, unfolded = (
+            set(() if old in final else _innermost(graph, op, moved, old in windowed)),
+            _unfolded(graph, op),
+        )
         if unfolded is not None and graph.typical(bytes_of(op.output(0))) > graph.typical(
             bytes_of(_filter_of(op).producer)
         ):

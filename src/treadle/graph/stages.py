@@ -11,7 +11,8 @@ from treadle.arith.simplify import Simplifier
 from treadle.graph.control import ControlOp
 from treadle.graph.graph import Graph, replaced
 from treadle.ir.dtype import info
-from treadle.ir.traverse import is_pure, post_order, replace_nodes, rewrite
+from treadle.ir.op import is_choice
+from treadle.ir.traverse import is_pure, post_order, replace_nodes, rewrite, variables
 from treadle.te import sizes
 
 _ARITHMETIC = (ir.Add, ir.Sub, ir.Mul, ir.FloorDiv, ir.FloorMod, ir.Min, ir.Max, ir.Cast)
@@ -35,6 +36,14 @@ def simplifier_in(op: te.ComputeOp | te.SerialOp) -> Simplifier:
     for axis in (*op.axis, *op.reduce_axis):
         context.enter_loop(axis.var, axis.range.min, axis.range.extent)
     return context
+
+
+def only_moves(op: te.Operation) -> bool:
+    """Whether it is a view or a padding."""
+    if not isinstance(op, te.ComputeOp) or not is_choice(op.body[0]):
+        return is_view(op)
+    _, read, fill = op.body[0].children()
+    return type(read) is ir.ProducerLoad and isinstance(fill, ir.IntImm | ir.FloatImm)
 
 
 def renames_bytes(op: Any) -> bool:
@@ -73,7 +82,7 @@ def with_sizes(op: Stage, known: Collection[ir.Var], change: Callable[[ir.Expr],
 
     def changed(root: Any) -> Any:
         plain, sized, new = set[int](), set[int](), dict[int, ir.Expr]()
-        for x in post_order(root):
+        for x in post_order(root) if any(var in known for var in variables(root)) else ():
             below = list(map(id, x.children()))
             is_integer = getattr(x, "dtype", "") in ("int32", "int64")
             if is_integer and (type(x) is ir.IntImm or (isinstance(x, ir.Var) and x in known)):

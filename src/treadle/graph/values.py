@@ -84,7 +84,7 @@ def _rounded(x: Any, divide: Any) -> ir.Expr:
 
 
 def _toward_zero(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    if sizes.holds(op.all_of(a >= 0, b >= 0)):
+    if all(sizes.expects(x >= 0) for x in (a, b)):
         return ir.as_expr(sizes.quotient(a, b)).astype("int64")
     return ir.Select(op.not_equal(a < 0, b < 0), -(-a // b), a // b)
 

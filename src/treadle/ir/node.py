@@ -6,7 +6,7 @@ import dataclasses
 import operator
 import re
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 
@@ -115,31 +115,35 @@ class _Descendants(list[Node]):
 _being_pickled: weakref.WeakValueDictionary[int, _Descendants] = weakref.WeakValueDictionary()
 
 
+_CONTAINERS = (tuple, list, dict)
+
+
 def _blank(kind: type[Node], below: object) -> Node:
     return object.__new__(kind)
 
 
-def _nodes_in(value: Any) -> Iterator[Node]:
-    if isinstance(value, Node):
-        yield value
-    elif isinstance(value, tuple | list | dict):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from _nodes_in(item)
+def _nodes_in(values: Iterable[Any]) -> list[Node]:
+    found = []
+    for value in values:
+        if isinstance(value, Node):
+            found.append(value)
+        elif isinstance(value, _CONTAINERS):
+            found += _nodes_in(value.items() if isinstance(value, dict) else value)
+    return found
 
 
 def dependencies(root: Any) -> list[Node]:
     """The nodes that a node or container reaches through any field, each after all that it refers to."""
     done: dict[int, Node] = {}
-    todo = list(_nodes_in(root))[::-1]
-    while todo:
-        item = todo[-1]
-        if id(item) not in done:
-            values = [getattr(item, name) for name in item.fields]
-            if missing := [part for part in _nodes_in(values) if id(part) not in done]:
-                todo.extend(reversed(missing))
-                continue
-            done[id(item)] = item
-        todo.pop()
+    stack: list[tuple[Any, Iterator[Node]]] = [(None, iter(_nodes_in([root])))]
+    while stack:
+        for item in stack[-1][1]:
+            if id(item) not in done:
+                stack.append((item, iter(_nodes_in([getattr(item, name) for name in item.fields]))))
+                break
+        else:
+            if (item := stack.pop()[0]) is not None:
+                done[id(item)] = item
     return list(done.values())
 
 

@@ -35,6 +35,8 @@ def save_json(root: Any, *, with_names: bool = True) -> str:
     numbers = {id(item): number for number, item in enumerate(nodes)}
 
     def encode(value: Any) -> Any:
+        if type(value) is str:
+            return value
         if isinstance(value, Node):
             return {"node": numbers[id(value)]}
         if isinstance(value, float):

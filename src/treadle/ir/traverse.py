@@ -54,6 +54,17 @@ def pre_order(root: Node, descend: Callable[[Any], bool] | None = None) -> Itera
                 todo += item.children()[::-1]
 
 
+def distinct_nodes(*roots: Node) -> list[Any]:
+    """Each distinct node once, level by level, which is the quickest order."""
+    found, seen = list(roots), set(map(id, roots))
+    for item in found:
+        for child in item.children():
+            if (key := id(child)) not in seen:
+                seen.add(key)
+                found.append(child)
+    return found
+
+
 def statements(root: Stmt, descend: Callable[[Any], bool] = lambda _: True) -> Iterator[Any]:
     """The statements in `root`, in program order, without a look at any expression."""
     todo = [root]
@@ -70,12 +81,12 @@ def find(root: Node, kind: type | tuple[type, ...]) -> list[Any]:
 
 def contains(root: Node, *kinds: type) -> bool:
     """Whether a node of any of these kinds occurs in `root`."""
-    return any(isinstance(item, kinds) for item in pre_order(root))
+    return any(isinstance(item, kinds) for item in distinct_nodes(root))
 
 
 def variables(*roots: Node) -> set[Var]:
     """The variables that are used as values."""
-    return {item for root in roots for item in pre_order(root) if isinstance(item, Var)}
+    return {item for item in distinct_nodes(*roots) if isinstance(item, Var)}
 
 
 def is_pure(root: Node) -> bool:
@@ -99,22 +110,20 @@ def rewrite(root: Node, step: Callable[[Any], Any], done: Memo | None = None) ->
 def rewrite_pairs(root: Node, step: Callable[[Any, Any], Any], done: Memo | None = None) -> Any:
     """As `rewrite`, but `step` also gets the node as it was."""
     done = {} if done is None else done
-    stack: list[tuple[Any, Any]] = [(root, None)]
+    stack = [] if id(root) in done else [(root, root.children(), iter(root.children()))]
     while stack:
-        item, children = stack.pop()
-        if children is not None:
+        item, children, rest = stack[-1]
+        for child in rest:
+            if id(child) not in done:
+                if below := child.children():
+                    stack.append((child, below, iter(below)))
+                    break
+                done[id(child)] = child, step(child, child)
+        else:
+            stack.pop()
             new = [done[id(child)][1] for child in children]
-            done[id(item)] = (
-                item,
-                step(item if all(map(operator.is_, children, new)) else item.with_children(new), item),
-            )
-        elif id(item) not in done:
-            if children := item.children():
-                stack.append((item, children))
-                for child in reversed(children):
-                    stack.append((child, None))
-            else:
-                done[id(item)] = item, step(item, item)
+            is_same = all(map(operator.is_, children, new))
+            done[id(item)] = item, step(item if is_same else item.with_children(new), item)
     return done[id(root)][1]
 
 

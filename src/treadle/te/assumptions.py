@@ -61,6 +61,8 @@ class Variables:
         return max((self.times.get(var, 0) for var in variables(ir.as_expr(size))), default=0)
 
     def at_typical(self, size: Any) -> int:
+        if isinstance(size, int | ir.IntImm):
+            return int(size)
         values = {
             var: ir.const(self.typical[var], var.dtype) for var in variables(ir.as_expr(size)) & self.typical.keys()
         }
@@ -87,6 +89,8 @@ class Assumptions:
         #: What stands for a term that has been assumed equal to something else.
         self._replaced: dict[Atom, Linear] = {}
         self._facts: list[Linear] = []
+        #: Sizes with their forms and simplest spellings, by id, until more is learned.
+        self._read: dict[int, tuple[Any, Linear, ir.Expr]] = {}
 
     def inner(self) -> Assumptions:
         """Those of a branch or a loop, whose own guards hold only inside it."""
@@ -95,9 +99,18 @@ class Assumptions:
         own._learn(self._facts)
         return own
 
+    def _reading(self, size: Any) -> tuple[Any, Linear, ir.Expr]:
+        if id(size) not in self._read:
+            form = self._resolved(self.context.linear(ir.as_expr(size)))
+            self._read[id(size)] = size, form, form.to_expr("int64")
+        return self._read[id(size)]
+
     def form(self, size: Any) -> Linear:
         """Sizes that are known to be equal have the same."""
-        return self._resolved(self.context.linear(ir.as_expr(size)))
+        return self._reading(size)[1]
+
+    def simplest(self, size: Any) -> ir.Expr:
+        return self._reading(size)[2]
 
     def _resolved_atom(self, atom: Atom) -> Linear:
         if atom in self._replaced:
@@ -116,7 +129,7 @@ class Assumptions:
         return Linear.total((self._resolved_atom(atom), count) for atom, count in form.terms.items()) + form.const
 
     def _learn(self, facts: list[Linear]) -> None:
-        self._facts += facts
+        self._facts, self._read = self._facts + facts, {}
         for fact in facts:
             self.context.assume(fact)
 
@@ -148,7 +161,7 @@ class Assumptions:
 
         if solvable := list(filter(is_solvable, gap.terms)):
             atom = max(solvable, key=preference)
-            self._replaced[atom] = Linear({atom: 1}) - gap * gap.terms[atom]
+            self._replaced[atom], self._read = Linear({atom: 1}) - gap * gap.terms[atom], {}
         else:
             self._learn([gap, -gap])
 
@@ -158,7 +171,7 @@ class Assumptions:
         given = [var for var in own.typical if not own.times[var] and var not in own.derived]
 
         def passes() -> bool:
-            own.typical.update({var: own.at_typical(self.form(var).to_expr("int64")) for var in given})
+            own.typical.update({var: own.at_typical(self.simplest(var)) for var in given})
             own.typical.update((var, own.at_typical(value)) for var, value in own.derived.items())
             return all(map(own.at_typical, passed))
 

@@ -31,7 +31,7 @@ def simple(size: Size) -> Size:
     if isinstance(size, _NUMBERS):
         return int(size)
     known = current.get()
-    found = Simplifier().simplify(ir.as_expr(size)) if known is None else known.form(size).to_expr("int64")
+    found = Simplifier().simplify(ir.as_expr(size)) if known is None else known.simplest(size)
     return int(found) if isinstance(found, ir.IntImm) else found
 
 
@@ -61,7 +61,7 @@ def holds(condition: ir.Expr | bool) -> bool:
 
     def resolved(x: Any) -> Any:
         is_of_sizes = isinstance(x, ir.Compare) and x.a.dtype in INDEX_TYPES
-        return type(x)(*(known.form(side).to_expr("int64") for side in x.children())) if is_of_sizes else x
+        return type(x)(*map(known.simplest, x.children())) if is_of_sizes else x
 
     return known.context.can_prove(rewrite(condition, resolved))
 
@@ -120,6 +120,13 @@ def decide(condition: ir.Expr | bool) -> bool:
     guessed = ir.as_expr(condition) if answer else op.logical_not(condition)
     known.assume(guessed, f"it was compiled for {spelled(guessed)}", is_guess=True)
     return answer
+
+
+def expects(condition: ir.Expr) -> bool:
+    """Whether it may be counted on. A graph guesses so of its inputs' sizes, if it holds at the typical ones."""
+    known = current.get()
+    is_usual = known is not None and not known.variables.time_of(condition) and known.variables.at_typical(condition)
+    return decide(condition) if is_usual else holds(condition)
 
 
 def pinned(size: Size) -> int:
