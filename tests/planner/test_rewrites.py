@@ -14,12 +14,15 @@ import treadle
 from treadle import te, topi
 from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.loop_state import StateObject
+from treadle.driver.staging import build_staged
 from treadle.errors import ScheduleError
+from treadle.planner.cpu.candidates import options_for
 from treadle.planner.cpu.sketch import best_tilings, make_sketch
 from treadle.planner.cpu.space import VARIANTS
 from treadle.planner.spec import Spec
 from treadle.planner.steps import Step
 from treadle.reference import check_kernel, random_inputs
+from treadle.runtime.staged import prepared
 from treadle.target import Target
 from treadle.target.machine import AVX512, NEON
 
@@ -241,3 +244,30 @@ def test_a_block_of_one_vector_gets_a_tile_of_several():
     assert re.search(
         r"tile \d+ of xx × [2-9] of \S*ff", check_compiled([x, w, topi.nn.conv2d_NCHWc(x, w, 1, 1, 1)]).explain()
     )
+
+
+def test_a_constant_is_packed_once_though_its_loop_is_fused_with_open_ones():
+    b, n, k = te.size_var("b"), te.size_var("n"), te.reduce_axis((0, 32), "k")
+    w, x = te.placeholder((64, 32), name="w"), te.placeholder((b, 32, n), name="x")
+    y = te.compute((b, 64, n), lambda a, i, j: te.sum(w[i, k] * x[a, k, j], k))
+    s = te.create_schedule(y.op)
+    s[y].parallel(s[y].fuse(y.op.axis[0], *s[y].tile(*y.op.axis[1:], 6, 8)[:2]))
+    s[y].pack(w, once=True)
+    prepare, kept, run = build_staged(s, [w, x, y], 1, "llvm", True)
+    assert not kept
+    weights = rand(64, 32)
+    packed = prepared(prepare, kept, [weights])
+    for size in (0, 5, 19):
+        run(*packed, data := rand(2, 32, size), result := np.zeros((2, 64, size), "float32"))
+        np.testing.assert_allclose(result, weights @ data, rtol=1e-4, atol=1e-5)
+
+
+def test_stages_that_take_little_of_a_kernels_time_get_little_code():
+    n = te.size_var("n")
+    q, k, v = (te.placeholder((6, n, 64), name=name) for name in "QKV")
+    out = topi.matmul(topi.nn.softmax(topi.nn.batch_matmul(q, k)), v)
+    sketch = make_sketch(spec := Spec([q, k, v, out], Target("llvm -mcpu=znver4"), 2, hints={n: 128}))
+    listed = [options_for(profile, spec.machine, 2) for profile in sketch.profiles.values()]
+    chosen = [next(x for x in own if x.tiling == t) for own, t in zip(listed, best_tilings(sketch, spec))]
+    assert sum(x.instructions for x in chosen) < 0.7 * sum(own[0].instructions for own in listed)
+    assert sum(x.tiling.estimate.elapsed for x in chosen) < 1.1 * sum(own[0].tiling.estimate.elapsed for own in listed)

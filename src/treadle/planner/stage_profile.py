@@ -40,6 +40,8 @@ class Axis:
     reduces: bool
     #: Whether the range of a reduction depends on it or on data, so that it must stay a plain loop.
     is_rigid: bool
+    #: Whether any number of its steps may be left over: it is symbolic, or one task's share of a symbolic axis.
+    is_ragged: bool
 
 
 @dataclass(frozen=True)
@@ -209,7 +211,9 @@ def _axes(
         is_rigid = (
             axis.var in in_ranges or not is_pure(axis.range) or not variables(axis.range).isdisjoint(a.var for a in own)
         )
-        new = Axis((at,), typical(context, extent, hints), not isinstance(extent, ir.IntImm), reduces, is_rigid)
+        is_symbolic = not isinstance(extent, ir.IntImm)
+        is_ragged = is_symbolic or not (isinstance(axis.range.extent, ir.IntImm) or ir.is_const(extent, 1))
+        new = Axis((at,), typical(context, extent, hints), is_symbolic, reduces, is_rigid, is_ragged)
         if axes and axes[-1].reduces == reduces and not (is_rigid or axes[-1].is_rigid):
             last = axes[-1]
             wide = [own[n] for n in last.members if not ir.is_const(extents.of(own[n]), 1)]
@@ -229,6 +233,7 @@ def _axes(
                     last.is_symbolic or new.is_symbolic,
                     reduces,
                     False,
+                    last.is_ragged or new.is_ragged,
                 )
         axes.append(new)
     return axes

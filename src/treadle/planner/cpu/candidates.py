@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.lowering.transpose import MAX_SHORT_STRIDE
+from treadle.planner.cpu.costs import costs_for
 from treadle.planner.cpu.model import Estimate, Model
 from treadle.planner.cpu.tiling import Decisions, Roles, depth_unit, far_reads, packed_operands
 from treadle.planner.stage_profile import StageProfile, ceil_div
@@ -23,6 +24,8 @@ REGISTER_TILES_KEPT = 14
 #: With open sizes, a tiling is also judged on a call that is so many times smaller, or larger where they are
 #: typically 1. That call's time has this exponent.
 OTHER_CALL, OTHER_WEIGHT = 7, 0.5
+#: So many sizes of code are told apart within a factor of two.
+SIZE_GRADES = 4
 DEPTH_UNROLL = 4
 LIGHT_WORK = 12
 _DEPTHS = (4, 8, 16, 64, 128, 192, 256, 384, 512, 768, 1024, 2048)
@@ -33,6 +36,21 @@ class Tiling(NamedTuple):
     roles: Roles
     decisions: Decisions
     estimate: Estimate
+
+
+class Option(NamedTuple):
+    """A tiling, the time that it is judged by, and the size of its code."""
+
+    score: float
+    instructions: float
+    tiling: Tiling
+
+
+def _unbeaten(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The places of those that are clearly smaller than all faster ones, the fastest first."""
+    order = np.argsort(scores, kind="stable")
+    grades = np.floor(SIZE_GRADES * np.log2(np.broadcast_to(sizes, scores.shape)[order]))
+    return order[np.diff(np.minimum.accumulate(grades), prepend=np.inf) < 0]
 
 
 def _in_memory_order(profile: StageProfile, spatial: list[int], pairs: list[tuple[Any, int]]) -> list[tuple[Any, int]]:
@@ -152,7 +170,7 @@ def _cache_tiles(
     grid = np.meshgrid(*tile, row_tiles, column_tiles, depths, 1, *packs, parallel, 0, indexing="ij")
     batch = Decisions(*(axis.ravel() for axis in grid))
     # Unrolling saves issue slots in a tile of rows by columns. A symbolic size has too many tiles to afford much.
-    is_symbolic = any(axis.is_symbolic for axis in profile.axes)
+    is_symbolic = any(axis.is_ragged for axis in profile.axes)
     # With lane operands, LLVM loads the scalars of all unrolled steps at once, and the tile spills.
     if machine.vector.has_lane_operand or min(rows, columns) == 1 or len(profile.reduce) != 1:
         return batch
@@ -222,11 +240,14 @@ def _promising_tiles(profile: StageProfile, machine: Machine, threads: int) -> d
         batch = as_batch([(*tile, 1024, 8, depth, 1, *packs, 0) for tile in tiles for depth, *packs in trials])
         model = Model(profile, roles, batch, machine, threads)
         fits = _fits(model)
-        cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1).min(axis=1)
-        scored += [(score, roles, tile) for score, tile in zip(cycles, tiles) if score < np.inf]
+        cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1)
+        sizes = np.broadcast_to(model.instructions(), fits.shape).reshape(len(tiles), -1).min(axis=1)
+        scored += [own for own in zip(cycles.min(axis=1), sizes, itertools.repeat(roles), tiles) if own[0] < np.inf]
+    scored.sort(key=lambda own: own[0] * (1 + costs_for(machine).written_instruction * own[1]))
+    small = set(_unbeaten(*np.array([own[:2] for own in scored]).T).tolist()[::2])
     kept: dict[Roles, list[tuple[int, int, int]]] = {}
-    for rank, (_, roles, tile) in enumerate(sorted(scored, key=lambda entry: entry[0])):
-        if rank < REGISTER_TILES_KEPT or (roles not in kept and len(kept) < MAX_AXES_TRIED):
+    for rank, (_, _, roles, tile) in enumerate(scored):
+        if rank < REGISTER_TILES_KEPT or rank in small or (roles not in kept and len(kept) < MAX_AXES_TRIED):
             kept.setdefault(roles, []).append(tile)
     return kept
 
@@ -240,20 +261,21 @@ def candidates(profile: StageProfile, machine: Machine, threads: int) -> Iterato
 
 
 @functools.lru_cache(maxsize=512)
-def ranked_tilings(profile: StageProfile, machine: Machine, threads: int, count: int = 1) -> list[Tiling]:
-    """The `count` tilings that the model expects to be fastest, best first."""
+def options_for(profile: StageProfile, machine: Machine, threads: int) -> list[Option]:
+    """The tiling that the model expects to be fastest, and then ever slower ones with ever less code."""
     opened = [at for at in profile.spatial if profile.axes[at].is_symbolic]
-    listed, other, found = profile, None, list[tuple[float, Tiling]]()
+    listed, other, found = profile, None, list[Option]()
     if wide := [at for at in opened if profile.axes[at].extent > 1]:
         other = profile.resized(wide, 1 / OTHER_CALL)
     elif opened and profile.is_product:
         listed = other = profile.resized(opened[-1:], OTHER_CALL)
     for roles, batch, estimate in candidates(listed, machine, threads):
-        estimate = estimate if listed is profile else Model(profile, roles, batch, machine, threads).estimate()
+        model = Model(profile, roles, batch, machine, threads)
+        estimate, sizes = estimate if listed is profile else model.estimate(), model.instructions()
         scores = estimate.elapsed
         if other is not None:
             scores = scores * Model(other, roles, batch, machine, threads).estimate().elapsed ** OTHER_WEIGHT
         found += (
-            (scores[at], tiling_at(roles, batch, estimate, at)) for at in np.argsort(scores, kind="stable")[:count]
+            Option(scores[at], sizes[at], tiling_at(roles, batch, estimate, at)) for at in _unbeaten(scores, sizes)
         )
-    return [tiling for _, tiling in sorted(found, key=lambda entry: entry[0])[:count]]
+    return [found[at] for at in _unbeaten(*np.array([own[:2] for own in found]).T)]

@@ -45,10 +45,10 @@ class Costs:
     #: Further load slots for 32 bytes that may straddle a line, and for rows that crowd one set of the cache.
     unaligned_load: float = 0.3
     crowded_load: float = 3.0
-    #: A short reduction is written out for each kind of tile. Each step of that is worth this share of its time.
-    written_step: float = 0.003
-    #: So is each instruction in the tiles for what a symbolic extent leaves over.
-    leftover_code: float = 0.0004
+    #: The share of a whole kernel's time that each instruction of its code must save, since it takes time to compile.
+    written_instruction: float = 0.0001
+    #: How often a stage that most calls skip is taken to run.
+    seldom: float = 0.05
 
     # Around the steps.
     #: Cycles to begin and end a register tile, to store a vector, and for a round of folding a vector's lanes.
@@ -103,7 +103,7 @@ class Costs:
 
 
 #: By the name of the instruction set. One that is not listed has those of "".
-COSTS = {"": Costs(), "AVX-512": Costs(written_step=0.0015, tile=10.0, transposed_vector=6.5)}
+COSTS = {"": Costs(), "AVX-512": Costs(tile=10.0, transposed_vector=6.5)}
 
 
 def costs_for(machine: Machine) -> Costs:

@@ -16,11 +16,11 @@ import numpy as np
 from treadle.analysis.strides import IRREGULAR
 from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.planner.cpu.costs import costs_for
-from treadle.planner.cpu.tiling import Decisions, Roles, depth_unit, packed_operands
+from treadle.planner.cpu.tiling import Decisions, Roles, depth_unit, is_unrolled, packed_operands
 from treadle.planner.stage_profile import Operand, StageProfile, ceil_div
 from treadle.target.machine import Machine
 
-PAGE, SHORT_REDUCTION = 4096, 32
+PAGE = 4096
 
 
 class Estimate(NamedTuple):
@@ -285,19 +285,33 @@ class Model:
         )
         shared = shared + costs.fork + costs.forked_thread * self.threads + costs.straggler * longest
         elapsed = np.where(d.parallel, shared, total) * max(self.profile.rounds, 1)
-        if self.profile.points(self.profile.reduce) <= SHORT_REDUCTION:
-            across = d.columns + vectors % d.columns
-            written = (d.rows + self.height % d.rows) * across * self.profile.points(self.profile.reduce)
-            elapsed = elapsed * (1 + costs.written_step * written)
-        return Estimate(arithmetic, stores, packing, memory, elapsed * (1 + costs.leftover_code * self._leftovers()))
+        return Estimate(arithmetic, stores, packing, memory, elapsed)
 
-    def _leftovers(self) -> Any:
-        """The instructions of the tiles that only a symbolic extent needs: one for each count that may be left over."""
-        profile, d = self.profile, self.d
-        down, across, lanes = (axis is not None and profile.axes[axis].is_symbolic for axis in self.roles[:3])
-        rows, columns = (
-            d.rows * (d.rows + 1) / 2 if down else d.rows,
-            d.columns * (2 if lanes else (d.columns + 1) / 2 if across else 1),
-        )
-        accesses = sum(x.count * (self.roles.lanes if lanes and x.lane > 1 else 1) for x in (*self.reads, self.write))
-        return (rows * columns - d.rows * d.columns) * d.partials * (profile.work + profile.epilogue_work + accesses)
+    def _written(self, axis: int | None, tile: Any, lanes: int) -> Any:
+        """The length along an axis of all the kinds of tile together: the whole one, and each that is left over."""
+        if axis is None:
+            return 1
+        own = self.profile.axes[axis]
+        if own.is_ragged:
+            return 2 * tile if lanes > 1 else tile * (tile + 1) / 2
+        return tile * (own.extent >= tile * lanes) + ceil_div(own.extent % (tile * lanes), lanes)
+
+    def instructions(self) -> Any:
+        """Roughly the size of the stage's code."""
+        profile, roles, d = self.profile, self.roles, self.d
+        cells = self._written(roles.row, d.rows, 1) * self._written(roles.column, d.columns, self.column_lanes)
+        loads = sum(x.loads(d.rows, d.columns) * x.count for x in self.reads) / (d.rows * d.columns * d.partials)
+        step = max(profile.work, 1) + loads + sum(x.operand.work * x.count * ~x.packed for x in self.reads)
+        has_single_rows = roles.row is not None and profile.axes[roles.row].is_ragged
+        scattered = self.write.strided(1 if has_single_rows else d.rows) * 2
+        store = (scattered if self.write.lane > 1 else 1) + profile.epilogue_work
+        if not profile.reduce:
+            return cells * (step + store)
+        last = self.steps if len(profile.reduce) == 1 else profile.axes[profile.reduce[-1]].extent
+        steps = np.where(is_unrolled(profile, roles, d, last), last, d.depth_unroll)
+        is_blocked = (self.depth_blocks > 1) | profile.axes[profile.reduce[0]].is_ragged
+        ending = (store + 1) * (1 + 2 * is_blocked)
+        if roles.vector in profile.reduce:
+            steps = steps * self._written(roles.vector, d.partials, roles.lanes)
+            ending = ending + 2 * (d.partials + math.log2(roles.lanes))
+        return cells * (steps * step + ending * profile.results)

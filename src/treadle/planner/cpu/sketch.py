@@ -14,7 +14,7 @@ from treadle import ir, te
 from treadle.arith.linear import Linear
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import is_pure, pre_order
-from treadle.planner.cpu.candidates import Tiling, ranked_tilings
+from treadle.planner.cpu.candidates import Tiling, options_for
 from treadle.planner.cpu.costs import costs_for
 from treadle.planner.cpu.fusion import Fusion, Group
 from treadle.planner.cpu.rewrites import rewrite_stages
@@ -125,7 +125,9 @@ def _fuse_stages(flow: Dataflow, rank: int) -> dict[te.Operation, Share]:
 
 def _cycles(flow: Dataflow, state: State, *stages: int) -> float:
     spec = flow.spec
-    return sum(ranked_tilings(flow.profile(state, s), spec.machine, spec.threads)[0].estimate.elapsed for s in stages)
+    return sum(
+        options_for(flow.profile(state, s), spec.machine, spec.threads)[0].tiling.estimate.elapsed for s in stages
+    )
 
 
 def _factor_reductions(flow: Dataflow) -> None:
@@ -171,4 +173,15 @@ def make_sketch(spec: Spec, variant: Variant = Variant()) -> Sketch:  # noqa: B0
 
 
 def best_tilings(sketch: Sketch, spec: Spec) -> list[Tiling]:
-    return [ranked_tilings(profile, spec.machine, spec.threads)[0] for profile in sketch.profiles.values()]
+    """Code is weighed against the time of the whole kernel, so a stage that takes little of that gets little code."""
+    costs, profiles = costs_for(spec.machine), sketch.profiles.values()
+    listed = [options_for(profile, spec.machine, spec.threads) for profile in profiles]
+    times = [
+        options[0].tiling.estimate.elapsed * (costs.seldom if profile.is_seldom else 1)
+        for profile, options in zip(profiles, listed)
+    ]
+    total = sum(time for profile, time in zip(profiles, times) if not profile.is_prepared)
+    return [
+        min(options, key=lambda x: x.score * (time + costs.written_instruction * x.instructions * total)).tiling
+        for options, time in zip(listed, times)
+    ]

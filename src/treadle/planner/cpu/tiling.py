@@ -20,8 +20,8 @@ from treadle.analysis.strides import IRREGULAR
 from treadle.planner.stage_profile import PRODUCT_BLOCK, SUM_BLOCK, Operand, StageProfile, distinct_reads
 from treadle.planner.state import Iterator, State, fused
 
-#: Short inner reduce loops are unrolled while the body stays within this many vector operations.
-MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK = 9, 160
+#: Short inner reduce loops are unrolled while the body stays within so many vector operations: of a product, or else.
+MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK, MAX_UNROLLED_SUM = 9, 160, 40
 MAX_SLIDING_TILE, PREFETCH_TILES = 8, 3
 
 
@@ -82,6 +82,15 @@ def far_reads(profile: StageProfile, roles: Roles) -> list[int]:
 def depth_unit(profile: StageProfile, roles: Roles, partials: Any) -> Any:
     """How far one step of the innermost loop moves along the first reduce axis."""
     return roles.lanes * partials if profile.reduce and roles.vector == profile.reduce[0] else 1
+
+
+def is_unrolled(profile: StageProfile, roles: Roles, d: Decisions, steps: Any, inside: int = 1) -> Any:
+    """Whether a reduce loop of so many steps is written out, around `inside` steps that are."""
+    # A symbolic size already multiplies the code by its kinds of leftover tile.
+    if any(axis is not None and profile.axes[axis].is_ragged for axis in roles[:2]):
+        return False
+    work = d.rows * d.columns * d.partials * max(1, profile.work) * steps * inside
+    return (steps <= MAX_UNROLLED_STEPS) & (work <= (MAX_UNROLLED_WORK if profile.is_product else MAX_UNROLLED_SUM))
 
 
 def _slides(profile: StageProfile, roles: Roles, d: Decisions, axis: int) -> bool:
@@ -165,7 +174,7 @@ def apply_tiling(state: State, stage_id: int, profile: StageProfile, roles: Role
     column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, *inner)
     outer_reduce, inner_reduce, partial = None, list[Iterator](), list[Iterator]()
     sliding, is_crowded = list[Iterator](), d.rows * d.columns * d.partials > MAX_SLIDING_TILE
-    unrolled, work = [row_2, column_2], d.rows * d.columns * d.partials * max(1, profile.work)
+    unrolled, written = [row_2, column_2], 1
     for at in profile.reduce:
         axis, inside = profile.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
         if at == profile.reduce[0]:
@@ -181,23 +190,16 @@ def apply_tiling(state: State, stage_id: int, profile: StageProfile, roles: Role
         if at == roles.vector:
             partial, lane = [it for it in (group, lanes) if it is not None], lanes
             unrolled.append(group)
-    # A symbolic size already multiplies the code by its kinds of leftover tile.
-    has_many_tails = any(axis is not None and profile.axes[axis].is_symbolic for axis in roles[:2])
     # In a single row, unrolling a shallow depth block gives each stream its own loads, which prefetchers follow.
     keeps_depth_loop = outer_reduce is not None and d.rows > 1
     # Unrolled steps that read the same elements would keep them in registers, and a full tile has none to spare.
     if len(inner_reduce) > 2 and inner_reduce[-1] in sliding and inner_reduce[-2] not in sliding and profile.can_factor:
         inner_reduce[-2:] = inner_reduce[:-3:-1]
     blocks = _sum_blocks(state, s, profile, inner_reduce)
-    unrollable = [] if has_many_tails else inner_reduce[max(keeps_depth_loop, blocks) :]
-    for it in reversed(unrollable):
-        if (
-            it in sliding
-            or not it.extent
-            or it.extent > MAX_UNROLLED_STEPS
-            or (work := work * it.extent) > MAX_UNROLLED_WORK
-        ):
+    for it in reversed(inner_reduce[max(keeps_depth_loop, blocks) :]):
+        if it in sliding or not it.extent or not is_unrolled(profile, roles, d, it.extent, written):
             break
+        written *= it.extent
         if it not in unrolled:
             unrolled.append(it)
     tiled = roles[:3]
