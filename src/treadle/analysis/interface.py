@@ -44,17 +44,23 @@ class _FreeVariables(Walker):
         super().__init__()
         self.free: dict[ir.Var, None] = {}
         self.bound: set[ir.Var] = set()
+        #: The variables that expressions define, and the ids of the expressions met since a scope last ended.
+        self.named, self.seen = set[ir.Var](), set[int]()
 
     def visit_Var(self, var: ir.Var) -> None:
-        if var not in self.bound:
+        if var not in self.bound and var not in self.named:
             self.free[var] = None
 
     def visit_Expr(self, root: ir.Expr) -> None:
-        parts = list(pre_order(root))
-        named = {part.var for part in parts if type(part) is ir.Let}
-        for var in (getattr(part, "buffer_var", part) for part in parts):
-            if isinstance(var, ir.Var) and var not in named:
-                self.visit_Var(var)
+        todo, seen = [root], self.seen
+        while todo:
+            if id(part := todo.pop()) not in seen:
+                seen.add(id(part))
+                if type(part) is ir.Let:
+                    self.named.add(part.var)
+                elif isinstance(var := part.buffer_var if type(part) is ir.Load else part, ir.Var):
+                    self.visit_Var(var)
+                todo += part.children()[::-1]
 
     def visit_Node(self, item: Any) -> Visit[None]:
         if type(item) is ir.Load or type(item) is ir.Store:
@@ -64,7 +70,8 @@ class _FreeVariables(Walker):
             defined = {item.node.var} - self.bound
         self.bound |= defined
         yield from self.each(item.children())
-        self.bound -= defined
+        if defined:
+            self.bound, self.seen = self.bound - defined, set()
 
 
 def free_variables(body: ir.Stmt) -> list[ir.Var]:

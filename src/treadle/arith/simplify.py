@@ -8,7 +8,8 @@ value is sealed in a leaf. Floats are only ever folded.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from treadle import ir
@@ -57,6 +58,17 @@ class Simplifier(Algebra):
     def bind(self, var: ir.Var, value: Linear | ir.Expr) -> None:
         """Replace `var` by a value that is already simplified."""
         self._set(self.values, var, value)
+
+    @contextlib.contextmanager
+    def copy_for(self, var: ir.Var, value: Linear, unaffected: Container[int]) -> Iterator[None]:
+        """A scope with `var` bound. What is read of the nodes with the `unaffected` ids holds outside it too."""
+        outer = self._walker.memo
+        with self.scope():
+            self.bind(var, value)
+            self._walker.memo = inner = {key: own for key, own in outer.items() if key in unaffected}
+            known = len(inner)
+            yield
+        outer.update(own for own in itertools.islice(inner.items(), known, None) if own[0] in unaffected)
 
     def enter_loop(self, var: ir.Var, begin: ir.Expr, extent: ir.Expr) -> None:
         low = self.linear(begin)

@@ -16,8 +16,10 @@ from treadle.runtime import cache
 from treadle.runtime.staged import Staged
 from treadle.runtime.threads import rare_collections
 from treadle.target.machine import usable_cpus
+from treadle.te.tensor import producers_first
 from treadle.tuning.progress import Meter
 from treadle.tuning.winners import Winner
+from treadle.tuning.workers.pool import POOL
 
 #: Starting a worker costs as much as compiling this many kernels.
 KERNELS_A_WORKER = 3
@@ -80,6 +82,16 @@ def build_entry(spec: Spec, winner: Winner | None) -> Entry:
     return entry(space.state(space.start), space.explained(space.start), space.start)
 
 
+def _width(kernels: int) -> int:
+    return min(usable_cpus(), kernels // KERNELS_A_WORKER)
+
+
+def expect_kernels(count: int) -> None:
+    """Let the workers for so many start while the caller is still defining them."""
+    if (width := _width(count)) > 1:
+        POOL.start_spare(width)
+
+
 def _built(wanted: Sequence[tuple[Spec, Winner | None]], meter: Meter) -> list[Entry]:
     done: dict[int, Entry] = {}
 
@@ -87,13 +99,13 @@ def _built(wanted: Sequence[tuple[Spec, Winner | None]], meter: Meter) -> list[E
         done[at] = entry
         meter.show(len(done) / len(wanted), f"compiled {len(done)} of {len(wanted)} kernels")
 
-    if (width := min(usable_cpus(), len(wanted) // KERNELS_A_WORKER)) > 1:
-        from treadle.tuning.workers.pool import POOL
-
-        with POOL.borrowed():
-            for at, answer in POOL.each(build_entry, wanted, width, BUILD_SECONDS):
+    # Those of the most stages go first, so that the workers end together.
+    order = sorted(range(len(wanted)), key=lambda at: -len(producers_first(t.op for t in wanted[at][0].tensors)))
+    with POOL.borrowed():
+        if (width := _width(len(wanted))) > 1:
+            for place, answer in POOL.each(build_entry, [wanted[at] for at in order], width, BUILD_SECONDS):
                 if not answer.failure:
-                    note(at, answer.value)
+                    note(order[place], answer.value)
     for at, own in enumerate(wanted):
         if at not in done:  # what failed in a worker fails here again, with its own error
             with rare_collections():

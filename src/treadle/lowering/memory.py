@@ -19,7 +19,7 @@ from treadle.errors import TreadleError
 from treadle.ir import ForKind
 from treadle.ir.buffer import MODULE_SCOPE, scope_of
 from treadle.ir.dtype import info
-from treadle.ir.traverse import Visit, Walker, pre_order, rebuilt, variables
+from treadle.ir.traverse import Visit, Walker, distinct_nodes, pre_order, rebuilt, variables
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import function_context
 
@@ -29,7 +29,7 @@ MAX_STACK_BUFFER, MAX_STACK_TOTAL = 4 << 10, 64 << 10
 
 def pointers_in(root: ir.Node) -> set[ir.Var]:
     """The buffers that are read, written or handed on."""
-    found = (getattr(item, "buffer_var", item) for item in pre_order(root))
+    found = (getattr(item, "buffer_var", item) for item in distinct_nodes(root))
     return {var for var in found if isinstance(var, ir.Var) and var.dtype == "handle"}
 
 

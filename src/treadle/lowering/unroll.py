@@ -6,13 +6,15 @@ for i in unroll(2): A[i * 4] = x    ->    A[0] = x; A[4] = x
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 from treadle import ir
+from treadle.arith.simplify import Simplifier
 from treadle.errors import ScheduleError
 from treadle.ir import ForKind
 from treadle.ir.limits import MAX_UNROLLED_STATEMENTS
-from treadle.ir.traverse import Visit, Walker, rebuilt, statements, variables
+from treadle.ir.traverse import Visit, Walker, post_order, rebuilt, statements, variables
 from treadle.lowering.options import Options
 from treadle.lowering.scoped import size_variables
 from treadle.lowering.simplify import Simplify, simplifier
@@ -104,7 +106,20 @@ def mark_unrolled(func: ir.PrimFunc, options: Options) -> ir.PrimFunc:
     return func.with_body(_Sizer(func, options)(func.body).stmt)
 
 
+def _invariants(loop: ir.For) -> set[int]:
+    """The ids of the nodes in a loop that do not depend on its variable."""
+    found = set[int]()
+    for x in post_order(loop.body):
+        if x is not loop.loop_var and found.issuperset(map(id, x.children())):
+            found.add(id(x))
+    return found
+
+
 class _Unroller(Simplify):
+    def __init__(self, context: Simplifier) -> None:
+        super().__init__(context)
+        self.invariants = functools.cache(_invariants)
+
     def visit_For(self, loop: ir.For) -> Visit[ir.Stmt]:
         if is_kept := _KEPT in loop.annotations:
             loop = loop.replace(annotations={key: value for key, value in loop.annotations.items() if key != _KEPT})
@@ -112,8 +127,7 @@ class _Unroller(Simplify):
             return (yield from super().visit_For(loop))
         begin, copies = self.context.linear(loop.min), []
         for step in range(loop.extent.value):
-            with self.context.scope():
-                self.context.bind(loop.loop_var, begin + step)
+            with self.context.copy_for(loop.loop_var, begin + step, self.invariants(loop)):
                 copies.append((yield loop.body))
         return ir.sequence(copies)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ import numpy as np
 
 from treadle.errors import ArgumentError
 from treadle.graph.graph import Graph
-from treadle.graph.program import program_of
+from treadle.graph.program import Use, program_of
 from treadle.graph.stages import bytes_of
-from treadle.kernel.building import Entry, entries_for
+from treadle.kernel.building import Entry, entries_for, expect_kernels
 from treadle.kernel.kernel import compact
 from treadle.kernel.request import threads_for
 from treadle.model.assembly import assembled
@@ -29,12 +31,31 @@ from treadle.te.sizes import Size, shape_of
 from treadle.tuning.progress import Meter
 from treadle.tuning.winners import Winner, load_winner, winner_paths
 
+#: The threads that write weights, and about how many stages of a graph make one distinct kernel at least.
+KEEPERS, STAGES_A_KERNEL = 3, 20
+
 
 def _port(declared: Port, shape: Sequence[Size]) -> Port:
     """An open extent keeps the name that the model gives it."""
     names = declared.shape if len(declared.shape) == len(shape) else [None] * len(shape)
     extents = (n if isinstance(n, int) else name if isinstance(name, str) else None for n, name in zip(shape, names))
     return declared._replace(shape=tuple(extents))
+
+
+class _Keeper(ThreadPoolExecutor):
+    """Stores arrays while the next are being packed. Only a few wait at once, since each takes memory."""
+
+    def __init__(self, store: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(KEEPERS)
+        self.store, self.room = store, threading.Semaphore(KEEPERS)
+
+    def __call__(self, array: np.ndarray) -> Future[np.ndarray]:
+        if array.nbytes < weights.MIN_BYTES:
+            (done := Future[np.ndarray]()).set_result(self.store(array))
+            return done
+        self.room.acquire()
+        (stored := self.submit(self.store, array)).add_done_callback(lambda _: self.room.release())
+        return stored
 
 
 class Builder:
@@ -44,6 +65,7 @@ class Builder:
         """The ports are as the model declares them."""
         if (target := resolve(target)).kind.name != "llvm":
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
+        expect_kernels(len(graph.stages()) // STAGES_A_KERNEL)
         graph.assumptions.settle_typical()
         self.program, shapes = program_of(graph, mode), list(map(shape_of, graph.inputs.values()))
         with graph.assumptions.in_force():
@@ -67,14 +89,18 @@ class Builder:
     def executable(self, entries: Sequence[Entry], is_shared: bool = False) -> Executable:
         """If `is_shared`, its weights are the cache's."""
         built = [Entry({**data, "source": ""}, code).restored(spec) for spec, (data, code) in zip(self.specs, entries)]
-        constants, copies = [], dict[int, np.ndarray]()
-        for use in self.program.uses:
-            prepare, kept, _ = built[use.kernel][0]
-            given = [compact(load()) for load in use.constants]
-            for at in kept:  # a constant that several kernels read as it is stays one array
-                if (key := id(use.constants[at])) not in copies:
-                    copies[key] = (weights.shared if is_shared else aligned_copy)(given[at])
-                given[at] = copies[key]
-            own = prepared(prepare, kept, given)
-            constants.append([*own[: len(kept)], *(weights.shared(x) if is_shared else x for x in own[len(kept) :])])
+        copies: dict[int, Future[np.ndarray]] = {}
+        with _Keeper(weights.shared if is_shared else aligned_copy) as keep:
+
+            def arguments(use: Use) -> list[Future[np.ndarray] | np.ndarray]:
+                prepare, kept, _ = built[use.kernel][0]
+                given = [compact(load()) for load in use.constants]
+                for at in kept:  # a constant that several kernels read as it is stays one array
+                    if (key := id(use.constants[at])) not in copies:
+                        copies[key] = keep(given[at])
+                made = prepared(prepare, (), given)
+                return [*(copies[id(use.constants[at])] for at in kept), *(map(keep, made) if is_shared else made)]
+
+            pending = list(map(arguments, self.program.uses))
+        constants = [[x.result() if isinstance(x, Future) else x for x in own] for own in pending]
         return Executable([code for _, code in built], self.plan, constants)

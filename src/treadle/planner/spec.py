@@ -61,6 +61,11 @@ class Spec:
         return fingerprint([self.arguments, hints], with_names=False)
 
     @functools.cached_property
+    def named_digest(self) -> str:
+        """One that depends on names, and on the order of dictionaries."""
+        return fingerprint([self.as_given or self.arguments, self.hints])
+
+    @functools.cached_property
     def sizes(self) -> dict[ir.Var, int]:
         """The value of every symbolic size and scalar argument, for measuring."""
         symbolic = variables(*(extent for tensor in self.tensors for extent in tensor.shape))

@@ -31,8 +31,8 @@ def workload_key(spec: Spec) -> str:
 
 
 def named_workload_key(spec: Spec) -> str:
-    """The key that logs and winners of version 1 have. It depends on names, and on the order of dictionaries."""
-    return json.dumps(["treadle", fingerprint([spec.as_given or spec.arguments, spec.hints])])
+    """The key that logs and winners of version 1 have."""
+    return json.dumps(["treadle", spec.named_digest])
 
 
 def machine_key(spec: Spec) -> str:

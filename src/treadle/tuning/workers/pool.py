@@ -44,7 +44,7 @@ class _Worker:
             start_new_session=True,
         )
         theirs.close()
-        self.jobs, self.is_ready = 0, False
+        self.jobs, self.is_ready, self.is_spare = 0, False, False
 
     def wait_until_ready(self) -> bool:
         try:
@@ -74,6 +74,14 @@ class Pool:
         for worker in [w for w in self.workers if w.process.poll() is not None or w.jobs >= JOBS_A_WORKER]:
             self._retire(worker)
         self.workers += [_Worker() for _ in range(count - len(self.workers))]
+
+    def start_spare(self, count: int) -> None:
+        """As `start`, for whoever borrows the pool next."""
+        with self.lock:
+            before = list(self.workers)
+            self.start(count)
+            for worker in self.workers:
+                worker.is_spare |= worker not in before
 
     def _retire(self, worker: _Worker) -> str:
         self.workers.remove(worker)
@@ -132,8 +140,10 @@ class Pool:
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Workers that start meanwhile end afterwards, and so give back their memory."""
-        before = list(self.workers)
+        """Spare workers, and those that start meanwhile, end afterwards, and so give back their memory."""
+        before = [worker for worker in self.workers if not worker.is_spare]
+        for worker in self.workers:
+            worker.is_spare = False
         try:
             yield
         finally:
