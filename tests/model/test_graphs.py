@@ -5,6 +5,7 @@ import numpy as np
 from treadle import ir, ops, te
 from treadle.graph.graph import Graph
 from treadle.graph.program import program_of
+from treadle.graph.stages import is_view, only_moves
 from treadle.model.model import model_of
 from treadle.ops.padding import pad
 from treadle.target.math_mode import Math
@@ -46,8 +47,8 @@ def test_tokens_keep_their_channels_innermost_on_the_way_into_a_convolution():
         w = graph.constant(weights)
         graph.outputs = [te.compute((40, height, width), lambda c, y, x: te.sum(image[c, y, x + k] * w[c, k], k))]
     graph.output_names = ["y"]
-    stages = producers_first([program_of(graph, Math.DEFAULT).kernels[0].arguments[-1].op])
-    assert [int(op.output_shape(0)[-1]) for op in stages if "if_then_else" in str(getattr(op, "body", ""))] == [40]
+    stages = producers_first(own.arguments[-1].op for own in program_of(graph, Math.DEFAULT).kernels)
+    assert [int(op.output_shape(0)[-1]) for op in stages if only_moves(op) and not is_view(op)] == [40]
     data = np.random.default_rng(2).standard_normal((30, 40), "float32")
     padded = np.pad(data.T.reshape(40, 5, 6), [(0, 0), (0, 0), (1, 1)])
     (result,) = model_of(graph).run(None, {"shape": np.zeros((5, 6), "float32"), "tokens": data})

@@ -86,8 +86,8 @@ def _innermost(graph: Graph, op: te.ComputeOp, moved: set[te.Operation], is_wind
         if any(graph.typical(axis.range.extent) >= MIN_LANES for axis in lanes):
             return lanes
     for load, _ in op.loads():
-        is_input = isinstance(load.producer.op, te.PlaceholderOp)
-        if load.producer.op in moved or ((is_input or is_windowed) and _is_image(op, load)):
+        is_image = isinstance(load.producer.op, te.PlaceholderOp) and _is_image(op, load)
+        if load.indices and (load.producer.op in moved or is_image or is_windowed):
             if len(lanes := [axis for axis in op.axis if axis.var in variables(load.indices[-1])]) == 1:
                 return lanes
     return ()
