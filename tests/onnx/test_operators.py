@@ -79,6 +79,7 @@ def test_the_other_fusions():
     "options",
     [
         {"strides": [2, 3], "pads": [1, 0, 0, 1], "output_padding": [1, 0]},
+        {"strides": [2, 2], "pads": [1, 2, 0, 1], "group": 2},
         pytest.param({"strides": [4, 1], "group": 2}, marks=pytest.mark.slow),
         pytest.param({"strides": [2, 2], "dilations": [2, 1]}, marks=pytest.mark.slow),
     ],

@@ -16,6 +16,7 @@ from treadle.auto_scheduler import ComputeDAG
 from treadle.auto_scheduler.loop_state import StateObject
 from treadle.driver.staging import build_staged
 from treadle.errors import ScheduleError
+from treadle.ops.normalization import group_norm
 from treadle.planner.cpu.candidates import options_for
 from treadle.planner.cpu.sketch import best_tilings, make_sketch
 from treadle.planner.cpu.space import VARIANTS
@@ -271,3 +272,26 @@ def test_stages_that_take_little_of_a_kernels_time_get_little_code():
     chosen = [next(x for x in own if x.tiling == t) for own, t in zip(listed, best_tilings(sketch, spec))]
     assert sum(x.instructions for x in chosen) < 0.7 * sum(own[0].instructions for own in listed)
     assert sum(x.tiling.estimate.elapsed for x in chosen) < 1.1 * sum(own[0].tiling.estimate.elapsed for own in listed)
+
+
+@pytest.mark.parametrize(
+    "width, phases, dtype", [(33, 2, "float32"), (38, 2, "int8"), (21, 4, "float32"), (10, 2, "float64")]
+)
+def test_a_map_that_divides_its_last_axis_is_stored_interleaved(width, phases, dtype):
+    x, y = te.placeholder((5, phases, width), dtype, "x"), te.placeholder((5, width * phases - 1), dtype, "y")
+    woven = te.compute(y.shape, lambda i, j: x[i, (j + 1) % phases, (j + 1) // phases] + y[i, j])
+    assert re.search(rf"unroll j.1 \(0,{phases}\)", check_compiled([x, y, woven]).explain())
+
+
+@pytest.mark.parametrize("depth", [40, 1500])
+def test_a_long_epilogue_is_written_for_one_row(depth):
+    n = te.size_var("n")
+    a, b = te.placeholder((n, depth), name="a"), te.placeholder((depth, 40), name="b")
+    kernel = check_compiled([a, b, topi.tanh(topi.matmul(a, b) / depth)], {n: 23}, hints={n: 64})
+    assert "done" in kernel.get_source()
+
+
+def test_a_view_that_each_reduction_passes_through_once_is_not_stored():
+    x, scale, bias = (te.placeholder(shape) for shape in [(2, 24, 9, 7), (24,), (24,)])
+    kernel = check_compiled([x, scale, bias, group_norm(x, 4, scale, bias, 1e-5).result])
+    assert kernel.explain().count("T_reshape:") == 1

@@ -23,16 +23,21 @@ def typical_value(context: Simplifier, x: Linear, known: Mapping[ir.Var, int]) -
 
 
 def typical_stride(
-    context: Simplifier, load: Any, var: ir.Var, hints: Mapping[ir.Var, int] | None = None, shape: Any = None
+    context: Simplifier,
+    load: Any,
+    var: ir.Var,
+    hints: Mapping[ir.Var, int] | None = None,
+    shape: Any = None,
+    step: int = 1,
 ) -> int:
-    """How many elements a tensor read moves when `var` goes up by one. `shape` is that of its buffer."""
+    """How many elements a tensor read moves when `var` goes up by `step`. `shape` is that of its buffer."""
     total, pitch = 0, 1
     for index, extent in zip(reversed(load.indices), reversed(shape or load.producer.shape)):
         form = context.linear(index).where(lambda atom: var in atom.variables)
         if form.terms:
             sizes = {v: n for v, n in (hints or {}).items() if v in form.variables}
             origin = {**dict.fromkeys(form.variables, 1 if form.coefficient(var) is None else 0), **sizes}
-            before, after = (typical_value(context, form, {**origin, var: at}) for at in (0, 1))
+            before, after = (typical_value(context, form, {**origin, var: at}) for at in (0, step))
             if before is None or after is None:
                 return IRREGULAR
             total += (after - before) * pitch

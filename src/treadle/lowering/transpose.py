@@ -58,11 +58,15 @@ def _transposed(steps: list[Step], rows: Sequence[ir.Expr]) -> Sequence[ir.Expr]
 
 
 def _wanted_lanes(access: Any) -> int | None:
-    """How many lanes a strided access has on, if it has a power of two and those on are a known first few."""
+    """How many lanes a strided access has on, if those are a known first few."""
     index = access.index
-    if type(index) is not ir.Ramp or ir.is_const(index.stride, 1) or index.lanes & index.lanes - 1:
+    if type(index) is not ir.Ramp or ir.is_const(index.stride, 1):
         return None
     return index.lanes if access.predicate is ir.TRUE else leading_lanes(access.predicate)
+
+
+def _first_lanes(count: int, lanes: int) -> ir.Expr:
+    return ir.TRUE if count >= lanes else ir.LT(ir.Ramp(ir.ZERO, ir.ONE, lanes), ir.const(count, f"int32x{lanes}"))
 
 
 def _has_short_stride(access: Any) -> bool:
@@ -77,7 +81,7 @@ def _whole_span(load: Any) -> Any:
     lanes, stride = load.index.lanes, int(load.index.stride)
     span = (count - 1) * stride + 1
     starts = [max(0, min(start, span - lanes)) for start in range(0, span, lanes)]
-    mask = ir.TRUE if span >= lanes else ir.LT(ir.Ramp(ir.ZERO, ir.ONE, lanes), ir.const(span, f"int32x{lanes}"))
+    mask = _first_lanes(span, lanes)
     parts = [load.replace(index=ir.Ramp(load.index.base + start, ir.ONE, lanes), predicate=mask) for start in starts]
     parts += parts[-1:] * (len(parts) == 3)
     places = (min(lane, count - 1) * stride for lane in range(lanes))
@@ -126,10 +130,12 @@ class _Run:
         for (buffer, dtype, *_), found in alike.items():
             offsets = sorted(found) if len(found) > 1 and self._may_reorder(buffer) else []
             while offsets:
-                size = min(info(dtype).lanes, GROUP_BYTES // info(dtype).bytes)
+                size = min(1 << info(dtype).lanes.bit_length() - 1, GROUP_BYTES // info(dtype).bytes)
                 while offsets[:size] != list(range(offsets[0], offsets[0] + size)):
                     size //= 2
-                if size > 1:
+                first = found[offsets[0]][0]
+                is_woven = type(first) is ir.Store and ir.is_const(first.index.stride, size)  # type: ignore[attr-defined]
+                if size > 1 and (is_woven or info(dtype).lanes.bit_count() == 1):
                     yield [found[offset] for offset in offsets[:size]]
                 offsets = offsets[size:]
 
@@ -147,7 +153,17 @@ class _Run:
         columns = _transposed(steps, [_held(steps, _joined(rows[at::size])) for at in range(size)])
         return {id(load): column for loads, column in zip(tile, columns) for load in loads}
 
+    def _store_interleaved(self, steps: list[Step], first: Any, values: Sequence[ir.Expr]) -> None:
+        """The rows of the tile follow one another in memory, so they are stored as whole vectors."""
+        size, lanes, whole = len(values), first.index.lanes, _held(steps, _joined(values))
+        for start in range(0, end := size * (_wanted_lanes(first) or 0), lanes):
+            row = _picked([whole], (at % size * lanes + at // size for at in range(start, start + lanes)))
+            place = ir.Ramp(first.index.base + start, ir.ONE, lanes)
+            steps.append((None, ir.Store(first.buffer_var, row, place, _first_lanes(end - start, lanes))))
+
     def _store_tile(self, steps: list[Step], first: ir.Store, values: Sequence[ir.Expr]) -> None:
+        if ir.is_const(first.index.stride, len(values)):  # type: ignore[attr-defined]
+            return self._store_interleaved(steps, first, values)
         size, rows = len(values), _transposed(steps, values)
         for lane in range(_wanted_lanes(first) or 0):
             row = _picked([rows[lane % size]], range(lane - lane % size, lane - lane % size + size))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir, te
@@ -19,6 +21,10 @@ from treadle.te.promotion import product_type, working_type
 
 AXIS_NAMES = {"N": "nn", "C": "ff", "D": "zz", "H": "yy", "W": "xx", "G": "gg", "c": "fb"}
 STEP_NAMES = {"I": "rc", "D": "rz", "H": "ry", "W": "rx", "i": "rb"}
+#: The most shares that a result of a transposed convolution adds up.
+MAX_SHARES = 4
+
+Element = Callable[[Sequence[Any]], ir.Expr]
 
 
 def convolve_in(
@@ -95,22 +101,9 @@ def _phase_sums(x: te.Tensor, weight: te.Tensor, window: Window, groups: int, ph
     return convolve(x, reshape(filters, [-1, inputs, *taps]), None, plain, groups)
 
 
-def convolve_transposed(
-    x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Window, groups: int
-) -> te.Tensor:
-    """The filter starts with its inputs. The window's padding is cut off the result, or if negative added to it.
-
-    Each phase of the strides is a plain convolution with its own share of the taps, so nothing sums over zeros.
-    """
-    steps = zip(x.shape[2:], window.strides, window.reaches, window.before, window.after)
-    shape = [sizes.simple((n - 1) * stride + reach - a - b) for n, stride, reach, a, b in steps]
-    spread = [stride if gap > 1 else 1 for stride, gap in zip(window.strides, window.dilations)]
-    if max(spread) > 1:
-        x, window = (
-            dilate(x, [1, 1, *spread]),
-            window._replace(strides=[s // n for s, n in zip(window.strides, spread)]),
-        )
-    each, kernel = sizes.pinned(weight.shape[1]), list(map(sizes.pinned, weight.shape[2:]))
+def _by_phases(x: te.Tensor, weight: te.Tensor, window: Window, groups: int) -> Element:
+    """Each phase of the strides is a plain convolution with its own share of the taps."""
+    each, *kernel = map(sizes.pinned, weight.shape[1:])
     choices = ([own for own in (range(n % s), range(n % s, min(s, n))) if own] for n, s in zip(kernel, window.strides))
     sums = {phases: widened(_phase_sums(x, weight, window, groups, phases)) for phases in itertools.product(*choices)}
 
@@ -131,6 +124,65 @@ def convolve_transposed(
             found = op.if_then_else(op.conjunction(inside), read, found)
         return found
 
+    return element
+
+
+def _by_shares(x: te.Tensor, weight: te.Tensor, window: Window, groups: int) -> Element:
+    """One matrix product gives each element's share of every tap, and each result adds up those that land on it."""
+    (each, *kernel), inputs = map(sizes.pinned, weight.shape[1:]), weight.shape[0] // groups
+    working, c = working_type(product_type(x.dtype, weight.dtype)), te.reduce_axis((0, inputs), "rc")
+
+    def share(i: Sequence[Any]) -> ir.Expr:
+        (n, g, *taps, o), place = i[: -len(kernel)], i[-len(kernel) :]
+        factors = x(n, g * inputs + c, *place), weight(g * inputs + c, o, *taps)
+        return te.sum(factors[0].astype(working) * factors[1].astype(working), c)
+
+    shares = from_axes("T_shares", "", [x.shape[0], groups, *kernel, each, *x.shape[2:]], share)
+
+    def term(i: Sequence[Any], back: Sequence[int]) -> ir.Expr:
+        taps, source, inside = list[ir.Expr](), list[ir.Expr](), list[ir.Expr]()
+        for at, cut, steps, size, stride, n in zip(i[2:], window.before, back, kernel, window.strides, x.shape[2:]):
+            place = at + cut - steps * stride
+            taps.append((at + cut) % stride + steps * stride)
+            source.append(place // stride)
+            inside += [taps[-1] < size, place >= 0, place < n * stride]
+        read = shares(i[0], i[1] // each, *taps, i[1] % each, *source)
+        return op.if_then_else(op.conjunction(inside), read, ir.const(0, working))
+
+    backs = list(itertools.product(*(range(-(-size // stride)) for size, stride in zip(kernel, window.strides))))
+    return lambda i: functools.reduce(op.add, (term(i, back) for back in backs))
+
+
+def convolve_transposed(
+    x: te.Tensor, weight: te.Tensor, bias: te.Tensor | None, window: Window, groups: int
+) -> te.Tensor:
+    """The filter starts with its inputs. The window's padding is cut off the result, or if negative added to it.
+
+    Nothing sums over zeros. Phases that differ in their taps would be several small convolutions, so they go by shares.
+    """
+    if (
+        x.ndim != weight.ndim
+        or groups < 1
+        or not (sizes.same(x.shape[1], weight.shape[0]) and sizes.same(x.shape[1] % groups, 0))
+    ):
+        raise ArgumentError(f"the channels of {x!r} and {weight!r} do not agree for {groups} group(s)")
+    steps = zip(x.shape[2:], window.strides, window.reaches, window.before, window.after)
+    shape = [sizes.simple((n - 1) * stride + reach - a - b) for n, stride, reach, a, b in steps]
+    spread = [stride if gap > 1 else 1 for stride, gap in zip(window.strides, window.dilations)]
+    if max(spread) > 1:
+        x, window = (
+            dilate(x, [1, 1, *spread]),
+            window._replace(strides=[s // n for s, n in zip(window.strides, spread)]),
+        )
+    each, *kernel = map(sizes.pinned, weight.shape[1:])
+    pairs = list(zip(kernel, window.strides))
+    is_uneven = any(n > s and n % s for n, s in pairs) and max(window.dilations) == 1
+    is_shared = (
+        is_uneven
+        and math.prod(-(-n // s) for n, s in pairs) <= MAX_SHARES
+        and not sizes.is_fixed(weight.shape[0], groups)
+    )
+    element = (_by_shares if is_shared else _by_phases)(x, weight, window, groups)
     result = from_axes("T_phases", "injective", [x.shape[0], each * groups, *shape], element)
     result = stored_as(result, product_type(x.dtype, weight.dtype))
     return result if bias is None else result + expand_dims(bias, 1, x.ndim - 2)

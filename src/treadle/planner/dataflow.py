@@ -188,4 +188,5 @@ class Dataflow(abc.ABC):
     def profile(self, state: State, s: int) -> StageProfile:
         schedule, share = state.schedule, self.shares.get(state.stages[s].origin)
         visible = self.stages(state, self.visible)
-        return describe_stage(schedule, schedule.stages[s], visible, self.spec.hints, self.constant, share)
+        spec = self.spec
+        return describe_stage(schedule, schedule.stages[s], visible, spec.hints, self.constant, share, spec.gpu is None)

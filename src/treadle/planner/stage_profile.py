@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.analysis.region import guarded_loads
 from treadle.analysis.strides import DEFAULT_SIZE, IRREGULAR, typical_stride, typical_value
-from treadle.arith.linear import leaf
+from treadle.arith.linear import Kind, leaf
 from treadle.arith.simplify import Simplifier
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
@@ -25,6 +25,8 @@ from treadle.te.translate.graph import inline_reads
 _DIVISIONS = (ir.Div, ir.Mod, ir.FloorDiv, ir.FloorMod)
 _MATH = {f"tir.{name}" for name in (*intrinsics.UNARY_MATH, *intrinsics.BINARY_MATH)}
 DIVISION_WORK, MATH_WORK = 8, 24
+#: So many vectors can be interleaved as they are stored.
+PHASES = (2, 4)
 #: A float sum's error grows with the steps that one accumulator takes. NumPy's pairwise sum takes 16, and a BLAS
 #: several hundred. A plain sum that is not much longer than one block stays whole.
 SUM_BLOCK, SHORT_SUM, PRODUCT_BLOCK = 16, 48, 512
@@ -42,6 +44,8 @@ class Axis:
     is_rigid: bool
     #: Whether any number of its steps may be left over: it is symbolic, or one task's share of a symbolic axis.
     is_ragged: bool
+    #: The elements in one of its steps. Reads that divide the axis by this many move plainly from step to step.
+    phases: int = 1
 
 
 @dataclass(frozen=True)
@@ -180,7 +184,7 @@ def _continues(context: Simplifier, extents: _Extents, load: Any, outer: ir.Iter
         return False
     (first,), (second,) = at
     between = extents.shape(load)[first + 1 : second]
-    is_plain = first < second and (forms[first].key, forms[second].key) == (leaf(outer.var).key, leaf(inner.var).key)
+    is_plain = first < second and forms[first].coefficient(outer.var) == 1 and forms[second].key == leaf(inner.var).key
     is_whole = ir.is_const(inner.range.min, 0) and context.equal(extents.of(inner), extents.shape(load)[second])
     return is_plain and is_whole and all(ir.is_const(extent, 1) for extent in between)
 
@@ -239,6 +243,20 @@ def _axes(
     return axes
 
 
+def _in_phases(axis: Axis, last: ir.IterVar, bodies: Sequence[ir.Expr]) -> Axis:
+    """The last axis of a map, in steps of as many elements as its reads divide it by."""
+    context, var = Simplifier(), last.var
+    context.enter_loop(var, last.range.min, last.range.extent)
+    indices = (index for body in bodies for load, _ in guarded_loads(body) for index in load.indices)
+    atoms = [atom for index in indices for atom in context.linear(index).terms if var in atom.variables]
+    digits = [atom for atom in atoms if atom.expr is not var]
+    if not all(atom.kind is Kind.DIGIT and atom.args[0].coefficient(var) == 1 for atom in digits):
+        return axis
+    count = math.lcm(*(atom.upper or atom.lower for atom in digits))
+    is_worth = count in PHASES and axis.extent >= 4 * count and len(axis.members) == 1
+    return replace(axis, extent=ceil_div(axis.extent, count), phases=count) if is_worth else axis
+
+
 def distinct_reads(op: te.ComputeOp) -> list[tuple[Any, int, bool]]:
     """Each read in the innermost loop: its load, its number among the reads of its tensor, if it is guarded."""
     reduction = op.reduction
@@ -280,20 +298,34 @@ def describe_stage(
     hints: Hints,
     constant: Collection[te.Operation] = (),
     share: Share | None = None,
+    interleaves: bool = False,
 ) -> StageProfile:
-    """The profile of a compute stage, given which of its producers have been inlined."""
+    """The profile of a compute stage, given which of its producers have been inlined.
+
+    Only if it `interleaves` may an axis have phases.
+    """
     op, context = stage.op, Simplifier()
     assert isinstance(op, te.ComputeOp)
     reduction, own = op.reduction, [*op.axis, *op.reduce_axis]
     for axis in (axis for axis in op.reduce_axis if ir.is_const(axis.range.extent, 1)):
         context.bind(axis.var, context.linear(axis.range.min))
     extents, store = _Extents(op, share), stage.origin_op.output(0)(*op.axis)
-    axes = _axes(context, op, [inline_reads(schedule, visible, body) for body in op.body], store, extents, hints)
+    axes = _axes(context, op, bodies := [inline_reads(schedule, visible, x) for x in op.body], store, extents, hints)
+    if interleaves and axes and reduction is None:
+        axes[-1] = _in_phases(axes[-1], own[-1], bodies)
     cut = {axis.var for axis in op.axis if not context.equal(extents.of(axis), axis.range.extent)}
     #: An axis moves as its innermost member of more than one step does.
     movers = [own[max(axis.members, key=lambda n: (not ir.is_const(extents.of(own[n]), 1), n))].var for axis in axes]
     is_seldom = SELDOM in op.attrs
     is_regular = is_seldom or not any(axis.is_rigid for axis in axes)
+
+    def stride(load: Any, var: ir.Var, step: int) -> int:
+        """A read that stays put for a few steps, and then jumps far, has its mean stride."""
+        shape = extents.shape(load)
+        if found := abs(typical_stride(context, load, var, hints, shape, step)):
+            return found
+        mean = abs(typical_stride(context, load, var, hints, shape, step * max(PHASES))) // max(PHASES)
+        return mean if mean > max(PHASES) else IRREGULAR
 
     def operand(read: Any, value: ir.Expr, can_pack: bool) -> Operand:
         """`value` is what inlining has made of the read."""
@@ -303,12 +335,8 @@ def describe_stage(
             for load in loads
         ]
         used, strides = variables(value), []
-        for var in movers:
-            moves = [
-                abs(typical_stride(context, load, var, hints, extents.shape(load))) or IRREGULAR
-                for load in loads
-                if var in variables(load)
-            ]
+        for var, axis in zip(movers, axes):
+            moves = [stride(load, var, axis.phases) for load in loads if var in variables(load)]
             strides.append(max(moves, default=int(var in used)))
         # A member's panel is laid out task by task, which would repeat it if only some of the tasks' axes moved it.
         is_repeated = share is not None and not share.is_host and bool(cut & used) and not cut <= used
@@ -332,6 +360,9 @@ def describe_stage(
     output = replace(operand(store, store, False), is_stored=False)
     if reduction is None:
         values, work, epilogue = op.body, work_of(*op.body), 0.0
+        if axes and (count := axes[-1].phases) > 1:
+            strides = tuple(ceil_div(stride, count) for stride in output.strides)
+            output, work = replace(output, strides=strides, item_bytes=output.item_bytes * count), (work + 1) * count
     else:
         fuses = type(reduction.combiner.result[0]) is ir.Add and type(reduction.source[0]) is ir.Mul
         values, work = reduction.source, work_of(*reduction.source, *reduction.combiner.result) - fuses

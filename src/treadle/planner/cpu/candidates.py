@@ -46,6 +46,12 @@ class Option(NamedTuple):
     tiling: Tiling
 
 
+def code_factor(instructions: float, machine: Machine) -> float:
+    """By how much a kernel of this size must be faster than a small one."""
+    costs = costs_for(machine)
+    return 1 + costs.written_instruction * max(instructions - costs.free_instructions, 0)
+
+
 def _unbeaten(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The places of those that are clearly smaller than all faster ones, the fastest first."""
     order = np.argsort(scores, kind="stable")
@@ -243,7 +249,7 @@ def _promising_tiles(profile: StageProfile, machine: Machine, threads: int) -> d
         cycles = np.where(fits, model.estimate().elapsed, np.inf).reshape(len(tiles), -1)
         sizes = np.broadcast_to(model.instructions(), fits.shape).reshape(len(tiles), -1).min(axis=1)
         scored += [own for own in zip(cycles.min(axis=1), sizes, itertools.repeat(roles), tiles) if own[0] < np.inf]
-    scored.sort(key=lambda own: own[0] * (1 + costs_for(machine).written_instruction * own[1]))
+    scored.sort(key=lambda own: own[0] * code_factor(own[1], machine))
     small = set(_unbeaten(*np.array([own[:2] for own in scored]).T).tolist()[::2])
     kept: dict[Roles, list[tuple[int, int, int]]] = {}
     for rank, (_, _, roles, tile) in enumerate(scored):

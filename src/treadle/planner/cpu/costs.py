@@ -36,6 +36,8 @@ class Costs:
     #: Instructions that the loop itself takes, and the share of all instructions that need a slot to issue.
     loop_instructions: float = 3
     issued: float = 0.8
+    #: Steps' worth that it takes to enter and leave a loop which is not written out.
+    rolled_start: float = 0.5
     #: Cycles for each link of a long chain, once the CPU has overlapped what it can of neighbouring ones.
     chain: float = 0.9
     #: Load slots: for each lane of a gather, for each unit of a short stride, and for each row of a transpose.
@@ -46,7 +48,9 @@ class Costs:
     unaligned_load: float = 0.3
     crowded_load: float = 3.0
     #: The share of a whole kernel's time that each instruction of its code must save, since it takes time to compile.
-    written_instruction: float = 0.0001
+    written_instruction: float = 0.00004
+    #: So many are free, shared among the stages by their times.
+    free_instructions: float = 600
     #: How often a stage that most calls skip is taken to run.
     seldom: float = 0.05
 
@@ -103,7 +107,7 @@ class Costs:
 
 
 #: By the name of the instruction set. One that is not listed has those of "".
-COSTS = {"": Costs(), "AVX-512": Costs(tile=10.0, transposed_vector=6.5)}
+COSTS = {"": Costs(), "AVX-512": Costs(short_stride=3.0, tile=10.0, transposed_vector=6.5)}
 
 
 def costs_for(machine: Machine) -> Costs:

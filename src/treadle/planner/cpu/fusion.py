@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.analysis.region import Extent, guarded_loads, sweep
@@ -185,6 +185,12 @@ class Fusion:
         pairs = zip(stage.op.output_shape(0), self.nodes[stage].shape)
         return sum(n > 1 and not isinstance(extent, ir.IntImm) for extent, n in pairs)
 
+    def _divisors(self, host: te.Stage, axis: int) -> set[int]:
+        """How many steps in a row of an axis read the same part of a source, as a group's channels do."""
+        op: Any = host.op
+        atoms = (atom for _, indices in self.nodes[host].reads for index in indices for atom in index.terms)
+        return {atom.lower for atom in atoms if atom.variables == {op.axis[axis].var}}
+
     def _tilings(self, host: te.Stage) -> Iterator[dict[int, int]]:
         """One axis in tiles, and any of those before it a step at a time. So is an open one that is typically 1."""
         shape, extents = self.nodes[host].shape, host.op.output_shape(0)
@@ -192,7 +198,8 @@ class Fusion:
         axes = [at for at, extent in enumerate(shape) if extent > 1][:MAX_TILED_AXES]
         lanes = self.spec.machine.vector.lanes(self.nodes[host].item_bytes)
         for count, axis in enumerate(axes):
-            sizes = [size for size in _tile_sizes(shape[axis]) if axis < len(shape) - 1 or size % (2 * lanes) == 0]
+            wishes = sorted({*_tile_sizes(shape[axis]), *(n for n in self._divisors(host, axis) if n < shape[axis])})
+            sizes = [size for size in wishes if axis < len(shape) - 1 or size % (2 * lanes) == 0]
             for outer in (own for n in range(count + 1) for own in itertools.combinations(axes[:count], n)):
                 yield from (dict(sorted({**dict.fromkeys((*idle, *outer), 1), axis: size}.items())) for size in sizes)
 

@@ -16,9 +16,10 @@ import numpy as np
 from treadle.analysis.strides import IRREGULAR
 from treadle.lowering.transpose import GROUP_BYTES, MAX_SHORT_STRIDE
 from treadle.planner.cpu.costs import costs_for
-from treadle.planner.cpu.tiling import Decisions, Roles, depth_unit, is_unrolled, packed_operands
+from treadle.planner.cpu.tiling import MAX_SLIDING_TILE, Decisions, Roles, depth_unit, is_unrolled, packed_operands
 from treadle.planner.stage_profile import Operand, StageProfile, ceil_div
 from treadle.target.machine import Machine
+from treadle.te.translate.accumulate import LONG_EPILOGUE
 
 PAGE = 4096
 
@@ -86,7 +87,22 @@ class _Access:
         # Rows that are walked together, a multiple of a page apart, evict one another from one cache set.
         walks = ((rows, self.row), (columns, 0 if self.column == self.lane == 1 else self.column))
         together = sum(n * math.gcd(stride * self.operand.item_bytes, PAGE) / PAGE for n, stride in walks if stride)
-        return count * np.where(self.packed, 1, each + costs.crowded_load * _ramp(together, costs.ways))
+        each = each + costs.crowded_load * _ramp(together, costs.ways)
+        return count * np.where(self.packed, 1, each * self._fresh(rows))
+
+    def _fresh(self, rows: Any) -> Any:
+        """The share of a window's loads that no other row of the tile makes, once all its steps are written out."""
+        profile, roles, d = self.model.profile, self.model.roles, self.model.d
+        strides = ((profile.axes[at].extent, self.operand.strides[at]) for at in self.reduces)
+        slides = [
+            (taps, self.row // stride) for taps, stride in strides if self.row in range(stride, taps * stride, stride)
+        ]
+        if not slides:
+            return 1
+        taps, shift = slides[0]
+        is_held = d.rows * d.columns * d.partials <= MAX_SLIDING_TILE
+        is_held = is_held & is_unrolled(profile, roles, d, taps, profile.points(profile.reduce) // taps)
+        return np.where(is_held, ((rows - 1) * shift + taps) / np.maximum(rows * taps, 1), 1)
 
     def run_lines(self, rows: Any, width: Any) -> Any:
         """The length of a contiguous run, in lines, when this many rows and columns are read."""
@@ -200,6 +216,9 @@ class Model:
             self.steps = self.steps * ceil_div(
                 profile.axes[at].extent, roles.lanes * d.partials if at == roles.vector else 1
             )
+        last = profile.axes[profile.reduce[-1]].extent if len(profile.reduce) > 1 else self.steps
+        #: How many steps of the innermost loop are written out.
+        self.unrolled = np.where(is_unrolled(profile, roles, d, last), last, d.depth_unroll)
         by_column, by_row = packed_operands(profile, roles)
         packs = {profile.operands[at]: d.pack_columns for at in by_column}
         packs.update((profile.operands[at], d.pack_rows) for at in by_row)
@@ -263,11 +282,11 @@ class Model:
         d, costs = self.d, self.costs
         feed = sum(access.feed() * access.count for access in self.reads)
         vectors = ceil_div(self.width, self.column_lanes)
-        arithmetic = stores = 0
+        arithmetic, stores, steps = 0, 0, self.steps + costs.rolled_start * (self.unrolled < self.steps)
         for rows, down in ((d.rows, self.height // d.rows), (self.height % d.rows, self.height % d.rows > 0)):
             for columns, across in ((d.columns, vectors // d.columns), (vectors % d.columns, vectors % d.columns > 0)):
                 count = self.batch * 1.0 * down * across
-                arithmetic = arithmetic + count * self.steps * self.exact_blocks * self._step(
+                arithmetic = arithmetic + count * steps * self.exact_blocks * self._step(
                     rows, columns, feed * columns / d.columns
                 )
                 stores = stores + count * self.depth_blocks * self._store(rows, columns)
@@ -304,11 +323,11 @@ class Model:
         step = max(profile.work, 1) + loads + sum(x.operand.work * x.count * ~x.packed for x in self.reads)
         has_single_rows = roles.row is not None and profile.axes[roles.row].is_ragged
         scattered = self.write.strided(1 if has_single_rows else d.rows) * 2
-        store = (scattered if self.write.lane > 1 else 1) + profile.epilogue_work
+        is_rolled = profile.epilogue_work >= LONG_EPILOGUE and self.write.lane == 1
+        store = (scattered if self.write.lane > 1 else 1) + profile.epilogue_work / (2 * d.rows if is_rolled else 1)
         if not profile.reduce:
             return cells * (step + store)
-        last = self.steps if len(profile.reduce) == 1 else profile.axes[profile.reduce[-1]].extent
-        steps = np.where(is_unrolled(profile, roles, d, last), last, d.depth_unroll)
+        steps = self.unrolled
         is_blocked = (self.depth_blocks > 1) | profile.axes[profile.reduce[0]].is_ragged
         ending = (store + 1) * (1 + 2 * is_blocked)
         if roles.vector in profile.reduce:

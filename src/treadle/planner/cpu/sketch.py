@@ -14,7 +14,7 @@ from treadle import ir, te
 from treadle.arith.linear import Linear
 from treadle.ir.op import is_choice
 from treadle.ir.traverse import is_pure, pre_order
-from treadle.planner.cpu.candidates import Tiling, options_for
+from treadle.planner.cpu.candidates import Tiling, code_factor, options_for
 from treadle.planner.cpu.costs import costs_for
 from treadle.planner.cpu.fusion import Fusion, Group
 from treadle.planner.cpu.rewrites import rewrite_stages
@@ -69,7 +69,10 @@ class _Flow(Dataflow):
             return True
         feeds_reduction = any(self.state[use.host].op.reduce_axis for use in uses)
         if feeds_reduction and repeats > 1 + 1e-9:  # a plain view or cast can be packed; more would sit in the hot loop
-            is_view = all(isinstance(index, ir.Var | ir.IntImm) for load, _ in op.loads() for index in load.indices)
+            indices = [index for load, _ in op.loads() for index in load.indices]
+            is_view = all(isinstance(index, ir.Var | ir.IntImm) for index in indices)
+            if all(self.points[use.host] <= self.size(op.axis) for use in uses):  # each reader passes through it once
+                is_view = all(isinstance(atom.expr, ir.Var) for i in indices for atom in self.context.linear(i).terms)
             return work <= 1 and is_view and not any(map(is_choice, pre_order(op.body[0])))
         return (repeats - 1) * work <= costs.store_work
 
@@ -182,6 +185,6 @@ def best_tilings(sketch: Sketch, spec: Spec) -> list[Tiling]:
     ]
     total = sum(time for profile, time in zip(profiles, times) if not profile.is_prepared)
     return [
-        min(options, key=lambda x: x.score * (time + costs.written_instruction * x.instructions * total)).tiling
+        min(options, key=lambda x: x.score * code_factor(x.instructions * total / time, spec.machine)).tiling
         for options, time in zip(listed, times)
     ]

@@ -20,8 +20,8 @@ from treadle.analysis.strides import IRREGULAR
 from treadle.planner.stage_profile import PRODUCT_BLOCK, SUM_BLOCK, Operand, StageProfile, distinct_reads
 from treadle.planner.state import Iterator, State, fused
 
-#: Short inner reduce loops are unrolled while the body stays within so many vector operations: of a product, or else.
-MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK, MAX_UNROLLED_SUM = 9, 160, 40
+#: Short inner reduce loops are unrolled while the body stays within so many vector operations. Along a row it is fewer.
+MAX_UNROLLED_STEPS, MAX_UNROLLED_WORK, MAX_UNROLLED_ROW = 9, 160, 40
 MAX_SLIDING_TILE, PREFETCH_TILES = 8, 3
 
 
@@ -90,7 +90,8 @@ def is_unrolled(profile: StageProfile, roles: Roles, d: Decisions, steps: Any, i
     if any(axis is not None and profile.axes[axis].is_ragged for axis in roles[:2]):
         return False
     work = d.rows * d.columns * d.partials * max(1, profile.work) * steps * inside
-    return (steps <= MAX_UNROLLED_STEPS) & (work <= (MAX_UNROLLED_WORK if profile.is_product else MAX_UNROLLED_SUM))
+    is_row = roles.vector in profile.reduce and not profile.is_product
+    return (steps <= MAX_UNROLLED_STEPS) & (work <= (MAX_UNROLLED_ROW if is_row else MAX_UNROLLED_WORK))
 
 
 def _slides(profile: StageProfile, roles: Roles, d: Decisions, axis: int) -> bool:
@@ -119,6 +120,9 @@ class _Tiler:
         if self.units:
             state.reorder(stage_id, [*self.lead, *self.units, *(it for group in groups for it in group)])
         self.whole = [fused(state, stage_id, group) for group in groups]
+        self.phase: Iterator | None = None
+        if profile.axes and (count := profile.axes[-1].phases) > 1:
+            self.whole[-1], self.phase = state.split(stage_id, self.whole[-1], [count])
 
     def split(self, axis: int, *lengths: int | None) -> Sequence[Iterator | None]:
         """The outer loop, then one for each length. Lengths of 1 give None; a length of None takes the rest."""
@@ -174,7 +178,7 @@ def apply_tiling(state: State, stage_id: int, profile: StageProfile, roles: Role
     column_0, column_1, column_2, lane = tiler.tiles(roles.column, d.column_tiles, *inner)
     outer_reduce, inner_reduce, partial = None, list[Iterator](), list[Iterator]()
     sliding, is_crowded = list[Iterator](), d.rows * d.columns * d.partials > MAX_SLIDING_TILE
-    unrolled, written = [row_2, column_2], 1
+    unrolled, written = [row_2, column_2, tiler.phase], 1
     for at in profile.reduce:
         axis, inside = profile.axes[at], (d.partials, roles.lanes) if at == roles.vector else (1, 1)
         if at == profile.reduce[0]:
@@ -206,7 +210,7 @@ def apply_tiling(state: State, stage_id: int, profile: StageProfile, roles: Role
     if roles.vector in profile.spatial and roles.vector != roles.column:
         lane = tiler.whole[roles.vector]
     tasks = [*(tiler.whole[at] for at in profile.spatial if at not in tiled), *filter(None, (row_0, column_0))]
-    inside_tile = [*inner_reduce, *filter(None, (row_2, column_2)), *(partial or filter(None, [lane]))]
+    inside_tile = [*inner_reduce, *filter(None, (row_2, column_2, tiler.phase)), *(partial or filter(None, [lane]))]
     order = [*tiler.lead, *tiler.units, *tasks, *filter(None, (outer_reduce, row_1, column_1)), *inside_tile]
     if any(a.axis is not b.axis for a, b in zip(order, state.stages[s].iters)):
         state.reorder(s, order)

@@ -8,24 +8,35 @@
 
 The last store applies the epilogue, if a reduction has been inlined into the stage. Lanes of the
 accumulator past a tail are computed from zeros and never stored, so updating it needs no mask. If the epilogue
-needs the reduction only under a condition, the steps are skipped where that fails.
+needs the reduction only under a condition, the steps are skipped where that fails. A long epilogue is written for one
+row of the tile only, and loops over a copy of the results.
 
 Compensated, `k0` adds to scratch arrays by Kahan's method, and `C` is stored once, after it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle import ir
 from treadle.arith.linear import Linear
 from treadle.ir import ForKind, op
-from treadle.ir.intrinsics import isfinite
+from treadle.ir.intrinsics import BINARY_MATH, UNARY_MATH, isfinite
 from treadle.ir.traverse import pre_order, replace_nodes, substitute, variables
 from treadle.te.reducer import combine, condition_for_reduction, is_float_sum
 from treadle.te.translate.nest import Nest, Place
 from treadle.te.translate.plan import Loop
+
+#: An epilogue of so many operations is long. So is one that calls a maths function.
+LONG_EPILOGUE = 8
+_MATH = {f"tir.{name}" for name in (*UNARY_MATH, *BINARY_MATH)}
+
+
+def _is_long(epilogue: ir.Expr) -> bool:
+    parts = pre_order(epilogue, lambda x: type(x) not in (ir.ProducerLoad, ir.Reduce))
+    steps = [x for x in parts if isinstance(x, ir.BinaryOp | ir.Select | ir.Cast | ir.Call)]
+    return len(steps) >= LONG_EPILOGUE or any(type(x) is ir.Call and x.op.name in _MATH for x in steps)
 
 
 def _masked(value: ir.Expr, nest: Nest, lane: Loop, masks: Sequence[Linear]) -> ir.Expr:
@@ -132,27 +143,54 @@ class _Accumulator:
         at = [ir.ZERO if loop in self.partial else loop.var for loop in self.dims]
         return [ir.BufferLoad(buffer, at) for buffer in self.buffers]
 
-    def _store(self, first: bool, last: bool) -> ir.Stmt:
-        nest, reduction = self.nest, self.reduction
-        values = self._folded()
+    def _totals(self, first: bool) -> list[ir.Expr]:
+        nest, reduction, values = self.nest, self.reduction, self._folded()
         if not first:
-            values = combine(reduction.combiner, [ir.BufferLoad(*place) for place in nest.outputs], values)
-        elif reduction.init and self.restarts:
-            values = combine(reduction.combiner, [nest.resolved(x) for x in reduction.init], values)
-        if last:
-            values = nest.results(values)
-        store = nest.block(f"{nest.name}.store", nest.spatial_guards(), nest.outputs, values)
-        return nest.side_nest(self.spatial, store, "store")
+            return combine(reduction.combiner, [ir.BufferLoad(*place) for place in nest.outputs], values)
+        if reduction.init and self.restarts:
+            return combine(reduction.combiner, [nest.resolved(x) for x in reduction.init], values)
+        return values
+
+    def _write(self, places: Sequence[Place], values: Sequence[ir.Expr], rolled: Sequence[Loop] = ()) -> ir.Stmt:
+        store = self.nest.block(f"{self.nest.name}.store", self.nest.spatial_guards(), places, values)
+        return self.nest.side_nest(self.spatial, store, "store", rolled)
+
+    def _write_totals(
+        self, places: Sequence[Place], finish: Callable[[list[ir.Expr]], list[ir.Expr]] = list
+    ) -> ir.Stmt:
+        first = self._write(places, finish(self._totals(True)))
+        if not self.outer:
+            return first
+        is_first = op.conjunction(loop.var < 1 for loop in self.outer)
+        return ir.IfThenElse(is_first, first, self._write(places, finish(self._totals(False))))
+
+    def _rolled_rows(self) -> list[Loop]:
+        """The loop that a long epilogue runs through. Rows that lie side by side stay unrolled, to be transposed."""
+        nest, plan, kinds = self.nest, self.plan, list(map(self.nest.kind, self.spatial))
+        if (
+            kinds[:1] != [ForKind.UNROLLED]
+            or kinds[-1] != ForKind.VECTORIZED
+            or not _is_long(plan.graph.inlined(plan.op.body[0]))
+        ):
+            return []
+        is_apart = self.spatial[0].var not in variables(nest.outputs[0][1][-1])
+        return self.spatial[:1] if is_apart and not any(loop.thread for loop in (*plan.path, *plan.loops)) else []
+
+    def _finish(self) -> ir.Stmt:
+        nest = self.nest
+        if not (rolled := self._rolled_rows()):
+            return self._write_totals(nest.outputs, nest.results)
+        shape, at = [loop.extent.to_expr(loop.var.dtype) for loop in self.spatial], [loop.var for loop in self.spatial]
+        held = [ir.decl_buffer(shape, own.dtype, f"{own.name}.done", scope="local") for own in self.buffers]
+        results = nest.results([ir.BufferLoad(buffer, at) for buffer in held])
+        steps = [self._write_totals([(buffer, at) for buffer in held]), self._write(nest.outputs, results, rolled)]
+        return ir.scope_block(f"{nest.name}.finish", ir.sequence(steps), held)
 
     def _store_when_due(self) -> ir.Stmt:
-        if not self.outer:
-            return self._store(first=True, last=True)
-        is_first = op.conjunction(loop.var < 1 for loop in self.outer)
+        if not (self.outer and self.plan.has_epilogue):
+            return self._finish()
         is_last = op.conjunction(loop.var >= (loop.extent - 1).to_expr(loop.var.dtype) for loop in self.outer)
-        early = ir.IfThenElse(is_first, self._store(True, False), self._store(False, False))
-        if not self.plan.has_epilogue:
-            return early
-        return ir.IfThenElse(is_last, ir.IfThenElse(is_first, self._store(True, True), self._store(False, True)), early)
+        return ir.IfThenElse(is_last, self._finish(), self._write_totals(self.nest.outputs))
 
     def _tile(self, ending: ir.Stmt) -> ir.Stmt:
         body = ir.sequence([*self._fill(), *self._fold_partials(), ending])

@@ -119,10 +119,11 @@ class Nest:
             body = ir.For(loop.var, 0, extent, kind, body, None, notes)
         return body
 
-    def side_nest(self, loops: Sequence[Loop], body: ir.Stmt, suffix: str) -> ir.Stmt:
-        """A second nest over some of the loops, under new names and with nothing attached."""
+    def side_nest(self, loops: Sequence[Loop], body: ir.Stmt, suffix: str, rolled: Sequence[Loop] = ()) -> ir.Stmt:
+        """A second nest over some of the loops, under new names and with nothing attached. `rolled` ones are serial."""
         for loop in reversed(loops):
             body = self.loop(loop, body)
+            body = body.replace(kind=ForKind.SERIAL) if loop in rolled else body
         return renamed(body, {loop.var: loop.var.fresh(f"{loop.var.name}.{suffix}") for loop in loops})
 
     def main_nest(self, begin: int, end: int, body: ir.Stmt) -> ir.Stmt:
