@@ -15,6 +15,7 @@ from treadle.arith.simplify import Simplifier
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
 from treadle.ir.dtype import info
+from treadle.ir.op import is_choice
 from treadle.ir.structural import expr_deep_equal
 from treadle.ir.traverse import is_pure, pre_order, variables
 from treadle.planner.spec import Hints
@@ -65,6 +66,8 @@ class Operand:
     is_stored: bool = False
     #: The work on it in the sum's term that all the results which share it share too. Packing does not save that.
     unpacking: float = 0
+    #: Whether an inlined stage chooses by the indices, so that the tiles at its edges get code of their own.
+    has_edges: bool = False
 
 
 class Share(NamedTuple):
@@ -353,6 +356,7 @@ def describe_stage(
             is_constant and bool(constant),
             is_local,
             is_stored,
+            has_edges=any(is_choice(x) and is_pure(x.children()[0]) for x in pre_order(value)),
         )
 
     reads = [(inline_reads(schedule, visible, load), load, guarded) for load, _, guarded in distinct_reads(op)]

@@ -47,6 +47,8 @@ class Costs:
     #: Further load slots for 32 bytes that may straddle a line, and for rows that crowd one set of the cache.
     unaligned_load: float = 0.3
     crowded_load: float = 3.0
+    #: A small window runs best in a small tile. Each of its steps in a tile costs this share of its time.
+    window_step: float = 0.002
     #: The share of a whole kernel's time that each instruction of its code must save, since it takes time to compile.
     written_instruction: float = 0.00004
     #: So many are free, shared among the stages by their times.

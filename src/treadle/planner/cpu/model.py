@@ -21,7 +21,9 @@ from treadle.planner.stage_profile import Operand, StageProfile, ceil_div
 from treadle.target.machine import Machine
 from treadle.te.translate.accumulate import LONG_EPILOGUE
 
-PAGE = 4096
+PAGE, SMALL_WINDOW = 4096, 32
+#: About how many copies of a tile the edges of a padding make.
+EDGE_KINDS = 4
 
 
 class Estimate(NamedTuple):
@@ -304,6 +306,8 @@ class Model:
         )
         shared = shared + costs.fork + costs.forked_thread * self.threads + costs.straggler * longest
         elapsed = np.where(d.parallel, shared, total) * max(self.profile.rounds, 1)
+        if len(self.profile.reduce) > 1 and (taps := self.profile.points(self.profile.reduce)) <= SMALL_WINDOW:
+            elapsed = elapsed * (1 + costs.window_step * d.rows * d.columns * taps)
         return Estimate(arithmetic, stores, packing, memory, elapsed)
 
     def _written(self, axis: int | None, tile: Any, lanes: int) -> Any:
@@ -319,6 +323,7 @@ class Model:
         """Roughly the size of the stage's code."""
         profile, roles, d = self.profile, self.roles, self.d
         cells = self._written(roles.row, d.rows, 1) * self._written(roles.column, d.columns, self.column_lanes)
+        cells = cells * (EDGE_KINDS if any(x.has_edges for x in profile.operands) else 1)
         loads = sum(x.loads(d.rows, d.columns) * x.count for x in self.reads) / (d.rows * d.columns * d.partials)
         step = max(profile.work, 1) + loads + sum(x.operand.work * x.count * ~x.packed for x in self.reads)
         has_single_rows = roles.row is not None and profile.axes[roles.row].is_ragged

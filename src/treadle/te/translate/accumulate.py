@@ -16,6 +16,7 @@ Compensated, `k0` adds to scratch arrays by Kahan's method, and `C` is stored on
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,8 @@ from treadle.te.translate.plan import Loop
 
 #: An epilogue of so many operations is long. So is one that calls a maths function.
 LONG_EPILOGUE = 8
+#: After so many steps, copying the results costs next to nothing.
+LONG_BLOCK = 128
 _MATH = {f"tir.{name}" for name in (*UNARY_MATH, *BINARY_MATH)}
 
 
@@ -164,26 +167,26 @@ class _Accumulator:
         is_first = op.conjunction(loop.var < 1 for loop in self.outer)
         return ir.IfThenElse(is_first, first, self._write(places, finish(self._totals(False))))
 
-    def _rolled_rows(self) -> list[Loop]:
-        """The loop that a long epilogue runs through. Rows that lie side by side stay unrolled, to be transposed."""
+    def _rollable(self) -> list[Loop]:
+        """The tile's loop over rows, unless those lie side by side and are to be transposed, or it is a GPU's."""
         nest, plan, kinds = self.nest, self.plan, list(map(self.nest.kind, self.spatial))
-        if (
-            kinds[:1] != [ForKind.UNROLLED]
-            or kinds[-1] != ForKind.VECTORIZED
-            or not _is_long(plan.graph.inlined(plan.op.body[0]))
-        ):
+        if kinds[:1] != [ForKind.UNROLLED] or kinds[-1] != ForKind.VECTORIZED:
             return []
         is_apart = self.spatial[0].var not in variables(nest.outputs[0][1][-1])
         return self.spatial[:1] if is_apart and not any(loop.thread for loop in (*plan.path, *plan.loops)) else []
 
-    def _finish(self) -> ir.Stmt:
-        nest = self.nest
-        if not (rolled := self._rolled_rows()):
-            return self._write_totals(nest.outputs, nest.results)
+    def _copies(self) -> tuple[list[ir.Buffer], list[Place], list[ir.Expr]]:
+        """Buffers in memory for the tile's results, which a rolled loop can index, with their places and values."""
         shape, at = [loop.extent.to_expr(loop.var.dtype) for loop in self.spatial], [loop.var for loop in self.spatial]
         held = [ir.decl_buffer(shape, own.dtype, f"{own.name}.done", scope="local") for own in self.buffers]
-        results = nest.results([ir.BufferLoad(buffer, at) for buffer in held])
-        steps = [self._write_totals([(buffer, at) for buffer in held]), self._write(nest.outputs, results, rolled)]
+        return held, [(buffer, at) for buffer in held], [ir.BufferLoad(buffer, at) for buffer in held]
+
+    def _finish(self) -> ir.Stmt:
+        nest, plan = self.nest, self.plan
+        if not (rolled := self._rollable()) or not _is_long(plan.graph.inlined(plan.op.body[0])):
+            return self._write_totals(nest.outputs, nest.results)
+        held, places, totals = self._copies()
+        steps = [self._write_totals(places), self._write(nest.outputs, nest.results(totals), rolled)]
         return ir.scope_block(f"{nest.name}.finish", ir.sequence(steps), held)
 
     def _store_when_due(self) -> ir.Stmt:
@@ -206,7 +209,10 @@ class _Accumulator:
         places, guards = [(buffer, at) for buffer in (*totals, *errors)], nest.spatial_guards()
 
         old: list[ir.Expr] = [ir.BufferLoad(buffer, at) for buffer in totals]
-        terms = self._folded()
+        rolled, (held, copies, copied) = self._rollable(), self._copies()
+        inside = (loop.extent.value or LONG_BLOCK for loop in plan.loops[self.depth :] if loop.reduces)
+        is_copied = bool(rolled) and math.prod(inside) >= LONG_BLOCK
+        terms = copied if is_copied else self._folded()
         for n, error in zip(summed, errors):
             terms[n] = ir.Add(terms[n], ir.BufferLoad(error, at))
         new = combine(reduction.combiner, old, terms)
@@ -216,11 +222,17 @@ class _Accumulator:
         start = [nest.resolved(x) for x in reduction.init or reduction.combiner.identity_element]
         start += [ir.const(0, error.dtype) for error in errors]
 
-        add = nest.side_nest(self.spatial, nest.block(f"{nest.name}.add", guards, places, new), "add")
+        add = nest.side_nest(
+            self.spatial, nest.block(f"{nest.name}.add", guards, places, new), "add", rolled * is_copied
+        )
+        if is_copied:
+            add = ir.scope_block(f"{nest.name}.finish", ir.sequence([self._write(copies, self._folded()), add]), held)
         body = [
-            nest.side_nest(loops, nest.block(f"{nest.name}.start", guards, places, start), "start"),
+            nest.side_nest(loops, nest.block(f"{nest.name}.start", guards, places, start), "start", rolled),
             nest.main_nest(plan.store_depth, self.depth, self._tile(add)),
-            nest.side_nest(loops, nest.block(f"{nest.name}.store", guards, nest.outputs, nest.results(old)), "store"),
+            nest.side_nest(
+                loops, nest.block(f"{nest.name}.store", guards, nest.outputs, nest.results(old)), "store", rolled
+            ),
         ]
         return ir.scope_block(f"{nest.name}.totals", ir.sequence(body), [*totals, *errors])
 
