@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from treadle import ir, te
+from treadle.graph.chains import join_chains
 from treadle.graph.control import ControlOp
 from treadle.graph.graph import Graph, Loader
 from treadle.graph.grouping import Group, group_stages, is_product
@@ -128,13 +129,16 @@ class _Cutter:
         return found
 
     def _use(self, graph: Graph, group: Group, numbers: dict[te.Tensor, int]) -> Use:
-        (definition, sources, values), results = defined(graph, group), group[-1].outputs()
+        joined, results = join_chains(group), group[-1].outputs()
+        definition, sources, values = defined(graph, list(joined.values()))
         if (kernel := self.known.setdefault(fingerprint(definition), len(self.known))) == len(self.program.kernels):
             self.program.kernels.append(definition)
         constants = [graph.constants[tensor.op] for tensor in sources[: definition.constants]]
         arrays = [numbers[tensor] for tensor in (*sources[definition.constants :], *results)]
         passed = [*(own for own in definition.arguments if isinstance(own, ir.Var)), *definition.extents]
-        return Use(kernel, constants, arrays, [values[var] for var in passed], _label(group), self._lookups(group))
+        return Use(
+            kernel, constants, arrays, [values[var] for var in passed], _label(group), self._lookups(list(joined))
+        )
 
     def _step(self, graph: Graph, group: Group, numbers: dict[te.Tensor, int]) -> Use | Copy | Control:
         last = group[-1]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from treadle import ir, te
 from treadle.analysis.region import guarded_loads
 from treadle.analysis.strides import DEFAULT_SIZE, IRREGULAR, typical_stride, typical_value
-from treadle.arith.linear import Kind, leaf
+from treadle.arith.linear import Kind, constant
 from treadle.arith.simplify import Simplifier
 from treadle.ir import intrinsics
 from treadle.ir.dots import DOTS
@@ -180,16 +180,15 @@ class _Extents:
 def _continues(context: Simplifier, extents: _Extents, load: Any, outer: ir.IterVar, inner: ir.IterVar) -> bool:
     """Whether the load's address depends on the two axes only through their fusion."""
     forms = list(map(context.linear, load.indices))
-    at = [[n for n, form in enumerate(forms) if form.uses(axis.var)] for axis in (outer, inner)]
-    if not any(at):
+    if not any(form.uses(axis.var) for form in forms for axis in (outer, inner)):
         return True
-    if len(at[0]) != 1 or len(at[1]) != 1 or not isinstance(load.producer.op, te.PlaceholderOp | te.ComputeOp):
-        return False
-    (first,), (second,) = at
-    between = extents.shape(load)[first + 1 : second]
-    is_plain = first < second and forms[first].coefficient(outer.var) == 1 and forms[second].key == leaf(inner.var).key
-    is_whole = ir.is_const(inner.range.min, 0) and context.equal(extents.of(inner), extents.shape(load)[second])
-    return is_plain and is_whole and all(ir.is_const(extent, 1) for extent in between)
+    strides = [constant(0), constant(0)]
+    for form, extent in zip(forms, extents.shape(load)):
+        if None in (slopes := [form.coefficient(axis.var) for axis in (outer, inner)]):
+            return False
+        strides = [stride * context.linear(extent) + (slope or 0) for stride, slope in zip(strides, slopes)]
+    is_compact = isinstance(load.producer.op, te.PlaceholderOp | te.ComputeOp) and ir.is_const(inner.range.min, 0)
+    return is_compact and (strides[0] - strides[1] * context.linear(extents.of(inner))).value == 0
 
 
 def _rejoins(axes: Sequence[ir.IterVar], extents: _Extents) -> bool:

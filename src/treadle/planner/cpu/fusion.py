@@ -192,15 +192,16 @@ class Fusion:
         return {atom.lower for atom in atoms if atom.variables == {op.axis[axis].var}}
 
     def _tilings(self, host: te.Stage) -> Iterator[dict[int, int]]:
-        """One axis in tiles, and any of those before it a step at a time. So is an open one that is typically 1."""
+        """One axis in tiles, and any others but the last a step at a time, as an open one that is typically 1 is."""
         shape, extents = self.nodes[host].shape, host.op.output_shape(0)
         idle = [at for at, n in enumerate(shape[:-1]) if n == 1 and not isinstance(extents[at], ir.IntImm)]
         axes = [at for at, extent in enumerate(shape) if extent > 1][:MAX_TILED_AXES]
         lanes = self.spec.machine.vector.lanes(self.nodes[host].item_bytes)
-        for count, axis in enumerate(axes):
+        for axis in axes:
+            others = [at for at in axes if at < axis or axis < at < len(shape) - 1]
             wishes = sorted({*_tile_sizes(shape[axis]), *(n for n in self._divisors(host, axis) if n < shape[axis])})
             sizes = [size for size in wishes if axis < len(shape) - 1 or size % (2 * lanes) == 0]
-            for outer in (own for n in range(count + 1) for own in itertools.combinations(axes[:count], n)):
+            for outer in (own for n in range(len(others) + 1) for own in itertools.combinations(others, n)):
                 yield from (dict(sorted({**dict.fromkeys((*idle, *outer), 1), axis: size}.items())) for size in sizes)
 
     def groups(self, host: te.Stage) -> list[Group]:
