@@ -31,7 +31,7 @@ from treadle.planner.state import State
 from treadle.te.tensor import SELDOM
 from treadle.te.translate.graph import axis_ranges, inline_reads, whole_box
 
-MAX_MEMBERS, MAX_TILED_AXES, MAX_OVERLAP = 10, 4, 2.1
+MAX_MEMBERS, MAX_TILED_AXES, MAX_OVERLAP = 14, 4, 2.1
 #: A group that is expected to be this many times slower than the best is not worth a trial.
 REACH = 1.3
 
