@@ -16,13 +16,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from treadle import te
+from treadle.graph.choices import BULGES
 from treadle.graph.graph import Graph
 from treadle.graph.stages import bytes_of, only_moves
 from treadle.te.reducer import summed_factors
 
 MAX_STAGES = 32
-#: A result is not stored if it has this many times the bytes of any other array, and at least so many bytes.
-BULGE, MIN_BULGE_BYTES = 1.5, 1 << 17
+#: A result of fewer bytes never joins two groups.
+MIN_BULGE_BYTES = 1 << 17
 
 Group = list[Any]
 
@@ -47,17 +48,22 @@ def _anchors(graph: Graph, stages: Sequence[te.Operation], readers: Mapping[Any,
     return anchors
 
 
-def _bulges(graph: Graph, group: Group, reader: Group) -> bool:
+def _bulges(graph: Graph, group: Group, reader: Group, bulge: float) -> bool:
     inside = {*group, *reader}
     around = {reader[0].output(0), *(tensor for op in inside for tensor in op.input_tensors if tensor.op not in inside)}
     around.update(op.output(0) for op in inside if graph.is_fixed(op.output(0)))
     size, *others = (graph.typical(bytes_of(tensor)) for tensor in (group[0].output(0), *around))
-    is_enlarged = any(graph.typical(bytes_of(op.output(0))) * BULGE < size for op in filter(is_product, group))
-    return size >= max(MIN_BULGE_BYTES, BULGE * max(others)) and len(inside) <= MAX_STAGES and not is_enlarged
+    is_enlarged = any(graph.typical(bytes_of(op.output(0))) * BULGES[0] < size for op in filter(is_product, group))
+    return size >= max(MIN_BULGE_BYTES, bulge * max(others)) and len(inside) <= MAX_STAGES and not is_enlarged
 
 
-def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collection[te.Operation]) -> list[Group]:
-    """The groups in an order to run them in, each with its producers first. All of `stored` end a group."""
+def group_stages(
+    graph: Graph, stages: Sequence[te.Operation], stored: Collection[te.Operation], bulge: float
+) -> list[Group]:
+    """The groups in an order to run them in, each with its producers first. All of `stored` end a group.
+
+    A result is not stored if it has `bulge` times the bytes of any other array around it.
+    """
     readers: dict[Any, list[te.Operation]] = {op: [] for op in stages}
     for op in stages:
         for tensor in op.input_tensors:
@@ -95,7 +101,7 @@ def group_stages(graph: Graph, stages: Sequence[te.Operation], stored: Collectio
             continue
         is_map = not between and all(isinstance(op, te.ComputeOp) and not op.reduce_axis for op in group)
         is_loose = is_map and leads_to_product.isdisjoint(readers[group[0]]) and len(group + reader) <= MAX_STAGES
-        if is_loose or _bulges(graph, group, sum(between, reader)):
+        if is_loose or _bulges(graph, group, sum(between, reader), bulge):
             for own in (*between, group):
                 reader += own
                 home.update(dict.fromkeys(own, reader))

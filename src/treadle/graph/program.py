@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from treadle import ir, te
 from treadle.graph.chains import join_chains
+from treadle.graph.choices import BULGES, Choices
 from treadle.graph.control import ControlOp
 from treadle.graph.graph import Graph, Loader
 from treadle.graph.grouping import Group, group_stages, is_product
@@ -110,8 +111,8 @@ def _label(group: Group) -> str:
 
 
 class _Cutter:
-    def __init__(self, mode: Math) -> None:
-        self.mode, self.program, self.known = mode, Program(), dict[str, int]()
+    def __init__(self, mode: Math, choices: Choices) -> None:
+        self.mode, self.choices, self.program, self.known = mode, choices, Program(), dict[str, int]()
         #: The names of the model's inputs that each operation depends on.
         self.origins: dict[te.Operation, frozenset[str]] = {}
 
@@ -154,7 +155,8 @@ class _Cutter:
         bases, sizes = _aliases(graph), self.program.sizes
         stages = [op for op in graph.stages() if op.output(0) not in bases]
         stored = {tensor.op for tensor in (*bases.values(), *ports_of(graph))}
-        groups = group_stages(graph, stages, stored | {op for op in stages if isinstance(op, ControlOp | UpdateOp)})
+        stored |= {op for op in stages if isinstance(op, ControlOp | UpdateOp)}
+        groups = group_stages(graph, stages, stored, BULGES[self.choices.fusion])
         updates: list[Any] = [op for op in stages if isinstance(op, UpdateOp)]
         held = [*graph.inputs.values(), *(t for own in groups if own[-1] not in updates for t in own[-1].outputs())]
         numbers = {tensor: at for at, tensor in enumerate(held, len(sizes))}
@@ -179,13 +181,14 @@ class _Cutter:
             normalize(graph)
             if self.mode > Math.STRICT:
                 fold_scales(graph, self.mode == Math.FAST)
-            choose_layouts(graph)
+            if self.choices.moves_axes:
+                choose_layouts(graph)
             self.origins.update(zip((tensor.op for tensor in graph.inputs.values()), origins))
             self.origins.update((op, self._behind(op.input_tensors)) for op in graph.stages())
             return self._cut(graph)
 
 
-def program_of(graph: Graph, mode: Math) -> Program:
-    cutter = _Cutter(mode)
+def program_of(graph: Graph, mode: Math, choices: Choices = Choices()) -> Program:  # noqa: B008
+    cutter = _Cutter(mode, choices)
     cutter.program.main = cutter.block(graph, [frozenset([name]) for name in graph.inputs])
     return cutter.program

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from treadle.errors import ArgumentError
+from treadle.graph.choices import Choices
 from treadle.graph.graph import Graph
 from treadle.graph.program import Use, program_of
 from treadle.graph.stages import bytes_of
@@ -19,6 +21,7 @@ from treadle.kernel.building import Entry, entries_for, expect_kernels
 from treadle.kernel.kernel import compact
 from treadle.kernel.request import threads_for
 from treadle.model.assembly import assembled
+from treadle.model.choices import choices_path, load_choices
 from treadle.model.executable import Executable
 from treadle.planner.spec import Spec
 from treadle.runtime import weights
@@ -67,7 +70,20 @@ class Builder:
             raise ArgumentError(f"a model runs on a CPU, so its target is 'llvm', not {target.kind.name!r}")
         expect_kernels(len(graph.stages()) // STAGES_A_KERNEL)
         graph.assumptions.settle_typical()
-        self.program, shapes = program_of(graph, mode), list(map(shape_of, graph.inputs.values()))
+        self.graph, self.inputs, self.outputs, self.target, self.mode = graph, inputs, outputs, target, mode
+        self._cut(Choices())
+        self.choices_path = choices_path(self.specs, [use.kernel for use in self.program.uses])
+        if (tuned := load_choices(self.choices_path)) != self.choices:
+            self._cut(tuned)
+
+    def under(self, choices: Choices) -> Builder:
+        (other := copy.copy(self))._cut(choices)
+        return other
+
+    def _cut(self, choices: Choices) -> None:
+        graph, inputs, outputs, target, mode = self.graph, self.inputs, self.outputs, self.target, self.mode
+        self.choices, self.program = choices, program_of(graph, mode, choices)
+        shapes = list(map(shape_of, graph.inputs.values()))
         with graph.assumptions.in_force():
             results = list(map(shape_of, graph.outputs))
         ports = [port for port in inputs if port.name in graph.inputs], list(map(_port, outputs, results))
@@ -80,7 +96,7 @@ class Builder:
         ]
 
     def winner_paths(self) -> list[Path]:
-        return [path for spec in self.specs for path in winner_paths(spec)]
+        return [self.choices_path, *(path for spec in self.specs for path in winner_paths(spec))]
 
     def entries(self, winners: Sequence[Winner | None] | None = None, meter: Meter | None = None) -> list[Entry]:
         """Each kernel's code. By default it has the schedule that tuning has left, if any."""

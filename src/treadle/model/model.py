@@ -278,12 +278,12 @@ class Model:
         verbose: bool = True,
         cluster: Any = None,
     ) -> Model:
-        """Search for faster kernels, giving most time to those that take most. Later loads use the winners too.
+        """Try other layouts and groups, then search for faster kernels. Later loads use the winners too.
 
         `feeds` are inputs to time it on, where random ones would not do.
         Ctrl-C ends the search and keeps the best so far. `cluster` is the address of a Ray cluster. Returns the model.
         """
-        from treadle.model.tuning import tune_kernels
+        from treadle.model.tuning import tune_model
         from treadle.tuning.loop import Budget
 
         budget = Budget(seconds or 0)
@@ -291,7 +291,8 @@ class Model:
         self._executable(given or self._last)
         values = self._last
         builder: Any = self._builder(values)
-        self._build(builder, values, tune_kernels(builder, given, budget, seed, verbose, cluster))
+        builder, winners = tune_model(builder, given, budget, seed, verbose, cluster)
+        self._build(builder, values, winners)
         return self
 
     def _whole(self) -> Executable:

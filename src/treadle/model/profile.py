@@ -62,8 +62,10 @@ def _timed(executable: Executable, arrays: Sequence[np.ndarray]) -> np.ndarray:
     return times * 1e-9
 
 
-def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
-    """The seconds of each call of each executable, in each round. They take turns, after one run to warm up."""
+def _rounds(
+    executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float
+) -> list[list[np.ndarray]]:
+    """They take turns, after one run to warm up."""
     plan = executables[0].plan
     feeds = feeds or sample_feeds(typical_ports(plan))
     arrays = [feeds[port.name] for port in plan.inputs]
@@ -71,7 +73,17 @@ def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray
     deadline = time.perf_counter() + seconds
     while len(rounds) <= MIN_RUNS or time.perf_counter() < deadline:
         rounds.append([_timed(executable, arrays) for executable in executables])
-    return np.array(rounds[1:])
+    return rounds[1:]
+
+
+def call_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
+    """The seconds of each call of each executable, in each round."""
+    return np.array(_rounds(executables, feeds, seconds))
+
+
+def run_times(executables: Sequence[Executable], feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:
+    """The seconds of all the calls of each executable, in each round."""
+    return np.array([[calls.sum() for calls in own] for own in _rounds(executables, feeds, seconds)])
 
 
 def median_times(executable: Executable, feeds: Mapping[str, np.ndarray] | None, seconds: float) -> np.ndarray:

@@ -1,21 +1,24 @@
-"""Tunes a model's kernels in one budget of time.
+"""Tunes a model in one budget of time: first the choices for its graph, and then its kernels.
 
-The tuning loop gives each round to the kernel that promises the model most. A kernel's trials race it alone,
-which only approximates its life in the model; so at the end the leaders run inside the whole model, and one
-replaces a kernel only if it is faster there. On a cluster, that last race too is of each kernel alone.
+Each other way to lay out or to fuse the graph is compiled whole, and races the best so far. Then the tuning loop gives
+each round to the kernel that promises the model most. A kernel's trials race it alone, which only approximates its life
+in the model; so at the end the leaders run inside the whole model, and one replaces a kernel only if it is faster
+there. On a cluster the graph stays as it is, and that last race too is of each kernel alone.
 """
 
 from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from treadle.graph.choices import CHANGES, Choices
 from treadle.kernel.building import Entry
 from treadle.model.building import Builder
-from treadle.model.profile import call_times, median_times
+from treadle.model.choices import store_choices
+from treadle.model.profile import call_times, median_times, run_times
 from treadle.planner.space import Candidate
 from treadle.tuning.loop import Allocation, Budget, explore
 from treadle.tuning.progress import Meter, metered
@@ -31,6 +34,8 @@ from treadle.tuning.workers.queue import Queue
 ROUND, FINALISTS = 4, 2
 #: The share of the budget for that last race.
 FINAL_SHARE = 0.04
+#: The most of the budget for the graph's choices, the share for each of their races, and the time to compile a kernel.
+GRAPH_SHARE, GRAPH_RACE_SHARE, KERNEL_SECONDS = 0.4, 0.02, 0.15
 
 #: The inputs to time the model on, or None for random ones of typical sizes.
 Feeds = Mapping[str, np.ndarray] | None
@@ -146,14 +151,40 @@ class _Tuner:
         return records
 
 
-def tune_kernels(
+def _better_graphs(builder: Builder, feeds: Feeds, budget: Budget, meter: Meter) -> Iterator[Builder]:
+    """Each is clearly faster than the one before. One that would take too long to compile is left out."""
+    seconds, best, tried = budget.seconds or 0, None, [[spec.digest for spec in builder.specs]]
+    for change in (Choices()._asdict(), *CHANGES):
+        if budget.used(0) > GRAPH_SHARE or (choices := builder.choices._replace(**change)) == builder.choices:
+            continue
+        rival = builder.under(choices)
+        fresh = set(digests := [spec.digest for spec in rival.specs]).difference(*tried)
+        if digests in tried or budget.used(0, len(fresh) * KERNEL_SECONDS) > GRAPH_SHARE:
+            continue
+        tried.append(digests)
+        meter.show(budget.used(0), f"trying other layouts and groups, in {len(digests)} kernels")
+        best, built = best or builder.executable(builder.entries()), rival.executable(rival.entries())
+        times = run_times([best, built], feeds, GRAPH_RACE_SHARE * seconds)
+        if (ratio := np.quantile(times[:, 1] / (times[:, 0] + 1e-12), SURE)) < 1 - MARGIN:
+            meter.say(f"The graph is cut anew, into {len(digests)} kernels, for {1 / ratio:.2f}× the speed.")
+            store_choices(builder.choices_path, choices)
+            builder, best = rival, built
+            yield builder
+
+
+def tune_model(
     builder: Builder, feeds: Feeds, budget: Budget, seed: int | None, verbose: bool, cluster: str | None
-) -> list[Winner | None]:
-    """The schedule of each kernel after tuning, or None where it is the planner's."""
+) -> tuple[Builder, list[Winner | None]]:
+    """The graph as it is best cut, and the schedule of each of its kernels, or None where that is the planner's."""
     if not builder.specs:
-        return []
+        return builder, []
     with POOL.borrowed(), queue_for(builder.specs[0], cluster) as queue, metered(verbose) as meter:
+        try:
+            for better in () if queue.hardware else _better_graphs(builder, feeds, budget, meter):
+                builder = better
+        except KeyboardInterrupt:
+            return builder, list(map(load_winner, builder.specs))
         tuner = _Tuner(builder, feeds, queue, budget, seed, meter)
         with contextlib.suppress(KeyboardInterrupt):
             tuner.explore()
-        return tuner.keep(tuner.winners())
+        return builder, tuner.keep(tuner.winners())
