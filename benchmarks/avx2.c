@@ -3,7 +3,8 @@
  *     gcc -O1 -shared -fPIC benchmarks/avx2.c -o build/avx2.so
  *     LD_PRELOAD=$PWD/build/avx2.so python benchmarks/run.py drawn
  *
- * Linux makes the instruction CPUID fault, on CPUs with the flag cpuid_fault, and the handler answers in its place. */
+ * Linux makes the instruction CPUID fault, on CPUs with the flag cpuid_fault, and the handler answers in its place.
+ * Tuning cannot run under it, since its workers set a handler of their own. */
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <cpuid.h>

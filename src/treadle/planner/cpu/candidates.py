@@ -127,9 +127,10 @@ def _register_tiles(profile: StageProfile, roles: Roles, machine: Machine) -> li
         # Rows are for transposing; columns spread the cost of the loop over more of some light work.
         accesses = (*profile.operands, profile.output) if height > 1 and roles.vector is not None else ()
         if any(x.strides[roles.row] == 1 < x.strides[roles.vector] for x in accesses):  # type: ignore[index]
-            # A large result is taken in whole lines.
-            is_large = profile.output.total_bytes > 3 * machine.caches.l2 and not profile.rounds
-            return [(min(height, max(roles.lanes, machine.caches.line // profile.item_bytes * is_large), 16), 1, 1)]
+            # A large result is read and written in whole lines.
+            is_large = profile.output.total_bytes > machine.caches.l2 * 2 and not profile.rounds
+            line = max(roles.lanes, machine.caches.line // profile.item_bytes * is_large)
+            return [(min(height, line, 16), min(width, line // roles.lanes, 2), 1)]
         return [
             (1, n, 1)
             for n in (1, 2, 4)
