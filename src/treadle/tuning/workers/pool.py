@@ -147,9 +147,10 @@ class Pool:
         try:
             yield
         finally:
-            with self.lock:
-                for worker in [worker for worker in self.workers if worker not in before]:
-                    self._retire(worker)
+            if any(worker not in before for worker in self.workers):  # or else it need not wait for another thread
+                with self.lock:
+                    for worker in [worker for worker in self.workers if worker not in before]:
+                        self._retire(worker)
 
     def _send(self, worker: _Worker, job: object) -> None:
         worker.jobs += 1
