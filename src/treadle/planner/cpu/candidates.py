@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from treadle.lowering.tails import MAX_LEFTOVERS
 from treadle.lowering.transpose import MAX_SHORT_STRIDE
 from treadle.planner.cpu.costs import costs_for
 from treadle.planner.cpu.model import Estimate, Model
@@ -137,8 +138,10 @@ def _register_tiles(profile: StageProfile, roles: Roles, machine: Machine) -> li
             if n == 1 or (n <= width and (n * profile.work <= LIGHT_WORK or profile.is_heavy))
         ]
     groups = ceil_div(_extent(profile, roles.vector), roles.lanes) if roles.vector in profile.reduce else 1
+    # What an open axis leaves over of a taller tile would test each row at every step.
+    most = MAX_LEFTOVERS + 1 if roles.row is not None and profile.axes[roles.row].is_symbolic else 14
     tiles = itertools.product(
-        range(1, min(height, 14) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)
+        range(1, min(height, most) + 1), range(1, min(width, 12) + 1), (n for n in (1, 2, 4, 8) if n <= groups)
     )
     return [tile for tile in tiles if math.prod(tile) * profile.results < registers or math.prod(tile) == 1]
 
